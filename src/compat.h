@@ -1,0 +1,115 @@
+/*
+ * compat.h
+ *		Everything that differs between the supported PostgreSQL versions.
+ */
+#ifndef LOCKFENCE_COMPAT_H
+#define LOCKFENCE_COMPAT_H
+
+#if PG_VERSION_NUM < 150002 || PG_VERSION_NUM >= 190000
+#error "lockfence supports PostgreSQL 15 (from 15.2) to 18; point PG_CONFIG at one of those"
+#endif
+
+#include "access/genam.h"
+#include "lib/dshash.h"
+#include "replication/walsender_private.h"
+#include "storage/latch.h"
+#include "storage/proc.h"
+#include "utils/guc.h"
+#include "utils/rel.h"
+#include "utils/wait_event.h"
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#else
+extern void _PG_init(void);
+#endif
+
+/*
+ * From libpq/libpq.h, which cannot be included without the development files
+ * of Kerberos and OpenSSL.
+ */
+extern PGDLLIMPORT WaitEventSet *FeBeWaitSet;
+extern bool pq_check_connection(void);
+#define CLIENT_SOCKET_POSITION 0
+
+static inline dshash_parameters
+compat_dshash_parameters(size_t key_size, size_t entry_size, int tranche)
+{
+	dshash_parameters parameters = {
+		.key_size = key_size,
+		.entry_size = entry_size,
+		.compare_function = dshash_memcmp,
+		.hash_function = dshash_memhash,
+#if PG_VERSION_NUM >= 170000
+		.copy_function = dshash_memcpy,
+#endif
+		.tranche_id = tranche,
+	};
+
+	return parameters;
+}
+
+/* Before 17, every wait of an extension shows as "Extension". */
+#if PG_VERSION_NUM >= 170000
+#define compat_new_wait_event(name) WaitEventExtensionNew(name)
+#else
+#define compat_new_wait_event(name) ((void) (name), PG_WAIT_EXTENSION)
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#define compat_relation_file(rel) ((rel)->rd_locator.relNumber)
+#else
+#define compat_relation_file(rel) ((rel)->rd_node.relNode)
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#define compat_guc_malloc(size) guc_malloc(LOG, size)
+#define compat_free_long_option(part) ((void) (part)) /* goes with the memory context */
+#else
+#define compat_guc_malloc(size) malloc(size)
+#define compat_free_long_option(part) free(part)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define compat_index_beginscan(heap, index, snapshot, nkeys) \
+	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
+#else
+#define compat_index_beginscan(heap, index, snapshot, nkeys) \
+	index_beginscan(heap, index, snapshot, nkeys, 0)
+#endif
+
+/*
+ * Puts this process on the queue of those that wait for a standby's flush, at
+ * its place in LSN order. The caller holds SyncRepLock.
+ */
+static inline void
+compat_join_flush_queue(int mode)
+{
+#if PG_VERSION_NUM >= 160000
+	dlist_head *queue = &WalSndCtl->SyncRepQueue[mode];
+	dlist_node *before = &queue->head;
+	dlist_iter iter;
+
+	dlist_foreach(iter, queue)
+	{
+		if (dlist_container(PGPROC, syncRepLinks, iter.cur)->waitLSN > MyProc->waitLSN)
+			break;
+		before = iter.cur;
+	}
+	dlist_insert_after(before, &MyProc->syncRepLinks);
+#else
+	SHM_QUEUE *queue = &WalSndCtl->SyncRepQueue[mode];
+	SHM_QUEUE *before = queue;
+	PGPROC *proc;
+
+	while ((proc = (PGPROC *) SHMQueueNext(queue, before, offsetof(PGPROC, syncRepLinks))) != NULL)
+	{
+		if (proc->waitLSN > MyProc->waitLSN)
+			break;
+		before = &proc->syncRepLinks;
+	}
+	SHMQueueInsertAfter(before, &MyProc->syncRepLinks);
+#endif
+}
+
+#endif

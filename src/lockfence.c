@@ -1,0 +1,18 @@
+/*
+ * lockfence.c
+ *		The library's entry point.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+
+#include "compat.h"
+#include "settings.h"
+
+PG_MODULE_MAGIC;
+
+void
+_PG_init(void)
+{
+	lf_define_settings();
+}

@@ -1,0 +1,26 @@
+/*
+ * settings.h
+ *		The lockfence.* settings.
+ */
+#ifndef LOCKFENCE_SETTINGS_H
+#define LOCKFENCE_SETTINGS_H
+
+/* lockfence.timeout, in milliseconds. */
+extern int lf_timeout;
+
+extern void lf_define_settings(void);
+
+/*
+ * The values in force, which never come from the session. These two read the
+ * catalogs, so they need a transaction.
+ */
+extern int lf_min_standbys(void);
+extern int lf_evict_after(void); /* milliseconds, or -1 for never */
+
+/* Whether lockfence.token is set, and to what. */
+extern bool lf_session_token(int64 *token);
+
+/* Sets lockfence.token, to a positive value, until the transaction ends. */
+extern void lf_set_local_token(int64 token);
+
+#endif
