@@ -1,0 +1,22 @@
+/* What the db_*.c files share with each other. */
+#ifndef LOCKFENCE_CLI_DB_INTERNAL_H
+#define LOCKFENCE_CLI_DB_INTERNAL_H
+
+#include <stdatomic.h>
+
+#include "db.h"
+
+struct DbTarget
+{
+	int host_count;
+	char **conninfos;	   /* a complete connection string for each host */
+	atomic_int first_host; /* where the next connection starts looking */
+};
+
+/* Waits for events on fd: DB_OK, DB_TIMED_OUT or DB_INTERRUPTED. */
+extern DbStatus db_wait(int fd, short events, const DbLimit *limit);
+
+/* Fills in an error that did not come from the server.  Returns status. */
+extern DbStatus db_fail(DbError *error, DbStatus status, const char *text);
+
+#endif

@@ -1,0 +1,23 @@
+/* Small wrappers around the C library. */
+#ifndef LOCKFENCE_CLI_SYSTEM_H
+#define LOCKFENCE_CLI_SYSTEM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Returns a fresh allocation, or ends the program if there is none. */
+extern void *allocated(void *pointer) __attribute__((returns_nonnull));
+
+/* sprintf() into memory that the caller frees. */
+extern char *format_text(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* A pipe that never blocks and that no command inherits. */
+extern bool open_pipe(int ends[2]);
+
+/* write() for a small note whose loss the reader can bear.  Safe in a signal handler. */
+extern void write_quietly(int fd, const void *data, size_t size);
+
+#endif
