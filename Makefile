@@ -101,7 +101,12 @@ $(PROPERTY_TESTS): %.test: %.c $(OBJS) $(CLIENT_OBJS)
 	$(CC) $(CFLAGS) $(CPPFLAGS) -I$(includedir) -MMD -MP $< $(shell sed -n 's/^ \* Links: //p' $<) \
 		$(LDFLAGS) -L$(pkglibdir) -L$(libdir) -lpgcommon -lpgport -lm -o $@
 
-.PHONY: FORCE install-man uninstall-man property-tests
+print-library-flags:
+	@printf '%s\n' $(CFLAGS) $(CPPFLAGS) -I$(includedir)
+print-client-flags:
+	@printf '%s\n' $(CFLAGS) $(CLIENT_CPPFLAGS)
+
+.PHONY: FORCE install-man uninstall-man property-tests print-library-flags print-client-flags
 .DELETE_ON_ERROR:
 
 endif

@@ -22,3 +22,10 @@ chaos bench test-patroni test-drivers: SUITE = test/$(@:test-%=%)
 chaos bench test-patroni test-drivers:
 	@$(NEED) test/packages/test $(wildcard $(SUITE)/packages)
 	@$(STAGE) $(SUITE)/run $(ARGS)
+
+lint:
+	@$(NEED) test/packages/test test/packages/lint
+	@test/scripts/lint $(FILES)
+
+format:
+	@test/scripts/lint --format $(FILES)
