@@ -29,3 +29,21 @@ lint:
 
 format:
 	@test/scripts/lint --format $(FILES)
+
+dist:
+	@test/scripts/dist
+
+test-sanitize: export COPT = -fsanitize=address,undefined -fno-sanitize-recover=all
+test-sanitize:
+	@$(NEED) test/packages/test
+	@$(STAGE) test/scripts/sanitize $(TESTS)
+
+test-package test-upgrade: export LOCKFENCE_UPGRADE_FROM = $(FROM)
+test-package test-upgrade:
+	@$(NEED) test/packages/test test/packages/release
+	@$(STAGE) --with-git test/scripts/run-tests test/release/$(@:test-%=%).pl
+
+test-pg-upgrade:
+	@$(NEED) test/packages/test
+	@exec test/scripts/with-postgresql $(or $(TO),18) test/scripts/stage --also $(or $(FROM),15) \
+		test/scripts/run-tests test/release/pg_upgrade.pl

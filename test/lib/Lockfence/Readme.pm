@@ -1,0 +1,35 @@
+# Runs the README's first SQL example as a reader would: one statement after another, in one session.
+package Lockfence::Readme;
+
+use strict;
+use warnings;
+
+use Exporter        qw(import);
+use Lockfence::Test qw(doc_block session);
+use Test::More;
+
+our @EXPORT_OK = qw(check_first_example);
+
+# The comment after a statement may promise a number, "-- 2", or an error, "-- ERROR LF001".
+sub check_first_example {
+	my ($node, $readme) = @_;
+	my $example  = doc_block($readme, 'sql');
+	my $session  = session($node);
+	my $refusals = 0;
+
+	while ($example =~ /\G \s* (?: --\N* \s* )* (.+?;) [ ]* (--\N*)? $/gmsx) {
+		my ($statement, $promise) = ($1, $2 // q{});
+		my ($state)  = $promise =~ /ERROR\W+([0-9A-Z]{5})\b/;
+		my ($number) = $promise =~ /^-- (\d+)\b/;
+		my $result   = $session->attempt($statement);
+
+		is($result->{state}, $state // '00000', $statement) or diag $result->{err};
+		is($result->{out},   $number,           "it prints $number") if defined $number;
+		$refusals++ if $result->{state} eq 'LF001';
+	}
+	ok($refusals, 'the example shows a stale write refused');
+	$session->quit;
+	return;
+}
+
+1;
