@@ -1,0 +1,151 @@
+package Lockfence::Session;
+
+# A database session whose statements can be left running while the test does
+# something else. It needs no process of its own, so a test can have hundreds.
+#
+# A statement's outcome is one string, so that is() shows what went wrong:
+# its rows as psql -At prints them, with NULL spelled out, or "ERROR" and the
+# SQLSTATE (08000 for a lost connection).
+
+use strict;
+use warnings FATAL => 'all';
+
+use Carp    qw(croak);
+use DBD::Pg qw(:async);
+use DBI;
+use IO::Select;
+use IO::Socket;
+use Lockfence::Test qw(wait_until);
+use POSIX           ();
+use PostgreSQL::Test::Utils;
+use Socket      qw(SHUT_RDWR);
+use Time::HiRes qw(time);
+
+my $patience = $PostgreSQL::Test::Utils::timeout_default;
+
+# Takes libpq's connection keywords, which override the node's.
+sub new {
+	my ($class, $node, %keywords) = @_;
+	my %connection = (
+		host   => $node->host,
+		port   => $node->port,
+		dbname => 'postgres',
+		%keywords
+	);
+	my $self = bless {}, $class;
+
+	$self->{dbh} = DBI->connect(
+		'dbi:Pg:' . join(q{ }, map { "$_='$connection{$_}'" } keys %connection),
+		undef, undef,
+		{
+			PrintError                => 0,
+			pg_bool_tf                => 1,
+			pg_enable_utf8            => 0,
+			pg_expand_array           => 0,
+			pg_placeholder_dollaronly => 1,
+		}
+	) or croak "could not connect: $DBI::errstr";
+	$self->{pid} = $self->{dbh}{pg_pid};
+	return $self;
+}
+
+sub pid { my ($self) = @_; return $self->{pid}; }
+
+# The whole text of the last statement's error.
+sub error { my ($self) = @_; return $self->{error}; }
+
+# Sends a statement and does not wait for it.
+sub start {
+	my ($self, $sql, @parameters) = @_;
+
+	$self->{sql} = $sql;
+	$self->{sth} = $self->{dbh}->prepare($sql, { pg_async => PG_ASYNC });
+	$self->{sth}->execute(@parameters)
+		or croak "could not send $sql: " . $self->{dbh}->errstr;
+	return $self;
+}
+
+# Whether the statement that was sent has yet to be answered.
+sub busy {
+	my ($self) = @_;
+	my $ready = $self->{dbh}->pg_ready;
+
+	return !$ready && !$self->{dbh}->err;
+}
+
+# Waits for the statement that was sent, and returns its outcome.
+sub finish {
+	my ($self) = @_;
+	my ($dbh, $sth) = @{$self}{qw(dbh sth)};
+	my $deadline = time + $patience;
+
+	while ($self->busy) {
+		croak "no answer to $self->{sql}" if time > $deadline;
+		IO::Select->new($dbh->{pg_socket})->can_read(1);
+	}
+	my $succeeded = $dbh->pg_result;
+	$self->{error} = $succeeded ? undef : $dbh->errstr;
+	return 'ERROR ' . $dbh->state if !$succeeded;
+	return q{}                    if !$sth->{NUM_OF_FIELDS};
+	return join "\n", map { _format_row($_) } @{ $sth->fetchall_arrayref };
+}
+
+sub _format_row {
+	my ($row) = @_;
+	return join q{|}, map { $_ // 'NULL' } @{$row};
+}
+
+# Runs a statement and returns its outcome.
+sub outcome {
+	my ($self, @statement) = @_;
+	return $self->start(@statement)->finish;
+}
+
+# Runs a statement that has to succeed, and returns its rows.
+sub run {
+	my ($self, @statement) = @_;
+	my $outcome = $self->outcome(@statement);
+
+	croak "$statement[0] failed: $self->{error}" if defined $self->{error};
+	return $outcome;
+}
+
+# Repeats a query until it returns true.
+sub await {
+	my ($self, @statement) = @_;
+
+	wait_until("@statement", sub { $self->run(@statement) eq 't' });
+	return;
+}
+
+sub _socket {
+	my ($self) = @_;
+	return IO::Socket->new_from_fd(POSIX::dup($self->{dbh}{pg_socket}), 'r+');
+}
+
+# Cuts the connection without a word to the server, as a killed client does.
+sub hang_up {
+	my ($self) = @_;
+
+	shutdown $self->_socket, SHUT_RDWR or croak "shutdown: $!";
+	return;
+}
+
+# Sends a message that needs no answer, as a client with a pipeline would.
+sub send_flush {
+	my ($self) = @_;
+
+	syswrite $self->_socket, pack 'aN', 'H', 4 or croak "write: $!";
+	return;
+}
+
+sub quit {
+	my ($self) = @_;
+	my $dbh = delete $self->{dbh} or return;
+
+	$dbh->{Warn} = 0;
+	$dbh->disconnect;
+	return;
+}
+
+1;
