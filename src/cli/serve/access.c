@@ -1,0 +1,73 @@
+/*
+ * access.c
+ *		Who may make requests.
+ *
+ * Any web page can have a browser send requests to loopback. Three checks stop
+ * it, each covering a gap in the others: scripts and forms send an Origin; a
+ * JSON body needs a preflight, which is never granted; and a page whose own
+ * name was rebound to loopback still sends that name as the Host.
+ */
+#include "access.h"
+
+#include <string.h>
+
+#include "listener.h"
+
+#define BLANKS " \t"
+
+static bool
+bears_secret(const Request *request, const Credentials *credentials)
+{
+	static const char scheme[] = "Bearer ";
+	const char *text = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
+	size_t length;
+
+	if (text == NULL || strncasecmp(text, scheme, strlen(scheme)) != 0)
+		return false;
+	text += strlen(scheme);
+	text += strspn(text, BLANKS);
+	length = strlen(text);
+	while (length > 0 && strchr(BLANKS, text[length - 1]) != NULL)
+		length--;
+	return credentials_secret_is(credentials, text, length);
+}
+
+bool
+access_check_caller(Request *request, const Credentials *credentials, bool public_path)
+{
+	const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
+	Answer *answer = &request->answer;
+
+	if (request_header(request, MHD_HTTP_HEADER_ORIGIN) != NULL)
+		return answer_problem(answer, PROBLEM_FORBIDDEN,
+							  "requests with an Origin header are refused");
+	if (credentials->secret[0] != '\0')
+		return public_path || bears_secret(request, credentials) ||
+			   answer_problem(answer, PROBLEM_UNAUTHORIZED,
+							  "send the secret as \"Authorization: Bearer SECRET\"");
+
+	/* Only HTTP/1.0 probes leave the header out, and no browser does. */
+	return host == NULL || host_is_loopback(host) ||
+		   answer_problem(answer, PROBLEM_FORBIDDEN,
+						  "without --secret-file, the Host header must name loopback");
+}
+
+static bool
+is_json(const char *type)
+{
+	static const char json[] = "application/json";
+
+	if (type == NULL || strncasecmp(type, json, strlen(json)) != 0)
+		return false;
+	type += strlen(json);
+	type += strspn(type, BLANKS);
+	return *type == '\0' || *type == ';';
+}
+
+bool
+access_check_content_type(Request *request)
+{
+	return is_json(request_header(request, MHD_HTTP_HEADER_CONTENT_TYPE)) ||
+		   answer_problem(&request->answer, PROBLEM_NOT_JSON,
+						  "send the body with \"Content-Type: application/json\"");
+}

@@ -1,0 +1,50 @@
+/*
+ * answer.h
+ *		What a request is told: a result, or an RFC 9457 problem.
+ */
+#ifndef LOCKFENCE_SERVE_ANSWER_H
+#define LOCKFENCE_SERVE_ANSWER_H
+
+#include <jansson.h>
+#include <microhttpd.h>
+
+#include "../system.h"
+
+typedef enum Problem
+{
+	PROBLEM_BAD_REQUEST,
+	PROBLEM_UNAUTHORIZED,
+	PROBLEM_FORBIDDEN,
+	PROBLEM_NOT_FOUND,
+	PROBLEM_LOCK_FREE,
+	PROBLEM_METHOD_NOT_ALLOWED,
+	PROBLEM_LOCK_HELD,
+	PROBLEM_LOCK_LOST,
+	PROBLEM_TOO_LARGE,
+	PROBLEM_NOT_JSON,
+	PROBLEM_TOO_MANY_WAITERS,
+	PROBLEM_NO_QUORUM,
+	PROBLEM_NO_DATABASE,
+	PROBLEM_SHUTTING_DOWN
+} Problem;
+
+typedef struct Answer
+{
+	unsigned int status; /* 0 until there is an answer */
+	const char *content_type;
+	char *body;		/* malloc'd */
+	char allow[64]; /* the Allow header, or empty */
+} Answer;
+
+/* These two take over the body. */
+extern void answer_json(Answer *answer, unsigned int status, json_t *body);
+extern void answer_text(Answer *answer, const char *content_type, char *body);
+
+/* Returns false, so that a check can end in "return answer_problem(...)". */
+extern bool answer_problem(Answer *answer, Problem problem, const char *detail, ...)
+	PRINTF_LIKE(3, 4);
+
+extern enum MHD_Result answer_send(const Answer *answer, struct MHD_Connection *connection,
+								   bool keep_alive);
+
+#endif

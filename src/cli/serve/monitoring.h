@@ -1,0 +1,17 @@
+/*
+ * monitoring.h
+ *		/healthz and /metrics.
+ */
+#ifndef LOCKFENCE_SERVE_MONITORING_H
+#define LOCKFENCE_SERVE_MONITORING_H
+
+#include "../db.h"
+#include "request.h"
+
+/* Whether a grant would be confirmed now. If not, the reason is logged and in *error. */
+extern bool can_grant(DbError *error);
+
+extern void handle_health(Request *request);
+extern void handle_metrics(Request *request);
+
+#endif

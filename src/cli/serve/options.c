@@ -1,0 +1,162 @@
+/*
+ * options.c
+ *		The command line of "lockfence serve".
+ */
+#include "options.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "../duration.h"
+#include "../exit_code.h"
+#include "../message.h"
+
+#define MAX_POOL 256
+
+enum
+{
+	OPTION_LISTEN = 0x100,
+	OPTION_SECRET_FILE,
+	OPTION_TLS_CERT,
+	OPTION_TLS_KEY,
+	OPTION_BEHIND_TLS_PROXY,
+	OPTION_POOL,
+	OPTION_QUEUE_POOL,
+	OPTION_TIMEOUT,
+	OPTION_CLIENT_TIMEOUT
+};
+
+static const struct option long_options[] = {
+	{"dbname", required_argument, NULL, 'd'},
+	{"listen", required_argument, NULL, OPTION_LISTEN},
+	{"secret-file", required_argument, NULL, OPTION_SECRET_FILE},
+	{"tls-cert", required_argument, NULL, OPTION_TLS_CERT},
+	{"tls-key", required_argument, NULL, OPTION_TLS_KEY},
+	{"behind-tls-proxy", no_argument, NULL, OPTION_BEHIND_TLS_PROXY},
+	{"pool", required_argument, NULL, OPTION_POOL},
+	{"queue-pool", required_argument, NULL, OPTION_QUEUE_POOL},
+	{"timeout", required_argument, NULL, OPTION_TIMEOUT},
+	{"client-timeout", required_argument, NULL, OPTION_CLIENT_TIMEOUT},
+	{"help", no_argument, NULL, 'h'},
+	{NULL, 0, NULL, 0},
+};
+
+static const ServeOptions defaults = {
+	.listen = "127.0.0.1:8432",
+	.pool = 8,
+	.queue_pool = 32,
+	.timeout = 10000,
+	.client_timeout = 30000,
+};
+
+static const char help[] =
+	"lockfence serve offers the locks over HTTP.\n"
+	"\n"
+	"Usage:\n"
+	"  lockfence serve [OPTION]...\n"
+	"\n"
+	"Options:\n"
+	"  -d, --dbname CONNINFO  the database, named as for psql\n"
+	"  --listen ADDRESS:PORT  where to listen (default 127.0.0.1:8432)\n"
+	"  --secret-file FILE     require the file's text as a bearer secret\n"
+	"  --tls-cert FILE        serve HTTPS with this PEM certificate chain\n"
+	"  --tls-key FILE         and this PEM private key\n"
+	"  --behind-tls-proxy     a proxy in front supplies TLS\n"
+	"  --pool N               database connections for requests that do not wait (default 8)\n"
+	"  --queue-pool N         more of them, for requests that wait (default 32)\n"
+	"  --timeout D            how long the database may take (default 10s)\n"
+	"  --client-timeout D     how long a client may take over a request, or idle (default 30s)\n"
+	"  -h, --help             show this help\n"
+	"\n"
+	"An address other than loopback needs a secret, and TLS or --behind-tls-proxy.\n"
+	"\n"
+	"Example:\n"
+	"  lockfence serve -d app &\n"
+	"  curl http://127.0.0.1:8432/v1/locks/nightly-billing \\\n"
+	"    -H 'Content-Type: application/json' -d '{\"holder\": \"worker-a\", \"seconds\": 10}'\n";
+
+static int
+read_count(const char *option, int minimum, int *count)
+{
+	char *end;
+	long value = strtol(optarg, &end, 10);
+
+	if (end == optarg || *end != '\0' || value < minimum || value > MAX_POOL)
+		return usage_error("serve", "%s must be a number from %d to %d", option, minimum, MAX_POOL);
+	*count = (int) value;
+	return EXIT_OK;
+}
+
+static int
+read_timeout(const char *option, Millis *timeout)
+{
+	const char *problem = duration_parse(optarg, timeout);
+
+	if (problem != NULL)
+		return usage_error("serve", "invalid %s \"%s\": %s", option, optarg, problem);
+	if (*timeout == 0)
+		return usage_error("serve", "%s must be above zero", option);
+	return EXIT_OK;
+}
+
+static int
+read_option(ServeOptions *options, int option, char **argv)
+{
+	switch (option)
+	{
+		case 'd':
+			options->conninfo = optarg;
+			return EXIT_OK;
+		case OPTION_LISTEN:
+			options->listen = optarg;
+			return EXIT_OK;
+		case OPTION_SECRET_FILE:
+			options->secret_file = optarg;
+			return EXIT_OK;
+		case OPTION_TLS_CERT:
+			options->tls_cert = optarg;
+			return EXIT_OK;
+		case OPTION_TLS_KEY:
+			options->tls_key = optarg;
+			return EXIT_OK;
+		case OPTION_BEHIND_TLS_PROXY:
+			options->behind_tls_proxy = true;
+			return EXIT_OK;
+		case OPTION_POOL:
+			/* At least one is kept for renewals and releases. */
+			return read_count("--pool", 2, &options->pool);
+		case OPTION_QUEUE_POOL:
+			return read_count("--queue-pool", 1, &options->queue_pool);
+		case OPTION_TIMEOUT:
+			return read_timeout("--timeout", &options->timeout);
+		case OPTION_CLIENT_TIMEOUT:
+			return read_timeout("--client-timeout", &options->client_timeout);
+		case 'h':
+			fputs(help, stdout);
+			options->help_shown = true;
+			return EXIT_OK;
+		default:
+			return option_error("serve", option, argv);
+	}
+}
+
+int
+serve_options_parse(ServeOptions *options, int argc, char **argv)
+{
+	int option;
+
+	*options = defaults;
+	while ((option = getopt_long(argc, argv, ":d:h", long_options, NULL)) != -1)
+	{
+		int code = read_option(options, option, argv);
+
+		if (code != EXIT_OK || options->help_shown)
+			return code;
+	}
+	if (optind < argc)
+		return usage_error("serve", "serve takes only options; name the database with -d");
+	if ((options->tls_cert == NULL) != (options->tls_key == NULL))
+		return usage_error("serve", "--tls-cert and --tls-key must be given together");
+	return EXIT_OK;
+}

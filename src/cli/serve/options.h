@@ -1,0 +1,30 @@
+/*
+ * options.h
+ *		The command line of "lockfence serve".
+ */
+#ifndef LOCKFENCE_SERVE_OPTIONS_H
+#define LOCKFENCE_SERVE_OPTIONS_H
+
+#include <stdbool.h>
+
+#include "../clock.h"
+
+typedef struct ServeOptions
+{
+	const char *conninfo;
+	const char *listen;
+	const char *secret_file;
+	const char *tls_cert;
+	const char *tls_key;
+	bool behind_tls_proxy;
+	int pool;
+	int queue_pool;
+	Millis timeout;
+	Millis client_timeout;
+	bool help_shown;
+} ServeOptions;
+
+/* Returns EXIT_OK, or EXIT_USAGE after a message. */
+extern int serve_options_parse(ServeOptions *options, int argc, char **argv);
+
+#endif

@@ -1,0 +1,174 @@
+/*
+ * serve.c
+ *		"lockfence serve": start, housekeeping and shutdown.
+ *
+ * daemon.c receives requests, access.c and request.c check them, routes.c
+ * picks a handler, and call.c runs its SQL on a connection from pool.c.
+ * Nothing about a lock is kept here, so any number of servers can run.
+ */
+#include "serve.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "../exit_code.h"
+#include "../message.h"
+#include "call.h"
+#include "clients.h"
+#include "daemon.h"
+#include "drain.h"
+#include "line.h"
+#include "listener.h"
+#include "monitoring.h"
+
+#define MAX_CLIENTS 1024
+#define MIN_CLIENTS 16
+#define HOUSEKEEPING_INTERVAL 500
+#define DRAIN_INTERVAL 50
+
+/* Returns how many clients there are descriptors for, after asking for enough. */
+static int
+reserve_descriptors(const ServeOptions *options, const DbTarget *target)
+{
+	/* Making a database connection takes a pipe, and a socket for each host. */
+	int others = 16 + (options->pool + options->queue_pool) * (2 + db_target_host_count(target));
+	rlim_t wanted = (rlim_t) others + 2 * (rlim_t) MAX_CLIENTS;
+	struct rlimit limit;
+	int clients;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted)
+		return MAX_CLIENTS;
+	limit.rlim_cur = limit.rlim_max < wanted ? limit.rlim_max : wanted;
+	if (setrlimit(RLIMIT_NOFILE, &limit) != 0)
+		getrlimit(RLIMIT_NOFILE, &limit);
+
+	clients = ((int) limit.rlim_cur - others) / 2;
+	if (clients < MIN_CLIENTS)
+		clients = MIN_CLIENTS;
+	if (clients < MAX_CLIENTS)
+		message("warning: the limit on open files leaves room for only %d clients", clients);
+	return clients;
+}
+
+static void
+announce(int listener, const Credentials *credentials)
+{
+	char *address = listener_describe(listener);
+
+	message("listening on %s://%s", credentials->tls_cert != NULL ? "https" : "http", address);
+	free(address);
+}
+
+static void
+keep_house(void)
+{
+	struct pollfd drain = drain_event();
+
+	while (poll_until(&drain, 1, clock_now() + HOUSEKEEPING_INTERVAL) == 0)
+	{
+		clients_cut_overdue(false);
+		pool_trim();
+	}
+}
+
+/* The first pause lets a request that is already on the wire begin. */
+static void
+drain(struct MHD_Daemon *daemon)
+{
+	int listener = MHD_quiesce_daemon(daemon);
+
+	/* It cannot be closed yet, but this has it refuse newcomers, who can go elsewhere. */
+	shutdown(listener, SHUT_RDWR);
+	message("shutting down: finishing the requests in progress");
+	do
+		poll_until(NULL, 0, clock_now() + DRAIN_INTERVAL);
+	while (clients_cut_overdue(true) > 0);
+	MHD_stop_daemon(daemon);
+	close(listener);
+}
+
+static int
+serve(const ServeOptions *options, DbTarget *target, int listener, Credentials *credentials)
+{
+	int clients = reserve_descriptors(options, target);
+	struct MHD_Daemon *daemon;
+	DbError error;
+
+	/* Waiters get half of the connections, so that holders can still make one. */
+	clients_init(clients, options->client_timeout);
+	line_init(options->queue_pool, clients / 2);
+	pool_init(target, options->pool, options->queue_pool);
+	call_init(options->timeout);
+	json_object_seed(0);
+
+	/* A connection that was cut counts for the library until its thread has ended. */
+	daemon = daemon_start(listener, credentials, 2 * clients);
+	if (daemon == NULL)
+		return credentials->tls_cert != NULL ? EXIT_USAGE : EXIT_SYSTEM;
+	announce(listener, credentials);
+	if (!can_grant(&error))
+		message("requests will get 503 until the database can grant locks");
+
+	keep_house();
+	drain(daemon);
+	pool_close();
+	return EXIT_OK;
+}
+
+static int
+check_exposure(const ServeOptions *options, const struct addrinfo *address)
+{
+	bool encrypted = options->tls_cert != NULL || options->behind_tls_proxy;
+
+	if (options->behind_tls_proxy && options->secret_file == NULL)
+		return usage_error("serve", "--behind-tls-proxy needs --secret-file");
+	if (address_is_loopback(address->ai_addr) || (encrypted && options->secret_file != NULL))
+		return EXIT_OK;
+	return usage_error("serve",
+					   "%s is not a loopback address, so it needs --secret-file, and either "
+					   "--tls-cert and --tls-key or --behind-tls-proxy",
+					   options->listen);
+}
+
+static int
+listen_and_serve(const ServeOptions *options, const struct addrinfo *address,
+				 Credentials *credentials)
+{
+	DbTarget *target = db_target_create(options->conninfo);
+	int listener;
+
+	if (target == NULL)
+		return EXIT_USAGE;
+	listener = drain_on_signals() ? listener_open(address) : -1;
+	if (listener >= 0)
+		return serve(options, target, listener, credentials);
+	message("could not listen on %s: %s", options->listen, strerror(errno));
+	return EXIT_SYSTEM;
+}
+
+int
+serve_main(int argc, char **argv)
+{
+	ServeOptions options;
+	Credentials credentials = {0};
+	struct addrinfo *address;
+	int code = serve_options_parse(&options, argc, argv);
+
+	if (code != EXIT_OK || options.help_shown)
+		return code;
+	address = listener_resolve(options.listen);
+	if (address == NULL)
+		return EXIT_USAGE;
+
+	code = check_exposure(&options, address);
+	if (code == EXIT_OK)
+		code = credentials_load(&credentials, &options)
+				   ? listen_and_serve(&options, address, &credentials)
+				   : EXIT_USAGE;
+	credentials_free(&credentials);
+	freeaddrinfo(address);
+	return code;
+}
