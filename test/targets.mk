@@ -38,10 +38,12 @@ test-sanitize:
 	@$(NEED) test/packages/test
 	@$(STAGE) test/scripts/sanitize $(TESTS)
 
-test-package test-upgrade: export LOCKFENCE_UPGRADE_FROM = $(FROM)
+test-package: RELEASE_TESTS = test/release/package.pl test/release/throwaway.pl
+test-upgrade: RELEASE_TESTS = test/release/upgrade.pl
+test-upgrade: export LOCKFENCE_UPGRADE_FROM = $(FROM)
 test-package test-upgrade:
 	@$(NEED) test/packages/test test/packages/release
-	@$(STAGE) --with-git test/scripts/run-tests test/release/$(@:test-%=%).pl
+	@$(STAGE) --with-git test/scripts/run-tests $(RELEASE_TESTS)
 
 test-pg-upgrade:
 	@$(NEED) test/packages/test
