@@ -1,0 +1,171 @@
+# Guarantees 1 (one holder), 3 (a returned token is safe) and 5 (leases), and
+# the parts of 4 and 8 that are about a grant's life.
+package Chaos::Checker::Leases;
+
+use strict;
+use warnings FATAL => 'all';
+
+use Exporter qw(import);
+use List::Util qw(reduce);
+
+use Chaos::Checker::Grants qw(latest_end is_release);
+use Chaos::Checker::Search qw(highest_below);
+
+our @EXPORT_OK = qw(check_leases);
+
+my %IS_LOCK_CALL = map { $_ => 1 } qw(acquire renew is_held release force_release);
+
+sub check_leases
+{
+	my ($lock, $verdict) = @_;
+	_check_no_overlap($lock, $verdict);
+	_check_superseded_stay_dead($lock, $verdict);
+	_check_quorum($lock, $verdict);
+	for my $grant (@{ $lock->{grants} })
+	{
+		_check_not_lost($grant, $lock->{timeline}, $verdict);
+		_check_not_stretched($grant, $lock->{timeline}, $verdict);
+		_check_not_revived($grant, $lock->{timeline}, $verdict);
+	}
+	return;
+}
+
+sub _is_guarded_commit
+{
+	my ($call) = @_;
+	return $call->{kind} eq 'write' && $call->{guarded};
+}
+
+# Whether the answer means that the call's token was the live grant.
+sub _shows_live
+{
+	my ($call) = @_;
+	return $call->{outcome} eq 'ok' && ($IS_LOCK_CALL{ $call->{kind} } || _is_guarded_commit($call));
+}
+
+sub _reports_end
+{
+	my ($call) = @_;
+	return $IS_LOCK_CALL{ $call->{kind} } if $call->{outcome} eq 'no';
+	return $call->{outcome} eq 'ok' && is_release($call) && !$call->{deferred};
+}
+
+sub _restarted_between
+{
+	my ($timeline, $earlier, $later) = @_;
+	return scalar $timeline->overlapping('restart', $earlier->{start}, $later->{end});
+}
+
+sub _may_be_forgotten
+{
+	my ($timeline, $earlier, $later) = @_;
+	return $earlier->{volatile} && _restarted_between($timeline, $earlier, $later);
+}
+
+sub _check_no_overlap
+{
+	my ($lock, $verdict) = @_;
+	my $longest;
+	for my $grant (sort { $a->{got} <=> $b->{got} } @{ $lock->{grants} })
+	{
+		$verdict->judged(1) if $longest;
+
+		# Answers can arrive out of order; the lower token was the first to live.
+		my ($old, $new) = sort { $a->{token} <=> $b->{token} } $longest // (), $grant;
+		$verdict->violation(1, 'the lock was granted while an earlier grant was live',
+			$old->{acquire}, $old->{basis}, $new->{acquire})
+		  if $new && $new->{got} < $old->{live_until};
+		$longest = $grant if !$longest || $grant->{live_until} > $longest->{live_until};
+	}
+	return;
+}
+
+sub _check_superseded_stay_dead
+{
+	my ($lock, $verdict) = @_;
+	my $newest_before = highest_below($lock->{grants}, 'token', 'got');
+	for my $call (grep { $_->{kind} ne 'acquire' && _shows_live($_) } @{ $lock->{calls} })
+	{
+		my $newest = $newest_before->($call->{start});
+		my $guarantee = _is_guarded_commit($call) ? 8 : 1;
+		$verdict->judged($guarantee);
+		next if !$newest || $newest->{token} <= $call->{token};
+		next if _may_be_forgotten($lock->{timeline}, $newest->{acquire}, $call);
+		$verdict->violation($guarantee, 'a token was honoured after the next one was granted',
+			$newest->{acquire}, $call);
+	}
+	return;
+}
+
+sub _check_quorum
+{
+	my ($lock, $verdict) = @_;
+	for my $call (grep { $IS_LOCK_CALL{ $_->{kind} } } @{ $lock->{calls} })
+	{
+		next if $call->{volatile} || $call->{deferred} || $call->{outcome} eq 'no';
+		my $window = $lock->{timeline}->without_quorum($call) or next;
+		$verdict->judged(3);
+		$verdict->violation(3, 'a call succeeded that no standby can have confirmed', $window, $call)
+		  if $call->{outcome} eq 'ok';
+	}
+	return;
+}
+
+sub _check_not_lost
+{
+	my ($grant, $timeline, $verdict) = @_;
+	for my $call (@{ $grant->{calls} })
+	{
+		next if $call->{start} < $grant->{got} || $call->{end} > $grant->{live_until};
+		next if $call->{outcome} eq 'unknown';
+		my $guarantee =
+			_restarted_between($timeline, $grant->{basis}, $call) ? 3
+		  : $grant->{acquire}{rolled_back} ? 4
+		  : 5;
+		$verdict->judged($guarantee);
+
+		# A write can also be refused for touching no row.
+		next if $call->{outcome} eq 'ok' || !_reports_end($call) && $call->{value} ne 'LF001';
+		return $verdict->violation($guarantee, 'a grant was gone before its lease ended',
+			$grant->{acquire}, $grant->{basis}, $call);
+	}
+	return;
+}
+
+sub _check_not_stretched
+{
+	my ($grant, $timeline, $verdict) = @_;
+	my $first_end = $grant->{got} + $grant->{acquire}{ttl};
+	for my $call (grep { $_->{start} > $first_end && _shows_live($_) } @{ $grant->{calls} })
+	{
+		next if $call->{start} <= latest_end($grant, $call, $timeline);
+		my @renewals = grep { $_->{ttl} && $_->{start} < $call->{start} } @{ $grant->{calls} };
+		return $verdict->violation(
+			_is_guarded_commit($call) ? 8 : 5,
+			'a token was honoured after its lease had run out',
+			$grant->{acquire}, $renewals[-1], $call);
+	}
+	return;
+}
+
+sub _check_not_revived
+{
+	my ($grant, $timeline, $verdict) = @_;
+	my $end = reduce { $a->{end} < $b->{end} ? $a : $b }
+	  grep { _reports_end($_) } @{ $grant->{calls} };
+	return if !$end;
+	for my $call (grep { $_->{start} > $end->{end} } @{ $grant->{calls} })
+	{
+		$verdict->judged(5);
+		next if !_shows_live($call) || _may_be_forgotten($timeline, $end, $call);
+		my $guarantee =
+			_is_guarded_commit($call) ? 8
+		  : $end->{outcome} eq 'ok' && _restarted_between($timeline, $end, $call) ? 3
+		  : 5;
+		return $verdict->violation($guarantee, 'a grant was live again after its end was reported',
+			$end, $call);
+	}
+	return;
+}
+
+1;

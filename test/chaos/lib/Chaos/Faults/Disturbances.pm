@@ -1,0 +1,141 @@
+# Faults that leave the cluster in service. Each takes the Chaos::Faults object
+# and a seeded number with which it chooses its victim.
+package Chaos::Faults::Disturbances;
+
+use strict;
+use warnings FATAL => 'all';
+
+use Exporter qw(import);
+use Time::HiRes ();
+
+use Chaos::System qw(wait_until);
+
+our @EXPORT_OK = qw(some_backend keeper cancel_all);
+
+my $CLIENTS = q{backend_type = 'client backend' AND pid <> pg_backend_pid()};
+my @CLOCK_STEPS = (3600, -3600, 2, -2);
+
+sub kinds
+{
+	return (
+		{ name => 'pause-holder', weight => 6, inject => \&_pause_holder },
+		{ name => 'kill-client', weight => 4, inject => \&_kill_client },
+		{ name => 'cancel', weight => 5, inject => \&_cancel },
+		{ name => 'terminate-backend', weight => 3, inject => \&_terminate_backend },
+		{ name => 'terminate-keeper', weight => 3, inject => \&_terminate_keeper, needs => 'keeper' },
+		{ name => 'step-clock', weight => 3, inject => \&_step_clock },
+		{ name => 'freeze-standby', weight => 2, inject => \&_freeze_standby },
+		{ name => 'cut-off-standby', weight => 2, inject => \&_cut_off_standby });
+}
+
+sub some_backend
+{
+	my ($node, $choice) = @_;
+	return _choose($node, $choice, 'a backend is busy',
+		"SELECT string_agg(pid::text, ' ') FROM pg_stat_activity WHERE $CLIENTS AND state <> 'idle'");
+}
+
+sub keeper
+{
+	my ($node) = @_;
+	return _choose($node, 0, 'the keeper runs',
+		q{SELECT pid FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
+}
+
+sub cancel_all
+{
+	my ($node) = @_;
+	return _must($node, "SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE $CLIENTS");
+}
+
+sub _choose
+{
+	my ($node, $choice, $what, $sql, @parameters) = @_;
+	my @candidates = split / /, wait_until($what, sub { $node->query($sql, @parameters) });
+	return $candidates[ $choice % @candidates ];
+}
+
+sub _must
+{
+	my ($node, $sql, @parameters) = @_;
+	return wait_until("the server runs $sql", sub { defined $node->query($sql, @parameters) });
+}
+
+# Only those who write under a short lease are paused, and for longer than it.
+sub _pause_holder
+{
+	my ($faults, $choice) = @_;
+	my $traffic = $faults->traffic;
+	$faults->repair('holder');
+	my $client = _choose(
+		$faults->cluster->primary, $choice, 'a writer holds a lock',
+		q{SELECT string_agg(split_part(holder, '.', 1), ' ' ORDER BY name)
+			FROM lockfence.locks WHERE holder LIKE 'writer%'});
+	$traffic->signal($client, 'STOP');
+	return $faults->repair_later(
+		holder => 2 * $traffic->writer_ttl,
+		sub { $traffic->signal($client, 'CONT') });
+}
+
+sub _kill_client
+{
+	my ($faults, $choice) = @_;
+	my @clients = $faults->traffic->clients;
+	return $faults->traffic->replace($clients[ $choice % @clients ]);
+}
+
+sub _cancel
+{
+	my ($faults) = @_;
+	return cancel_all($faults->cluster->primary);
+}
+
+sub _terminate_backend
+{
+	my ($faults, $choice) = @_;
+	my $primary = $faults->cluster->primary;
+	return _must($primary, 'SELECT pg_terminate_backend($1)', some_backend($primary, $choice));
+}
+
+sub _terminate_keeper
+{
+	my ($faults) = @_;
+	my $primary = $faults->cluster->primary;
+	return _must($primary, 'SELECT pg_terminate_backend($1)', keeper($primary));
+}
+
+sub _step_clock
+{
+	my ($faults, $choice) = @_;
+	my $primary = $faults->cluster->primary;
+	my $step = $CLOCK_STEPS[ $choice % @CLOCK_STEPS ];
+	$faults->repair('clock');
+	$primary->shift_clock($step);
+	wait_until(
+		'the server sees its clock step',
+		sub {
+			my $seen = $primary->query('SELECT extract(epoch FROM clock_timestamp())');
+			return $seen && abs($seen - Time::HiRes::time() - $step) < 1;
+		});
+	return $faults->repair_later(clock => 0.6, sub { $primary->shift_clock(0) });
+}
+
+sub _freeze_standby
+{
+	my ($faults, $choice) = @_;
+	my $standby = ($faults->cluster->standbys)[ $choice % 2 ];
+	$faults->repair('standby');
+	$standby->freeze;
+	return $faults->repair_later(standby => 1, sub { $standby->thaw });
+}
+
+sub _cut_off_standby
+{
+	my ($faults, $choice) = @_;
+	my $standby = ($faults->cluster->standbys)[ $choice % 2 ];
+	$faults->repair('standby');
+	$standby->cut_off;
+	return $faults->repair_later(standby => 1, sub { $standby->follow($faults->cluster->primary) });
+}
+
+1;

@@ -1,0 +1,88 @@
+# The record of a run: all that the traffic, the faults and the checker share.
+#
+# A line is a call or a fault:
+#
+#   START KIND LOCK [FACT=VALUE ...] => END OUTCOME VALUE
+#
+# The outcome is "ok", "no" (refused, with no effect) or "unknown". The part up
+# to the arrow is written before the call is sent, so a client that is killed
+# leaves a last line with no outcome, which reads as unknown and never ending.
+package Chaos::History;
+
+use strict;
+use warnings FATAL => 'all';
+
+use Exporter qw(import);
+use IO::File;
+
+use Chaos::System qw(now);
+
+our @EXPORT_OK = qw(parse_line read_lines count_calls);
+
+# A recorder serves one sequence of calls that do not overlap.
+sub recorder
+{
+	my ($class, $path) = @_;
+	my $file = IO::File->new($path, '>>') or die "cannot open $path: $!\n";
+	return bless { file => $file }, $class;
+}
+
+sub begin
+{
+	my ($self, $kind, $lock, $facts) = @_;
+	my $file = $self->{file};
+	printf {$file} '%.6f %s =>', now(), join ' ', $kind, $lock,
+	  map { $facts->{$_} ? "$_=$facts->{$_}" : () } sort keys %{$facts};
+	$file->flush or die "cannot write the history: $!\n";
+	return;
+}
+
+sub end
+{
+	my ($self, $outcome, $value) = @_;
+	printf { $self->{file} } " %.6f %s %s\n", now(), $outcome, length $value ? $value : '-';
+	return;
+}
+
+sub flush
+{
+	my ($self) = @_;
+	$self->{file}->flush or die "cannot write the history: $!\n";
+	return;
+}
+
+sub parse_line
+{
+	my ($line) = @_;
+	my ($request, $answer) = split / => /, $line;
+	my ($start, $kind, $lock, %call) = split /[ =]/, $request;
+	@call{qw(line start kind lock end outcome value)} =
+	  ($line, $start, $kind, $lock, split / /, $answer);
+	return \%call;
+}
+
+# Passes every line of a directory of histories to $visit.
+sub read_lines
+{
+	my ($directory, $visit) = @_;
+	for my $path (glob "'$directory'/*")
+	{
+		my $file = IO::File->new($path, '<') or die "cannot read $path: $!\n";
+		while (my $line = <$file>)
+		{
+			# A last line cut before its arrow is a call that was never sent.
+			$visit->($line) if chomp $line or $line =~ s/ =>.*/ => Inf unknown killed/;
+		}
+	}
+	return;
+}
+
+sub count_calls
+{
+	my ($directory) = @_;
+	my $count = 0;
+	$count += Chaos::System::read_file($_) =~ tr/\n// for glob "'$directory'/client.*";
+	return $count;
+}
+
+1;
