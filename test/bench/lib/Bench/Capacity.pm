@@ -100,11 +100,14 @@ sub slowdown_lines {
 		);
 		my $rates = interleave($options->{rounds}, [qw(postgres control)],
 			sub { load($postgres, shift, %load)->result->{rate} });
-		my @ratios = map { $rates->{control}[$_] / $rates->{postgres}[$_] } keys @{ $rates->{control} };
+		my @ratios =
+		  map { $rates->{control}[$_] / $rates->{postgres}[$_] } keys @{ $rates->{control} };
 		push @lines,
 		  [
-			"$title, `durable => $durable`", ratio_with_spread(@ratios),
-			"at most $SLOWDOWN×",            median(@ratios) <= $SLOWDOWN
+			"$title, `durable => $durable`",
+			ratio_with_spread(@ratios),
+			"at most $SLOWDOWN×",
+			median(@ratios) <= $SLOWDOWN
 		  ];
 	}
 	return @lines;
@@ -126,9 +129,8 @@ sub restart_line {
 		"$title: first cycle after a restart",
 		sprintf(
 			'%s ms (%s ms with %s locks), reading %s more',
-			milliseconds($seconds{postgres}),
-			milliseconds($seconds{control}),
-			whole($FEW_LOCKS), megabytes($extra)
+			milliseconds($seconds{postgres}), milliseconds($seconds{control}),
+			whole($FEW_LOCKS),                megabytes($extra)
 		),
 		'reads under a tenth of the table',
 		$extra < $size / 10
@@ -145,17 +147,22 @@ sub million {
 	fill($postgres, count => $count, ttl => q{'1 day'});
 	my $size = $postgres->sql($TABLE_SIZE);
 	my @slowdown =
-	  slowdown_lines($postgres, $options, "$title: time per call against " . whole($FEW_LOCKS), 'unique');
+	  slowdown_lines($postgres, $options, "$title: time per call against " . whole($FEW_LOCKS),
+		'unique');
 	my $memory = 1024 * keeper_figure($postgres, 'postgres', 'status', 'RssAnon');
 
 	return (
 		[
-			"$title: table and indexes", whole($size / $count) . ' bytes each',
-			"at most $BYTES_PER_LOCK",   $size / $count <= $BYTES_PER_LOCK
+			"$title: table and indexes",
+			whole($size / $count) . ' bytes each',
+			"at most $BYTES_PER_LOCK",
+			$size / $count <= $BYTES_PER_LOCK
 		],
 		[
-			"$title: the keeper's private memory", megabytes($memory),
-			'under ' . megabytes($KEEPER_MEMORY),  $memory < $KEEPER_MEMORY
+			"$title: the keeper's private memory",
+			megabytes($memory),
+			'under ' . megabytes($KEEPER_MEMORY),
+			$memory < $KEEPER_MEMORY
 		],
 		@slowdown,
 		restart_line($postgres, $title, $size),
@@ -170,7 +177,8 @@ sub names_used_once {
 	my @sizes;
 
 	for my $step (0 .. 9) {
-		my %ending = $step % 2 ? (ttl => q{'1 minute'}, then => 'lockfence.release') : (ttl => q{'1s'});
+		my %ending =
+		  $step % 2 ? (ttl => q{'1 minute'}, then => 'lockfence.release') : (ttl => q{'1s'});
 		fill($postgres, first => $step * $part, count => $part, %ending);
 		push @sizes, $postgres->sql($TABLE_SIZE);
 	}
@@ -188,7 +196,12 @@ sub names_used_once {
 # doubles until it is enough.
 sub fill_to_end_together {
 	my ($postgres, $count, $lead_time) = @_;
-	my $rate = fill($postgres, first => -$count, count => $BATCH * ceil($count / 20 / $BATCH), ttl => q{'1s'});
+	my $rate = fill(
+		$postgres,
+		first => -$count,
+		count => $BATCH * ceil($count / 20 / $BATCH),
+		ttl   => q{'1s'}
+	);
 
 	for my $margin (1.5, 3, 6) {
 		my $seconds = $margin * $count / $rate + $lead_time + 1;
@@ -223,7 +236,8 @@ sub mass_expiry {
 		whole($count) . ' leases ending together: slowest renewal',
 		sprintf(
 			'%s ms, p99 %s (before: %s and %s); swept in %.0f s',
-			(map { milliseconds($_) } @{$during}{qw(worst p99)}, @{$calm}{qw(worst p99)}), $sweep_time
+			(map { milliseconds($_) } @{$during}{qw(worst p99)}, @{$calm}{qw(worst p99)}),
+			$sweep_time
 		),
 		'under ' . milliseconds($STALL) . ' ms',
 		$during->{worst} < $STALL
@@ -288,7 +302,8 @@ sub run {
 		$postgres->stop;
 	}
 	return if !@lines;
-	return table([qw(Case Measured Target Met)], map { [ @{$_}[ 0 .. 2 ], verdict($_->[3]) ] } @lines);
+	return table([qw(Case Measured Target Met)],
+		map { [ @{$_}[ 0 .. 2 ], verdict($_->[3]) ] } @lines);
 }
 
 1;

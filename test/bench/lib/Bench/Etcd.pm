@@ -21,10 +21,14 @@ sub start {
 	# The long election timeout keeps the leader in place while another side fills the disk's queue.
 	for my $i (keys @peer_urls) {
 		my @command = (
-			'etcd',                                     "--name=member$i",
-			"--data-dir=$directory/$i",                 "--initial-cluster=$members",
-			"--listen-client-urls=$client_urls[$i]",    "--listen-peer-urls=$peer_urls[$i]",
-			"--advertise-client-urls=$client_urls[$i]", "--initial-advertise-peer-urls=$peer_urls[$i]",
+			'etcd',
+			"--name=member$i",
+			"--data-dir=$directory/$i",
+			"--initial-cluster=$members",
+			"--listen-client-urls=$client_urls[$i]",
+			"--listen-peer-urls=$peer_urls[$i]",
+			"--advertise-client-urls=$client_urls[$i]",
+			"--initial-advertise-peer-urls=$peer_urls[$i]",
 			qw(--election-timeout=5000 --logger=zap --log-level=error),
 		);
 		push @processes, IPC::Run::start(\@command, \undef, '>&', "$directory/$i.log");

@@ -19,8 +19,9 @@ sub build_postgres_driver {
 	  output_of(qw(pg_config --includedir --libdir));
 
 	output_of(
-		qw(cc -O2 -D_GNU_SOURCE -pthread), "-I$include", glob("$RealBin/load/*.c"), "-L$lib",
-		"-Wl,-rpath,$lib", qw(-lpq -lm -o), $program
+		qw(cc -O2 -D_GNU_SOURCE -pthread),
+		"-I$include", glob("$RealBin/load/*.c"),
+		"-L$lib",     "-Wl,-rpath,$lib", qw(-lpq -lm -o), $program
 	);
 	return;
 }
@@ -48,7 +49,7 @@ sub program {
 # $driver is 'postgres' or 'etcd'.  The options are the driver's; one without a value is a flag.
 sub start {
 	my ($class, $driver, %option) = @_;
-	my $self = bless { out => q{}, err => q{} }, $class;
+	my $self      = bless { out => q{}, err => q{} }, $class;
 	my @arguments = map { defined $option{$_} ? "--$_=$option{$_}" : "--$_" } sort keys %option;
 
 	$self->{process} =

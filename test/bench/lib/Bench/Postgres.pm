@@ -27,8 +27,8 @@ my @SETTINGS = (
 
 # Options: nodes (1 or 3) and settings (lines for postgresql.conf).
 sub start {
-	my ($class, %option) = @_;
-	my ($port, @standby_ports) = free_ports($option{nodes});
+	my ($class, %option)        = @_;
+	my ($port,  @standby_ports) = free_ports($option{nodes});
 	my $self = bless { directory => tempdir('pg.XXXX', TMPDIR => 1), port => $port }, $class;
 
 	$self->{standby_ports} = \@standby_ports;
@@ -46,11 +46,16 @@ sub initialise {
 
 	$self->{password} = read_file('/proc/sys/kernel/random/uuid') =~ s/\n//r;
 	append_file("$directory/password", $self->{password});
-	output_of(qw(initdb -U bench -E UTF8 --no-locale --auth-local=trust --auth-host=scram-sha-256),
-		"--pwfile=$directory/password", "$directory/primary");
-	append_file("$directory/primary/postgresql.conf",
+	output_of(
+		qw(initdb -U bench -E UTF8 --no-locale --auth-local=trust --auth-host=scram-sha-256),
+		"--pwfile=$directory/password",
+		"$directory/primary"
+	);
+	append_file(
+		"$directory/primary/postgresql.conf",
 		join "\n", "unix_socket_directories = '$directory'",
-		@settings, q{});
+		@settings, q{}
+	);
 	return;
 }
 
@@ -75,16 +80,17 @@ sub add_standbys {
 	my ($self) = @_;
 
 	for my $port (@{ $self->{standby_ports} }) {
-		output_of(qw(pg_basebackup --write-recovery-conf --checkpoint=fast),
-			'-d', $self->conninfo, '-D', "$self->{directory}/standby$port", '--create-slot',
-			"--slot=standby$port");
+		output_of(
+			qw(pg_basebackup --write-recovery-conf --checkpoint=fast),
+			'-d',            $self->conninfo, '-D', "$self->{directory}/standby$port",
+			'--create-slot', "--slot=standby$port"
+		);
 		$self->start_node("standby$port", $port);
 	}
 	$self->sql('ALTER DATABASE postgres SET lockfence.min_standbys = 1');
 	$self->sql(q{ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (*)'});
 	$self->sql('SELECT pg_reload_conf()');
-	$self->wait_for(
-		q{SELECT count(*) = 2 FROM pg_stat_replication WHERE sync_state = 'quorum'});
+	$self->wait_for(q{SELECT count(*) = 2 FROM pg_stat_replication WHERE sync_state = 'quorum'});
 	return;
 }
 

@@ -67,8 +67,11 @@ sub measure {
 	$servers->{postgres}->await_standbys;
 	my $result = start_load($servers, $row, $side, $seconds)->result;
 	$result->{rate} *= $row->{operation_size} // 1;
-	progress(sprintf '  %-10s %-11s %9s %s/s',
-		$row->{name}, $side, whole($result->{rate}), $row->{unit});
+	progress(
+		sprintf '  %-10s %-11s %9s %s/s',
+		$row->{name}, $side, whole($result->{rate}),
+		$row->{unit}
+	);
 	return $result;
 }
 
@@ -79,7 +82,11 @@ sub comparison {
 
 	my @ratios = map { $ours->[$_]{rate} / $theirs->[$_]{rate} } keys @{$ours};
 	my $target = $row->{targets}{$side};
-	return (ratio_with_spread(@ratios), sprintf('%.1f×', $target), verdict(median(@ratios) >= $target));
+	return (
+		ratio_with_spread(@ratios),
+		sprintf('%.1f×', $target),
+		verdict(median(@ratios) >= $target)
+	);
 }
 
 sub table_line {
@@ -105,8 +112,8 @@ sub run_row {
 	for my $side (@sides) {
 		run_statements($servers->{postgres}, $row->{sides}{$side}{set_up});
 	}
-	my $results = interleave($options->{rounds}, \@sides,
-		sub { measure($servers, $row, shift, $options->{seconds}) });
+	my $results = interleave($options->{rounds} // $row->{rounds},
+		\@sides, sub { measure($servers, $row, shift, $options->{seconds}) });
 
 	my @lines = map { [ q{}, q{}, table_line($row, $_, $results) ] } @sides;
 	@{ $lines[0] }[ 0, 1 ] = ("$row->{title} ($row->{unit})", $nodes);
@@ -145,8 +152,12 @@ sub run {
 		$_->stop for values %{$servers};
 	}
 	return table(
-		[ 'Work', 'Nodes', 'Side', 'A second', 'p50 ms', 'p99 ms', 'Ratio (range)', 'Target', 'Met' ],
-		@lines);
+		[
+			'Work',          'Nodes',  'Side', 'A second', 'p50 ms', 'p99 ms',
+			'Ratio (range)', 'Target', 'Met'
+		],
+		@lines
+	);
 }
 
 # Keeps the first chosen side of the first chosen row under load, until interrupted.

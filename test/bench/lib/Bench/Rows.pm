@@ -38,7 +38,8 @@ sub own_locks {
 	my (%row) = @_;
 	return {
 		unit  => 'cycles',
-		sides => { lockfence => { lock_calls() }, sql => { lease_calls('lease_acquire') }, etcd => {} },
+		sides =>
+		  { lockfence => { lock_calls() }, sql => { lease_calls('lease_acquire') }, etcd => {} },
 		%row,
 	};
 }
@@ -150,7 +151,7 @@ sub update_side {
 	return {
 		set_up       => [ create_table($side, $rows) ],
 		before_round => ["VACUUM ${side}_rows"],
-		repeat       => "UPDATE ${side}_rows SET amount = amount + 1, fence_token = fence_token + 1",
+		repeat => "UPDATE ${side}_rows SET amount = amount + 1, fence_token = fence_token + 1",
 	};
 }
 
@@ -162,6 +163,7 @@ sub bulk {
 		unit           => 'rows',
 		load           => { count => 1 },
 		operation_size => $rows,
+		rounds         => 3,
 		sides          => { map { $_ => $describe_side->($_, $rows) } qw(lockfence trigger) },
 		targets        => { trigger => 1 },
 	};
@@ -178,13 +180,13 @@ sub all_rows {
 			name    => 'single',
 			title   => '1 client, acquire and release',
 			load    => { clients => 1 },
-			targets => { sql => $nodes == 1 ? 0.9 : 1, etcd => 1.5 },
+			targets => { sql     => $nodes == 1 ? 0.9 : 1, etcd => 1.5 },
 		),
 		own_locks(
 			name    => 'own',
 			title   => '16 clients, own locks',
 			load    => { clients => 16 },
-			targets => { sql => 1.5, etcd => 2.5 },
+			targets => { sql     => 1.5, etcd => 2.5 },
 		),
 		handoff(),
 		renew(),

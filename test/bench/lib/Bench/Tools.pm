@@ -12,6 +12,8 @@ use Time::HiRes qw(clock_gettime CLOCK_MONOTONIC);
 
 our @EXPORT_OK = qw(output_of read_file append_file free_ports now progress median interleave);
 
+my $USUAL_ROUNDS = 5;
+
 sub output_of {
 	my (@command) = @_;
 	my ($out, $err) = (q{}, q{});
@@ -70,7 +72,7 @@ sub interleave {
 	my @order = @{$sides};
 	my %results;
 
-	for (1 .. $rounds) {
+	for (1 .. $rounds // $USUAL_ROUNDS) {
 		for my $side (@order) {
 			push @{ $results{$side} }, $measure->($side);
 		}
