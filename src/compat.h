@@ -10,6 +10,7 @@
 #endif
 
 #include "access/genam.h"
+#include "access/heapam.h"
 #include "lib/dshash.h"
 #include "replication/walsender_private.h"
 #include "storage/latch.h"
@@ -70,11 +71,23 @@ compat_dshash_parameters(size_t key_size, size_t entry_size, int tranche)
 #define compat_free_long_option(part) free(part)
 #endif
 
+static inline void
+compat_heap_update(Relation table, ItemPointer old, HeapTuple row)
+{
+#if PG_VERSION_NUM >= 160000
+	TU_UpdateIndexes unused;
+
+	simple_heap_update(table, old, row, &unused);
+#else
+	simple_heap_update(table, old, row);
+#endif
+}
+
 #if PG_VERSION_NUM >= 180000
-#define compat_index_beginscan(heap, index, snapshot, nkeys) \
+#define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
 	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 #else
-#define compat_index_beginscan(heap, index, snapshot, nkeys) \
+#define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
 	index_beginscan(heap, index, snapshot, nkeys, 0)
 #endif
 

@@ -9,7 +9,7 @@
 
 #include "datatype/timestamp.h"
 
-#define MILLISECONDS(count) ((int64) (count) * 1000)
+#define MILLISECONDS(count) ((int64) (count) *1000)
 
 /* Microseconds since some moment in the past. */
 static inline int64

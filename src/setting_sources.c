@@ -91,7 +91,8 @@ from_command_line(const char *name)
 		return NULL;
 	while ((line = pg_get_line(file, NULL)) != NULL)
 	{
-		for (char *arg = strtok_r(line, "\"", &rest); arg != NULL; arg = strtok_r(NULL, "\"", &rest))
+		for (char *arg = strtok_r(line, "\"", &rest); arg != NULL;
+			 arg = strtok_r(NULL, "\"", &rest))
 		{
 			if (strncmp(arg, "--", 2) == 0 || strncmp(arg, "-c", 2) == 0)
 				arg += 2;

@@ -126,10 +126,9 @@ lf_define_settings(void)
 	define_admin_setting(&evict_after,
 						 "Time after which a superseded transaction is terminated; -1 for never.",
 						 assign_evict_after);
-	DefineCustomIntVariable("lockfence.timeout",
-							"Longest time a lock call waits for the keeper and the quorum.", NULL,
-							&lf_timeout, 5000, 1, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL, NULL,
-							NULL);
+	DefineCustomIntVariable(
+		"lockfence.timeout", "Longest time a lock call waits for the keeper and the quorum.", NULL,
+		&lf_timeout, 5000, 1, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomStringVariable("lockfence.token", "Fencing token for writes to protected tables.",
 							   NULL, &token_text, "", PGC_USERSET, 0, check_token, assign_token,
 							   NULL);

@@ -13,4 +13,7 @@ extern void lf_guard(const char *name, int64 token);
 
 extern bool lf_transaction_is_guarded(void);
 
+/* For the end of a transaction, once its outcome is visible. */
+extern void lf_drop_guards(void);
+
 #endif

@@ -1,0 +1,97 @@
+/*
+ * quorum.c
+ *		Whether the standbys have flushed a commit.
+ *
+ * SyncRepWaitForLSN is of no use here. It blocks, and it returns as if all were
+ * well after a cancel, or when synchronous_standby_names is emptied. So the
+ * server's queue serves only as an alarm clock, and the verdict always comes
+ * from the positions that the standbys have reported.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "replication/syncrep.h"
+#include "replication/walsender.h"
+
+#include "compat.h"
+#include "lock/quorum.h"
+#include "settings.h"
+
+Quorum
+quorum_required(void)
+{
+	Quorum quorum = {.standbys = lf_min_standbys()};
+
+	if (SyncRepStandbyNames != NULL && SyncRepStandbyNames[0] != '\0' && SyncRepConfig != NULL)
+	{
+		quorum.configured = true;
+		quorum.standbys = Max(quorum.standbys, SyncRepConfig->num_sync);
+	}
+	return quorum;
+}
+
+static int
+standbys_at(XLogRecPtr position)
+{
+	int count = 0;
+
+	for (int i = 0; i < max_wal_senders; i++)
+	{
+		WalSnd *sender = &WalSndCtl->walsnds[i];
+
+		SpinLockAcquire(&sender->mutex);
+		if (sender->pid != 0 && sender->sync_standby_priority > 0 && sender->flush >= position &&
+			(sender->state == WALSNDSTATE_STREAMING || sender->state == WALSNDSTATE_STOPPING))
+			count++;
+		SpinLockRelease(&sender->mutex);
+	}
+	return count;
+}
+
+static bool
+server_has_confirmed(XLogRecPtr position)
+{
+	bool confirmed;
+
+	LWLockAcquire(SyncRepLock, LW_SHARED);
+	confirmed = WalSndCtl->lsn[SYNC_REP_WAIT_FLUSH] >= position;
+	LWLockRelease(SyncRepLock);
+	return confirmed;
+}
+
+bool
+quorum_reached(Quorum quorum, XLogRecPtr position)
+{
+	if (quorum.standbys == 0)
+		return true;
+	if (quorum.configured && !server_has_confirmed(position))
+		return false;
+	return standbys_at(position) >= quorum.standbys;
+}
+
+bool
+quorum_wake_at(Quorum quorum, XLogRecPtr position)
+{
+	bool ahead;
+
+	if (!quorum.configured)
+		return false;
+	if (MyProc->syncRepState == SYNC_REP_WAITING && MyProc->waitLSN == position)
+		return true;
+
+	/* Despite its name, this only takes us off the queue. */
+	SyncRepCleanupAtProcExit();
+
+	LWLockAcquire(SyncRepLock, LW_EXCLUSIVE);
+	ahead = WalSndCtl->lsn[SYNC_REP_WAIT_FLUSH] < position;
+	MyProc->waitLSN = position;
+	MyProc->syncRepState = ahead ? SYNC_REP_WAITING : SYNC_REP_NOT_WAITING;
+	if (ahead)
+		compat_join_flush_queue(SYNC_REP_WAIT_FLUSH);
+	LWLockRelease(SyncRepLock);
+
+	/* If the standbys got there just now, look again at once. */
+	if (!ahead && standbys_at(position) >= quorum.standbys)
+		SetLatch(MyLatch);
+	return ahead;
+}

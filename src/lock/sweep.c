@@ -1,0 +1,110 @@
+/*
+ * sweep.c
+ *		Removes the rows of free locks, in small steps.
+ *
+ * A release leaves its row, since the same name usually comes back soon. An
+ * index on the lease's end would make every renewal costly, so the table is
+ * walked instead, a few pages at a time. Each pass notes the earliest end among
+ * the rows that stay, and the next one starts only after that: a table of long
+ * leases is left alone.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/tableam.h"
+
+#include "lock/clock.h"
+#include "lock/sweep.h"
+#include "lock/vacuum.h"
+
+#define PAGES_PER_STEP 16
+#define STEP_INTERVAL MILLISECONDS(10)
+#define PASS_INTERVAL MILLISECONDS(1000)
+
+/* So many new rows earn an extra step, which keeps the sweeper ahead of any load. */
+#define INSERTS_PER_STEP 256
+
+static BlockNumber next_block; /* 0 between passes */
+static TimestampTz due_at;
+static TimestampTz earliest_end = NEVER; /* of the rows that this pass will leave behind */
+static int inserts_since_step;
+
+void
+sweep_start(TimestampTz now)
+{
+	due_at = now + PASS_INTERVAL;
+}
+
+TimestampTz
+sweep_due_at(void)
+{
+	return due_at;
+}
+
+static TimestampTz
+pass_after(TimestampTz end, TimestampTz now)
+{
+	return lf_time_after(Max(end, now), PASS_INTERVAL);
+}
+
+void
+sweep_note_writes(const Batch *batch)
+{
+	vacuum_note_dead_rows(batch->store.dead);
+	earliest_end = Min(earliest_end, batch->store.earliest_end);
+	inserts_since_step += batch->store.inserted;
+	if (next_block == 0)
+		due_at = Min(due_at, pass_after(earliest_end, batch->now));
+	else if (inserts_since_step >= INSERTS_PER_STEP)
+		due_at = batch->now;
+}
+
+static void
+sweep_pages(Batch *batch, BlockNumber first, BlockNumber count)
+{
+	const Store *store = &batch->store;
+	TableScanDesc scan =
+		table_beginscan_strat(store->table, store->snapshot, 0, NULL, false, false);
+	HeapTuple row;
+
+	heap_setscanlimits(scan, first, count);
+	while ((row = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	{
+		Lease lease;
+
+		store_decode(store, row, &lease);
+		if (!lease_is_free(&lease, batch->now))
+		{
+			earliest_end = Min(earliest_end, lease.expires_at);
+			continue;
+		}
+		if (lease_record_end(&lease, batch->now))
+		{
+			batch->counts[LF_STAT_EXPIRATIONS] += !lease.released;
+			batch->changes_durable_grant |= lease.claim.durable;
+		}
+		simple_heap_delete(store->table, &row->t_self);
+		vacuum_note_dead_rows(1);
+	}
+	table_endscan(scan);
+}
+
+void
+sweep_step(Batch *batch)
+{
+	BlockNumber blocks = batch->store.blocks;
+
+	if (next_block == 0)
+		earliest_end = NEVER;
+	if (next_block < blocks)
+		sweep_pages(batch, next_block, Min(PAGES_PER_STEP, blocks - next_block));
+
+	next_block += PAGES_PER_STEP;
+	inserts_since_step = 0;
+	due_at = batch->now + STEP_INTERVAL;
+	if (next_block >= blocks)
+	{
+		next_block = 0;
+		due_at = pass_after(earliest_end, batch->now);
+	}
+}

@@ -1,0 +1,19 @@
+/*
+ * sweep.h
+ *		Removes the rows of free locks, in small steps.
+ */
+#ifndef LOCKFENCE_SWEEP_H
+#define LOCKFENCE_SWEEP_H
+
+#include "lock/batch.h"
+
+extern void sweep_start(TimestampTz now);
+extern TimestampTz sweep_due_at(void);
+
+/* In a batch of its own. */
+extern void sweep_step(Batch *batch);
+
+/* Takes note of what another batch has written. */
+extern void sweep_note_writes(const Batch *batch);
+
+#endif
