@@ -210,7 +210,7 @@ answer_granted(Claim *claim)
 	/* The lease began after the arrival. If that was long ago, the database knows better. */
 	Millis elapsed = clock_now() - claim->arrival;
 	int64_t seconds = elapsed < 500 ? (millis_max(claim->ttl - elapsed, 0) + 999) / 1000
-									: lease_seconds_left(request->name, claim->token);
+									: lease_seconds_left(LANE_HOLDER, request->name, claim->token);
 
 	if (claim->wait > 0 && has_hung_up(claim))
 		give_back(claim);
@@ -221,7 +221,7 @@ answer_granted(Claim *claim)
 static void
 answer_held(Request *request)
 {
-	int64_t seconds = lease_seconds_left(request->name, 0);
+	int64_t seconds = lease_seconds_left(LANE_GENERAL, request->name, 0);
 
 	answer_problem(&request->answer, PROBLEM_LOCK_HELD, "held for %" PRId64 " more second%s",
 				   seconds, seconds == 1 ? "" : "s");

@@ -10,7 +10,7 @@
 #include "call.h"
 
 int64_t
-lease_seconds_left(const char *name, int64_t token)
+lease_seconds_left(Lane lane, const char *name, int64_t token)
 {
 	Digits digits;
 	const Statement statement = {
@@ -18,7 +18,7 @@ lease_seconds_left(const char *name, int64_t token)
 		"WHERE name = $1 AND $2::bigint IN (token, 0)",
 		{name, digits_of(&digits, token)}};
 	DbError error;
-	PGresult *result = call_database(LANE_HOLDER, &statement, &error);
+	PGresult *result = call_database(lane, &statement, &error);
 	int64_t seconds = call_integer(result, 0);
 
 	PQclear(result);
@@ -71,7 +71,7 @@ renew(Request *request, int64_t token, Millis ttl)
 
 	if (was_live(request, token, call_database(LANE_HOLDER, &statement, &error), &error))
 		answer_grant(&request->answer, MHD_HTTP_OK, token,
-					 lease_seconds_left(request->name, token));
+					 lease_seconds_left(LANE_HOLDER, request->name, token));
 }
 
 void
@@ -121,6 +121,6 @@ handle_inspect(Request *request)
 		answer_json(answer, MHD_HTTP_OK,
 					json_pack("{s:s, s:I, s:I}", "holder", PQgetvalue(result, 0, 1), "token",
 							  (json_int_t) token, "expires_in",
-							  (json_int_t) lease_seconds_left(request->name, token)));
+							  (json_int_t) lease_seconds_left(LANE_GENERAL, request->name, token)));
 	PQclear(result);
 }
