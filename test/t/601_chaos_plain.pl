@@ -8,8 +8,9 @@ use Test::More;
 
 # This run's history is not worth keeping.
 delete $ENV{LOCKFENCE_OUTPUT};
-run([qw(test/chaos/run --system plain --seed 1 --operations 0 --faults 0 --failovers 0 --patience 3)],
-	'>&', \my $output);
+my @command = qw(test/chaos/run --system plain --seed 1 --operations 0 --faults 0 --failovers 0
+  --patience 3 --only pause-holder,kill-primary,drop-synchronous-names,depose-primary);
+run(\@command, '>&', \my $output);
 is($? >> 8, 1, 'the run fails');
 note $output;
 

@@ -7,7 +7,7 @@ package Chaos::Faults;
 use strict;
 use warnings FATAL => 'all';
 
-use List::Util qw(sum0);
+use List::Util qw(any sum0 uniq);
 
 use Chaos::Faults::Disturbances;
 use Chaos::Faults::Outages;
@@ -22,6 +22,13 @@ sub new
 	my %has = (keeper => $options{has_keeper}, small_disk => $options{small_disks});
 	my @kinds = grep { !$_->{needs} || $has{ $_->{needs} } } Chaos::Faults::Disturbances::kinds(),
 	  Chaos::Faults::Outages::kinds();
+	if (defined $options{only})
+	{
+		my %by_name = map { $_->{name} => $_ } @kinds;
+		@kinds = map { $by_name{$_} // die "no fault \"$_\" is possible here\n" }
+		  uniq split /,/, $options{only}, -1;
+		die "--only names no fault\n" if !@kinds;
+	}
 	return bless {
 		%options,
 		kinds => \@kinds,
@@ -39,6 +46,12 @@ sub traffic { my ($self) = @_; return $self->{traffic} }
 sub failovers { my ($self) = @_; return $self->{failovers} }
 sub injected { my ($self) = @_; return $self->{injected} }
 sub total { my ($self) = @_; return sum0 values %{ $self->{injected} } }
+
+sub can_fail_over
+{
+	my ($self) = @_;
+	return any { $_->{is_failover} } @{ $self->{kinds} };
+}
 
 sub every_kind_injected
 {

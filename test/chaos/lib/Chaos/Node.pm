@@ -14,7 +14,7 @@ use Chaos::Connection;
 use Chaos::System qw(wait_until write_file point_link spawn run_program
   children_of process_state process_title);
 
-my $DISK_SIZE = '192m';
+my $DISK_SIZE = '512m';
 
 # fsync is off because the faults kill processes, never the kernel: what was
 # written survives either way. Small WAL keeps recovery and copying short.
@@ -197,6 +197,10 @@ sub fill_disk
 {
 	my ($self) = @_;
 	die "only a disk mounted for the purpose is filled\n" if !$self->{small_disk};
+
+	# Shrinking the disk to what is in use is far quicker than writing it full.
+	my ($used) = `df --output=used --block-size=1M '$self->{disk}'` =~ /(\d+)/;
+	$self->_resize_disk(($used + 2) . 'm');
 	open my $ballast, '>>', "$self->{disk}/ballast" or return;
 	my $block = "\0" x 2**20;
 	1 while syswrite $ballast, $block;
@@ -208,6 +212,14 @@ sub free_disk
 {
 	my ($self) = @_;
 	unlink "$self->{disk}/ballast";
+	return $self->_resize_disk($DISK_SIZE);
+}
+
+# It fails, harmlessly, if the disk has meanwhile outgrown the size.
+sub _resize_disk
+{
+	my ($self, $size) = @_;
+	waitpid spawn($self->{log}, qw(mount --options-mode ignore -o), "remount,size=$size", $self->{disk}), 0;
 	return;
 }
 
