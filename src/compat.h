@@ -125,4 +125,31 @@ compat_join_flush_queue(int mode)
 #endif
 }
 
+#if PG_VERSION_NUM >= 160000
+#define compat_owns_relation(relation, role) object_ownercheck(RelationRelationId, relation, role)
+#else
+#define compat_owns_relation(relation, role) pg_class_ownercheck(relation, role)
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define compat_lock_held_by_me(tag, mode) LockHeldByMe(tag, mode, false)
+#else
+#define compat_lock_held_by_me(tag, mode) LockHeldByMe(tag, mode)
+#endif
+
+/* Steps through a lock's holders and waiters, from NULL to NULL, under its partition's lock. */
+static inline PROCLOCK *
+compat_next_proclock(LOCK *lock, PROCLOCK *previous)
+{
+#if PG_VERSION_NUM >= 160000
+	dlist_node *next = previous == NULL ? lock->procLocks.head.next : previous->lockLink.next;
+
+	return next == &lock->procLocks.head ? NULL : dlist_container(PROCLOCK, lockLink, next);
+#else
+	return (PROCLOCK *) SHMQueueNext(&lock->procLocks,
+									 previous == NULL ? &lock->procLocks : &previous->lockLink,
+									 offsetof(PROCLOCK, lockLink));
+#endif
+}
+
 #endif

@@ -1,0 +1,162 @@
+/*
+ * admit.c
+ *		Lets a token through a fence, or refuses it.
+ *
+ * A mark that this transaction holds cannot change under it, so it remembers
+ * those, and all rows after the first cost one hash lookup. It may forget them
+ * at any time.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "lib/stringinfo.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "arguments.h"
+#include "errors.h"
+#include "fence/admit.h"
+#include "fence/claims.h"
+#include "fence/eviction.h"
+#include "fence/mark_map.h"
+#include "fence/protocol.h"
+#include "fence/seed.h"
+#include "lock/guard.h"
+#include "stats.h"
+
+static MemoryContext held_memory;
+static mark_map_hash *held_marks;
+
+void
+lf_forget_admissions(void)
+{
+	if (held_marks == NULL)
+		return;
+	held_marks = NULL;
+	MemoryContextReset(held_memory);
+}
+
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	lf_forget_admissions();
+}
+
+static void
+on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		lf_forget_admissions();
+}
+
+static void
+remember(const Mark *mark)
+{
+	if (held_memory == NULL)
+	{
+		RegisterXactCallback(on_transaction_event, NULL);
+		RegisterSubXactCallback(on_subtransaction_event, NULL);
+		held_memory =
+			AllocSetContextCreate(TopMemoryContext, "lockfence marks", ALLOCSET_DEFAULT_SIZES);
+	}
+	if (held_marks != NULL && held_marks->members >= MARK_MAP_LIMIT)
+		lf_forget_admissions();
+	if (held_marks == NULL)
+		held_marks = mark_map_create(held_memory, 4, NULL);
+	mark_map_put(held_marks, mark);
+}
+
+void
+lf_check_token(int64 token)
+{
+	if (token < 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("fencing token must be positive"),
+				errdetail("It is %lld.", (long long) token));
+}
+
+static void
+guard_by_lock(const char *pattern, const char *key, int64 token)
+{
+	StringInfoData name;
+	const char *placeholder;
+
+	initStringInfo(&name);
+	while (key != NULL && (placeholder = strstr(pattern, LF_KEY_PLACEHOLDER)) != NULL)
+	{
+		appendBinaryStringInfo(&name, pattern, (int) (placeholder - pattern));
+		appendStringInfoString(&name, key);
+		pattern = placeholder + strlen(LF_KEY_PLACEHOLDER);
+	}
+	appendStringInfoString(&name, pattern);
+	lf_check_lock_name(name.data);
+	lf_guard(name.data, token);
+}
+
+static void
+refuse_stale(const Mark *mark, int64 token)
+{
+	lf_count(LF_STAT_STALE_WRITES);
+	ereport(ERROR, errcode(ERRCODE_LF_STALE_TOKEN),
+			errmsg("stale fencing token %lld for table \"%s\"", (long long) token,
+				   get_rel_name(mark->id.table)),
+			mark->id.key == NULL
+				? errdetail("The table has accepted token %lld.", (long long) mark->token)
+				: errdetail("The table has accepted token %lld for this row's key.",
+							(long long) mark->token),
+			errhint("The lock has passed to another holder. Stop, and acquire it again."));
+}
+
+static void
+hold_table_mark(const Fence *fence, Mark *mark, int64 token)
+{
+	lf_begin_fence_wait(mark->id, token);
+	while (!lf_hold_table_mark(mark, token))
+		(void) lf_ensure_seeded(fence);
+	lf_end_fence_wait();
+}
+
+static void
+hold_key_mark(Fence *fence, Mark *mark, int64 token)
+{
+	if (!mark->written_by_me)
+		lf_mark_read(mark);
+	if (!mark->exists && !fence->knows_floor)
+	{
+		fence->floor = lf_ensure_seeded(fence);
+		fence->knows_floor = true;
+	}
+
+	lf_begin_fence_wait(mark->id, token);
+	lf_hold_key_mark(mark, token, fence->floor);
+	lf_end_fence_wait();
+}
+
+void
+lf_admit(Fence *fence, const char *key, int64 token)
+{
+	Mark mark = {.id = {.table = fence->table, .key = key}};
+	const MarkMapEntry *held;
+
+	/* First, so that a made-up token can make nobody wait, and evict nobody. */
+	if (fence->lock != NULL)
+		guard_by_lock(fence->lock, key, token);
+
+	held = held_marks == NULL ? NULL : mark_map_lookup(held_marks, mark.id);
+	if (held != NULL)
+	{
+		if (held->mark.token == token)
+			return;
+		mark = held->mark;
+		mark.id.key = key;
+	}
+
+	lf_claim_mark(mark.id, token);
+	if (key == NULL)
+		hold_table_mark(fence, &mark, token);
+	else
+		hold_key_mark(fence, &mark, token);
+	if (mark.token != token)
+		refuse_stale(&mark, token);
+	remember(&mark);
+}

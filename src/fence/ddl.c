@@ -1,0 +1,230 @@
+/*
+ * ddl.c
+ *		Event triggers that keep fences and marks in step with the schema.
+ *
+ * They leave a broken fence alone: its trigger says what is wrong at the next
+ * write. They must create no trigger that a restore is about to create, and
+ * make no mark that it is about to load.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "catalog/namespace.h"
+#include "commands/event_trigger.h"
+#include "commands/trigger.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+
+#include "fence/admit.h"
+#include "fence/install.h"
+#include "fence/marks.h"
+#include "fence/seed.h"
+
+/* The command that named the table has locked it. */
+static Oid
+named_table(const RangeVar *name)
+{
+	return name == NULL ? InvalidOid : RangeVarGetRelid(name, NoLock, true);
+}
+
+/* False if the relation has no fence, or none whose columns can be read. */
+static bool
+find_fence(Oid table, Fence *fence)
+{
+	Relation rel = OidIsValid(table) ? try_relation_open(table, AccessShareLock) : NULL;
+	const Trigger *trigger;
+	bool found = false;
+
+	if (rel == NULL)
+		return false;
+	trigger = rel->trigdesc == NULL ? NULL : lf_find_row_trigger(rel, lf_fence_function());
+	if (trigger != NULL)
+	{
+		*fence = lf_read_fence(rel, trigger);
+		found = lf_locate_columns(rel, fence);
+	}
+	relation_close(rel, AccessShareLock);
+	return found;
+}
+
+/* A fence with no marks yet is left for its first write to seed. */
+static void
+reseed(const Fence *fence, Oid source, bool keys_are_new)
+{
+	Mark base = {.id.table = fence->table};
+
+	lf_mark_read(&base);
+	if (!base.exists)
+		return;
+	lf_forget_admissions();
+	if (keys_are_new)
+		lf_marks_merge_keys(fence->table);
+	lf_seed_marks(fence, source);
+}
+
+static void
+after_new_partition(Oid partition)
+{
+	Fence fence;
+
+	if (!find_fence(partition, &fence) || fence.table == partition)
+		return;
+	if (OidIsValid(get_trigger_oid(fence.table, LF_STATEMENT_TRIGGER, true)))
+		lf_create_statement_triggers(partition);
+	reseed(&fence, partition, false);
+}
+
+static void
+after_new_child(const RangeVar *parent)
+{
+	Fence fence;
+
+	if (find_fence(named_table(parent), &fence))
+		ereport(WARNING, errmsg("the fence of table \"%s\" is no longer enforced", parent->relname),
+				errdetail("Writes to an inheritance child do not fire its parent's triggers."));
+}
+
+static void
+after_create_table(const CreateStmt *statement)
+{
+	ListCell *cell;
+
+	if (statement->partbound != NULL)
+	{
+		after_new_partition(named_table(statement->relation));
+		return;
+	}
+	foreach(cell, statement->inhRelations)
+		after_new_child(lfirst_node(RangeVar, cell));
+}
+
+/* The column may hold new values. If they are keys, the old marks no longer tell whose they are. */
+static void
+after_column_rewrite(Oid table, const char *column, bool keeps_spelling)
+{
+	Fence fence;
+	bool is_key;
+
+	if (!find_fence(table, &fence))
+		return;
+	is_key = fence.key_column != NULL && strcmp(column, fence.key_column) == 0;
+	if (is_key || strcmp(column, fence.token_column) == 0)
+		reseed(&fence, table, is_key && !keeps_spelling);
+}
+
+static void
+after_alter_command(Oid table, const AlterTableCmd *command)
+{
+	const ColumnDef *column = (const ColumnDef *) command->def;
+	const PartitionCmd *partition = (const PartitionCmd *) command->def;
+
+	switch (command->subtype)
+	{
+		case AT_AttachPartition:
+			after_new_partition(named_table(partition->name));
+			break;
+		case AT_DetachPartition:
+		case AT_DetachPartitionFinalize:
+			lf_drop_stray_triggers(named_table(partition->name));
+			break;
+		case AT_AddInherit:
+			after_new_child((const RangeVar *) command->def);
+			break;
+		case AT_AddColumn:
+			if (!command->missing_ok)
+				after_column_rewrite(table, column->colname, false);
+			break;
+		case AT_AlterColumnType:
+			after_column_rewrite(table, command->name, column->raw_default == NULL);
+			break;
+		default:
+			break;
+	}
+}
+
+static void
+after_alter_table(const AlterTableStmt *statement)
+{
+	Oid table = named_table(statement->relation);
+	ListCell *cell;
+
+	if (!OidIsValid(table))
+		return;
+	foreach(cell, statement->cmds)
+		after_alter_command(table, lfirst_node(AlterTableCmd, cell));
+}
+
+static void
+after_rename(const RenameStmt *statement)
+{
+	Oid table;
+
+	if (statement->renameType != OBJECT_COLUMN)
+		return;
+	table = named_table(statement->relation);
+	if (OidIsValid(table))
+		lf_rename_column_in_triggers(table, statement->subname, statement->newname);
+}
+
+/* Rows may have been written since an earlier trigger was dropped, which left its marks. */
+static void
+after_create_trigger(const CreateTrigStmt *statement)
+{
+	Oid table = named_table(statement->relation);
+	Fence fence;
+
+	if (statement->row && strcmp(strVal(llast(statement->funcname)), "fence") == 0 &&
+		find_fence(table, &fence) && fence.table == table)
+		reseed(&fence, table, fence.key_column == NULL);
+}
+
+static void
+after_command(const Node *command)
+{
+	if (IsA(command, CreateStmt) || IsA(command, CreateForeignTableStmt))
+		after_create_table((const CreateStmt *) command);
+	else if (IsA(command, AlterTableStmt))
+		after_alter_table((const AlterTableStmt *) command);
+	else if (IsA(command, RenameStmt))
+		after_rename((const RenameStmt *) command);
+	else if (IsA(command, CreateTrigStmt))
+		after_create_trigger((const CreateTrigStmt *) command);
+}
+
+static void
+after_drop(void)
+{
+	SPI_connect();
+	if (SPI_execute("SELECT objid FROM pg_catalog.pg_event_trigger_dropped_objects() "
+					"WHERE object_type OPERATOR(pg_catalog.=) 'table'",
+					true, 0) != SPI_OK_SELECT)
+		elog(ERROR, "could not list the dropped tables");
+	for (uint64 i = 0; i < SPI_processed; i++)
+	{
+		bool is_null;
+
+		lf_marks_delete(DatumGetObjectId(
+			SPI_getbinval(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1, &is_null)));
+	}
+	SPI_finish();
+}
+
+PG_FUNCTION_INFO_V1(lockfence_follow_ddl);
+Datum
+lockfence_follow_ddl(PG_FUNCTION_ARGS)
+{
+	const EventTriggerData *event = (const EventTriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("lockfence.follow_ddl() must be fired as an event trigger"));
+	if (IsBinaryUpgrade)
+		PG_RETURN_VOID();
+
+	if (strcmp(event->event, "sql_drop") == 0)
+		after_drop();
+	else
+		after_command(event->parsetree);
+	PG_RETURN_VOID();
+}

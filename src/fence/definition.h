@@ -1,0 +1,45 @@
+/*
+ * definition.h
+ *		What a table's triggers say about its fence.
+ */
+#ifndef LOCKFENCE_DEFINITION_H
+#define LOCKFENCE_DEFINITION_H
+
+#include "utils/rel.h"
+
+#define LF_KEY_PLACEHOLDER "{key}"
+#define LF_MAX_KEY_BYTES 1024
+
+/* A fence, as seen from one table or partition. It is good for one statement. */
+typedef struct Fence
+{
+	Oid table; /* whose marks count: for a partition, the protected ancestor */
+	const char *token_column;
+	const char *key_column; /* NULL for a whole-table fence */
+	const char *lock;		/* or NULL */
+
+	/* Set by lf_locate_columns and lf_check_columns. */
+	AttrNumber token_attnum;
+	AttrNumber key_attnum;
+	Oid key_type;
+
+	bool knows_floor;
+	int64 floor; /* the mark of a key that has none of its own */
+} Fence;
+
+extern Oid lf_fence_function(void);
+extern const Trigger *lf_find_row_trigger(Relation rel, Oid function);
+extern Fence lf_read_fence(Relation rel, const Trigger *trigger);
+
+/* False if the columns are missing or of the wrong type, where the check raises an error. */
+extern bool lf_locate_columns(Relation rel, Fence *fence);
+extern void lf_check_columns(Relation rel, Fence *fence);
+
+/* Raises an error if a trigger could change the row after the named one has passed it. */
+extern void lf_check_fires_last(Relation rel, const char *trigger_name, Oid function);
+
+/* The text by which a value of the key column is known among the marks. */
+extern char *lf_key_text(const Fence *fence, Datum value);
+extern char *lf_row_key(const Fence *fence, Relation rel, HeapTuple row);
+
+#endif

@@ -1,0 +1,251 @@
+/*
+ * marks.c
+ *		The table of marks.
+ *
+ * It is read and written directly, so a writer needs no rights on it. No read
+ * uses an MVCC snapshot: a mark must be current at every isolation level, and
+ * must not tie serializable transactions together with predicate locks.
+ *
+ * The table stays locked until the transaction ends, and the caller's snapshot
+ * holds back pruning, so the position of a version that was read stays valid.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/multixact.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/indexing.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "fence/marks.h"
+#include "shared.h"
+
+enum
+{
+	COLUMN_TABLE = 1,
+	COLUMN_HAS_KEY,
+	COLUMN_KEY,
+	COLUMN_TOKEN,
+	COLUMN_COUNT = COLUMN_TOKEN
+};
+
+static Relation
+open_marks(void)
+{
+	return table_open(lf_relation_oid("fence_marks"), RowExclusiveLock);
+}
+
+/* Scans the marks that match "id" in the columns up to "last_column". */
+static SysScanDesc
+begin_scan(Relation marks, MarkId id, int last_column, Snapshot snapshot)
+{
+	ScanKeyData keys[COLUMN_KEY];
+
+	ScanKeyInit(&keys[0], COLUMN_TABLE, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(id.table));
+	ScanKeyInit(&keys[1], COLUMN_HAS_KEY, BTEqualStrategyNumber, F_BOOLEQ,
+				BoolGetDatum(id.key != NULL));
+	if (last_column == COLUMN_KEY)
+		ScanKeyInit(&keys[2], COLUMN_KEY, BTEqualStrategyNumber, F_TEXTEQ,
+					CStringGetTextDatum(id.key));
+	return systable_beginscan(marks, lf_relation_oid("fence_marks_pkey"), true, snapshot,
+							  last_column, keys);
+}
+
+static int64
+token_of(Relation marks, HeapTuple row)
+{
+	bool is_null;
+
+	return DatumGetInt64(heap_getattr(row, COLUMN_TOKEN, RelationGetDescr(marks), &is_null));
+}
+
+static bool
+is_locked_by_me(const HeapTupleHeaderData *header)
+{
+	TransactionId locker = HeapTupleHeaderGetRawXmax(header);
+	MultiXactMember *members;
+	int count;
+
+	if ((header->t_infomask & HEAP_XMAX_INVALID) != 0 || GetTopTransactionIdIfAny() == 0)
+		return false;
+	if ((header->t_infomask & HEAP_XMAX_IS_MULTI) == 0)
+		return TransactionIdIsCurrentTransactionId(locker);
+
+	count = GetMultiXactIdMembers(locker, &members, false,
+								  HEAP_XMAX_IS_LOCKED_ONLY(header->t_infomask));
+	for (int i = 0; i < count; i++)
+	{
+		if (TransactionIdIsCurrentTransactionId(members[i].xid))
+			return true;
+	}
+	return false;
+}
+
+static void
+describe_version(Mark *mark, SysScanDesc scan, HeapTuple row)
+{
+	Buffer buffer = ((BufferHeapTupleTableSlot *) scan->slot)->buffer;
+	HeapTupleHeaderData header;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	memcpy(&header, row->t_data, SizeofHeapTupleHeader);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+
+	mark->exists = true;
+	mark->token = token_of(scan->heap_rel, row);
+	mark->version = row->t_self;
+	mark->written_by_me = TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(&header));
+	mark->locked_by_me = is_locked_by_me(&header);
+}
+
+static void
+read_with(Mark *mark, Snapshot snapshot)
+{
+	Relation marks = open_marks();
+	SysScanDesc scan =
+		begin_scan(marks, mark->id, mark->id.key == NULL ? COLUMN_HAS_KEY : COLUMN_KEY, snapshot);
+	HeapTuple row = systable_getnext(scan);
+
+	*mark = (Mark){.id = mark->id};
+	if (HeapTupleIsValid(row))
+		describe_version(mark, scan, row);
+	systable_endscan(scan);
+	table_close(marks, NoLock);
+}
+
+void
+lf_mark_read(Mark *mark)
+{
+	read_with(mark, SnapshotSelf);
+}
+
+void
+lf_mark_peek(Mark *mark)
+{
+	SnapshotData dirty = {.snapshot_type = SNAPSHOT_DIRTY};
+
+	read_with(mark, &dirty);
+	if (mark->exists)
+		mark->writer = TransactionIdIsValid(dirty.xmin) ? dirty.xmin : dirty.xmax;
+}
+
+bool
+lf_mark_lock(const Mark *mark, LockTupleMode mode)
+{
+	Relation marks = open_marks();
+	TupleTableSlot *slot = table_slot_create(marks, NULL);
+	ItemPointerData version = mark->version;
+	TM_FailureData failure;
+	TM_Result result =
+		table_tuple_lock(marks, &version, SnapshotSelf, slot, GetCurrentCommandId(true), mode,
+						 LockWaitBlock, 0, &failure);
+
+	ExecDropSingleTupleTableSlot(slot);
+	table_close(marks, NoLock);
+	if (result != TM_Ok && result != TM_Updated && result != TM_Deleted)
+		elog(ERROR, "unexpected result %d from locking a mark", (int) result);
+	return result == TM_Ok;
+}
+
+void
+lf_mark_write(Mark *mark, int64 token)
+{
+	Relation marks = open_marks();
+	Datum values[COLUMN_COUNT] = {
+		ObjectIdGetDatum(mark->id.table),
+		BoolGetDatum(mark->id.key != NULL),
+		CStringGetTextDatum(mark->id.key == NULL ? "" : mark->id.key),
+		Int64GetDatum(token),
+	};
+	bool nulls[COLUMN_COUNT] = {false};
+	HeapTuple row = heap_form_tuple(RelationGetDescr(marks), values, nulls);
+
+	if (mark->exists)
+		CatalogTupleUpdate(marks, &mark->version, row);
+	else
+		CatalogTupleInsert(marks, row);
+	table_close(marks, NoLock);
+
+	/* The same statement may write this mark again. */
+	CommandCounterIncrement();
+	*mark = (Mark){.id = mark->id,
+				   .exists = true,
+				   .token = token,
+				   .version = row->t_self,
+				   .written_by_me = true};
+}
+
+/* Returns the highest of the deleted marks. */
+static int64
+delete_matching(MarkId id, int last_column)
+{
+	Relation marks = open_marks();
+	SysScanDesc scan = begin_scan(marks, id, last_column, SnapshotSelf);
+	HeapTuple row;
+	int64 highest = 0;
+
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		int64 token = token_of(marks, row);
+
+		CHECK_FOR_INTERRUPTS();
+		highest = Max(highest, token);
+		CatalogTupleDelete(marks, &row->t_self);
+	}
+	systable_endscan(scan);
+	table_close(marks, NoLock);
+	CommandCounterIncrement();
+	return highest;
+}
+
+void
+lf_marks_delete(Oid table)
+{
+	(void) delete_matching((MarkId){.table = table}, COLUMN_TABLE);
+}
+
+/* Replaces the marks of all keys by a base mark that is as high as any of them. */
+void
+lf_marks_merge_keys(Oid table)
+{
+	int64 highest = delete_matching((MarkId){.table = table, .key = ""}, COLUMN_HAS_KEY);
+	Mark base = {.id.table = table};
+
+	lf_mark_read(&base);
+	if (highest > base.token)
+		lf_mark_write(&base, highest);
+}
+
+void
+lf_marks_lower(Oid table, int64 token)
+{
+	Relation marks = open_marks();
+	SysScanDesc scan = begin_scan(marks, (MarkId){.table = table}, COLUMN_TABLE, SnapshotSelf);
+	int column = COLUMN_TOKEN;
+	Datum value = Int64GetDatum(token);
+	bool is_null = false;
+	HeapTuple row;
+
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		HeapTuple lowered;
+
+		CHECK_FOR_INTERRUPTS();
+		if (token_of(marks, row) <= token)
+			continue;
+		lowered =
+			heap_modify_tuple_by_cols(row, RelationGetDescr(marks), 1, &column, &value, &is_null);
+		CatalogTupleUpdate(marks, &row->t_self, lowered);
+		heap_freetuple(lowered);
+	}
+	systable_endscan(scan);
+	table_close(marks, NoLock);
+	CommandCounterIncrement();
+}

@@ -1,0 +1,53 @@
+/*
+ * marks.h
+ *		The table of marks. The callers do the locking; see README.
+ */
+#ifndef LOCKFENCE_MARKS_H
+#define LOCKFENCE_MARKS_H
+
+#include "common/hashfn.h"
+#include "nodes/lockoptions.h"
+#include "storage/itemptr.h"
+
+typedef struct MarkId
+{
+	Oid table;
+	const char *key; /* NULL for the table's base mark */
+} MarkId;
+
+typedef struct Mark
+{
+	MarkId id;
+	bool exists;
+	int64 token;
+	ItemPointerData version;
+	bool written_by_me;
+	bool locked_by_me;
+	TransactionId writer; /* another transaction that is changing it; from lf_mark_peek */
+} Mark;
+
+static inline uint64
+lf_mark_hash(MarkId id)
+{
+	if (id.key == NULL)
+		return hash_bytes_uint32_extended(id.table, 0);
+	return hash_bytes_extended((const unsigned char *) id.key, (int) strlen(id.key), id.table);
+}
+
+/* Fills in the mark as committed by now, or as this transaction has left it. */
+extern void lf_mark_read(Mark *mark);
+
+/* The same, but sees uncommitted changes too, and names their writer. */
+extern void lf_mark_peek(Mark *mark);
+
+/* Waits for a row lock on the version that was read. False if it has been replaced. */
+extern bool lf_mark_lock(const Mark *mark, LockTupleMode mode);
+
+extern void lf_mark_write(Mark *mark, int64 token);
+
+/* These need the table locked against writers. */
+extern void lf_marks_delete(Oid table);
+extern void lf_marks_lower(Oid table, int64 token);
+extern void lf_marks_merge_keys(Oid table);
+
+#endif

@@ -1,0 +1,257 @@
+/*
+ * protocol.c
+ *		The locking that orders the writers of one mark.
+ *
+ * README has the rules and the reasons. Locks are taken in this order: a
+ * mark's gate, then its hold. A transaction that has the hold skips the gate.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/resowner.h"
+
+#include "compat.h"
+#include "fence/protocol.h"
+
+/* The objsubid of our advisory locks. SQL can only reach 1 and 2. */
+enum
+{
+	TABLE_HOLD = 19521,
+	TABLE_GATE,
+	KEY_GATE
+};
+
+static LOCKTAG
+table_tag(Oid table, uint16 kind)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, table, kind);
+	return tag;
+}
+
+static LOCKTAG
+key_gate(MarkId id)
+{
+	uint64 hash = lf_mark_hash(id);
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) (hash >> 32), (uint32) hash, KEY_GATE);
+	return tag;
+}
+
+bool
+lf_is_fence_lock(const LOCKTAG *tag)
+{
+	return tag->locktag_type == LOCKTAG_ADVISORY && tag->locktag_field4 >= TABLE_HOLD &&
+		   tag->locktag_field4 <= KEY_GATE;
+}
+
+/* A lock belongs to the subtransaction, as the write does; a portal may fail without it. */
+static bool
+acquire(const LOCKTAG *tag, LOCKMODE mode, bool wait)
+{
+	ResourceOwner caller = CurrentResourceOwner;
+	LockAcquireResult result;
+
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	result = LockAcquire(tag, mode, false, !wait);
+	CurrentResourceOwner = caller;
+	return result != LOCKACQUIRE_NOT_AVAIL;
+}
+
+static bool
+try_lock(const LOCKTAG *tag, LOCKMODE mode)
+{
+	return acquire(tag, mode, false);
+}
+
+static void
+lock(const LOCKTAG *tag, LOCKMODE mode)
+{
+	(void) acquire(tag, mode, true);
+}
+
+static void
+unlock(const LOCKTAG *tag, LOCKMODE mode)
+{
+	ResourceOwner caller = CurrentResourceOwner;
+
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	(void) LockRelease(tag, mode, false);
+	CurrentResourceOwner = caller;
+}
+
+static bool
+is_held(const LOCKTAG *hold)
+{
+	return compat_lock_held_by_me(hold, ShareLock) || compat_lock_held_by_me(hold, ExclusiveLock);
+}
+
+/* Shuts out every other writer, and keeps them out if the mark is still below the token. */
+static void
+raise_table_mark(Mark *mark, int64 token, const LOCKTAG *hold)
+{
+	lock(hold, ExclusiveLock);
+	lf_mark_read(mark);
+	if (mark->token < token)
+	{
+		lf_mark_write(mark, token);
+		return;
+	}
+	if (mark->token == token)
+		lock(hold, ShareLock);
+	unlock(hold, ExclusiveLock);
+}
+
+/* For a transaction that has the hold, so that nobody else can be changing the mark. */
+static void
+move_held_table_mark(Mark *mark, int64 token, const LOCKTAG *hold)
+{
+	if (!mark->written_by_me)
+		lf_mark_read(mark);
+	if (!mark->exists || mark->token >= token)
+		return;
+	if (compat_lock_held_by_me(hold, ExclusiveLock))
+		lf_mark_write(mark, token);
+	else
+		raise_table_mark(mark, token, hold);
+}
+
+/* The usual case: nobody is raising the mark, and it equals the token. Reads it either way. */
+static bool
+join_table_mark_at_once(Mark *mark, int64 token, const LOCKTAG *hold)
+{
+	bool locked = try_lock(hold, ShareLock);
+
+	lf_mark_read(mark);
+	if (locked && mark->token != token)
+		unlock(hold, ShareLock);
+	return locked && mark->token == token;
+}
+
+bool
+lf_hold_table_mark(Mark *mark, int64 token)
+{
+	LOCKTAG hold = table_tag(mark->id.table, TABLE_HOLD);
+	LOCKTAG gate = table_tag(mark->id.table, TABLE_GATE);
+
+	if (is_held(&hold))
+	{
+		move_held_table_mark(mark, token, &hold);
+		return mark->exists;
+	}
+	if (join_table_mark_at_once(mark, token, &hold) || !mark->exists)
+		return mark->exists;
+
+	if (mark->token < token)
+	{
+		lock(&gate, ExclusiveLock);
+		lf_mark_read(mark);
+		if (mark->token < token)
+		{
+			raise_table_mark(mark, token, &hold);
+			if (!mark->written_by_me)
+				unlock(&gate, ExclusiveLock);
+			return true;
+		}
+		unlock(&gate, ExclusiveLock);
+	}
+	if (mark->token == token)
+	{
+		lock(&hold, ShareLock);
+		lf_mark_read(mark);
+	}
+	return true;
+}
+
+void
+lf_wait_for_raiser(Oid table, int64 token)
+{
+	LOCKTAG hold = table_tag(table, TABLE_HOLD);
+	LOCKTAG gate = table_tag(table, TABLE_GATE);
+
+	if (is_held(&hold))
+		return;
+	if (!try_lock(&gate, ShareLock))
+	{
+		Mark mark = {.id.table = table};
+
+		lf_mark_read(&mark);
+		if (mark.token > token)
+			return;
+		lock(&gate, ShareLock);
+	}
+	unlock(&gate, ShareLock);
+}
+
+bool
+lf_reserve_seeding(Oid table)
+{
+	LOCKTAG gate = table_tag(table, TABLE_GATE);
+	Mark base = {.id.table = table};
+
+	lock(&gate, ExclusiveLock);
+	lf_mark_read(&base);
+	if (base.exists)
+		unlock(&gate, ExclusiveLock);
+	return !base.exists;
+}
+
+/* For a mark that exists. False if someone else changed it first. */
+static bool
+lock_key_mark(Mark *mark, int64 token)
+{
+	if (mark->token > token)
+		return true;
+	if (!mark->written_by_me &&
+		!lf_mark_lock(mark, mark->token == token ? LockTupleShare : LockTupleNoKeyExclusive))
+		return false;
+	if (mark->token < token)
+		lf_mark_write(mark, token);
+	return true;
+}
+
+static bool
+lock_key_mark_through_gate(Mark *mark, int64 token, int64 floor)
+{
+	LOCKTAG gate = key_gate(mark->id);
+	LOCKMODE mode = mark->exists && mark->token == token ? ShareLock : ExclusiveLock;
+	bool existed = mark->exists;
+	bool done = false;
+
+	lock(&gate, mode);
+	lf_mark_peek(mark);
+	if (mark->exists)
+		done = !TransactionIdIsValid(mark->writer) && lock_key_mark(mark, token);
+	else if (!existed)
+	{
+		/* A scan can miss a row that is being updated, but the two in a row cannot. */
+		if (token >= floor)
+			lf_mark_write(mark, token);
+		else
+			mark->token = floor;
+		done = true;
+	}
+	unlock(&gate, mode);
+
+	if (TransactionIdIsValid(mark->writer))
+		XactLockTableWait(mark->writer, NULL, NULL, XLTW_None);
+	return done;
+}
+
+void
+lf_hold_key_mark(Mark *mark, int64 token, int64 floor)
+{
+	for (;;)
+	{
+		bool skips_gate = mark->written_by_me || mark->locked_by_me || mark->token > token;
+
+		if (skips_gate ? lock_key_mark(mark, token)
+					   : lock_key_mark_through_gate(mark, token, floor))
+			return;
+		CHECK_FOR_INTERRUPTS();
+		lf_mark_read(mark);
+	}
+}

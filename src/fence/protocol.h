@@ -1,0 +1,30 @@
+/*
+ * protocol.h
+ *		The locking that orders the writers of one mark. See README.
+ */
+#ifndef LOCKFENCE_PROTOCOL_H
+#define LOCKFENCE_PROTOCOL_H
+
+#include "storage/lock.h"
+
+#include "fence/marks.h"
+
+/*
+ * These two bring a mark to "token" and hold it there until the transaction
+ * ends. If they find it higher, they leave it, and *mark says so.
+ *
+ * The first returns false if the table has no base mark yet. The second takes
+ * the mark as just read, and the token that stands for it if it does not exist.
+ */
+extern bool lf_hold_table_mark(Mark *mark, int64 token);
+extern void lf_hold_key_mark(Mark *mark, int64 token, int64 floor);
+
+/* Waits until nobody else is raising a whole-table mark, unless the token is stale anyway. */
+extern void lf_wait_for_raiser(Oid table, int64 token);
+
+/* True if the table has no base mark. Others then wait for this transaction to make it. */
+extern bool lf_reserve_seeding(Oid table);
+
+extern bool lf_is_fence_lock(const LOCKTAG *tag);
+
+#endif

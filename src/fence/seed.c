@@ -1,0 +1,159 @@
+/*
+ * seed.c
+ *		Brings marks up to the tokens that rows already carry.
+ *
+ * The table is scanned directly, with the latest snapshot, so that neither the
+ * caller's rights, nor row-level security, nor its isolation level hides a row.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/tableam.h"
+#include "catalog/pg_inherits.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "fence/mark_map.h"
+#include "fence/protocol.h"
+#include "fence/seed.h"
+
+/* The highest tokens seen, and not yet stored. */
+typedef struct Maxima
+{
+	int64 floor;
+	mark_map_hash *map;
+	MemoryContext map_memory;
+	MemoryContext row_memory;
+} Maxima;
+
+static void
+store_maximum(const Mark *maximum, int64 floor)
+{
+	Mark mark = {.id = maximum->id};
+
+	lf_mark_read(&mark);
+	if ((mark.exists ? mark.token : floor) >= maximum->token)
+		return;
+	if (mark.id.key == NULL)
+		(void) lf_hold_table_mark(&mark, maximum->token);
+	else
+		lf_hold_key_mark(&mark, maximum->token, floor);
+}
+
+static void
+store_maxima(Maxima *maxima)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(maxima->row_memory);
+	mark_map_iterator iterator;
+	const MarkMapEntry *entry;
+
+	mark_map_start_iterate(maxima->map, &iterator);
+	while ((entry = mark_map_iterate(maxima->map, &iterator)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		store_maximum(&entry->mark, maxima->floor);
+		MemoryContextReset(maxima->row_memory);
+	}
+	MemoryContextSwitchTo(caller_context);
+	MemoryContextReset(maxima->map_memory);
+	maxima->map = mark_map_create(maxima->map_memory, 0, NULL);
+}
+
+static void
+note_row(Maxima *maxima, const Fence *fence, TupleTableSlot *row)
+{
+	Mark mark = {.id.table = fence->table};
+	const MarkMapEntry *known;
+	bool is_null;
+	Datum token = slot_getattr(row, fence->token_attnum, &is_null);
+
+	if (is_null)
+		return;
+	mark.token = DatumGetInt64(token);
+	if (fence->key_column != NULL)
+	{
+		Datum key = slot_getattr(row, fence->key_attnum, &is_null);
+
+		/* Such a row cannot be written, so it needs no mark. */
+		if (is_null)
+			return;
+		mark.id.key = lf_key_text(fence, key);
+	}
+
+	known = mark_map_lookup(maxima->map, mark.id);
+	if (known == NULL || known->mark.token < mark.token)
+		mark_map_put(maxima->map, &mark);
+}
+
+static void
+scan_table(Maxima *maxima, const Fence *fence, Relation rel)
+{
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
+	TupleTableSlot *row = table_slot_create(rel, NULL);
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(maxima->row_memory);
+
+		CHECK_FOR_INTERRUPTS();
+		note_row(maxima, fence, row);
+		MemoryContextSwitchTo(caller_context);
+		MemoryContextReset(maxima->row_memory);
+		if (maxima->map->members >= MARK_MAP_LIMIT)
+			store_maxima(maxima);
+	}
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+	UnregisterSnapshot(snapshot);
+}
+
+void
+lf_seed_marks(const Fence *fence, Oid source)
+{
+	Mark base = {.id.table = fence->table};
+	Maxima maxima = {
+		.map_memory =
+			AllocSetContextCreate(CurrentMemoryContext, "lockfence seed", ALLOCSET_DEFAULT_SIZES),
+		.row_memory =
+			AllocSetContextCreate(CurrentMemoryContext, "lockfence row", ALLOCSET_DEFAULT_SIZES),
+	};
+	ListCell *cell;
+
+	lf_mark_read(&base);
+	if (!base.exists)
+		lf_mark_write(&base, 0);
+	maxima.floor = base.token;
+	maxima.map = mark_map_create(maxima.map_memory, 0, NULL);
+
+	foreach(cell, find_all_inheritors(source, AccessShareLock, NULL))
+	{
+		Relation rel = table_open(lfirst_oid(cell), NoLock);
+		Fence member = *fence;
+
+		if (rel->rd_rel->relkind == RELKIND_RELATION && !RELATION_IS_OTHER_TEMP(rel) &&
+			lf_locate_columns(rel, &member))
+			scan_table(&maxima, &member, rel);
+		table_close(rel, NoLock);
+	}
+	store_maxima(&maxima);
+	MemoryContextDelete(maxima.map_memory);
+	MemoryContextDelete(maxima.row_memory);
+}
+
+int64
+lf_ensure_seeded(const Fence *fence)
+{
+	Mark base = {.id.table = fence->table};
+
+	lf_mark_read(&base);
+	if (!base.exists)
+	{
+		if (lf_reserve_seeding(fence->table))
+			lf_seed_marks(fence, fence->table);
+		lf_mark_read(&base);
+	}
+	return base.token;
+}

@@ -1,0 +1,76 @@
+/*
+ * token_calls.c
+ *		The calls with which a writer presents its token.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+
+#include "arguments.h"
+#include "fence/admit.h"
+#include "fence/eviction.h"
+#include "fence/target.h"
+#include "lock/guard.h"
+#include "settings.h"
+
+PG_FUNCTION_INFO_V1(lockfence_use_token);
+Datum
+lockfence_use_token(PG_FUNCTION_ARGS)
+{
+	lf_set_local_token(lf_token_arg(fcinfo, 0));
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(lockfence_guard);
+Datum
+lockfence_guard(PG_FUNCTION_ARGS)
+{
+	char name[LF_MAX_NAME_BYTES + 1];
+	int64 token;
+
+	lf_text_arg(fcinfo, 0, "name", name, sizeof(name));
+	token = lf_token_arg(fcinfo, 1);
+	lf_guard(name, token);
+	lf_set_local_token(token);
+	PG_RETURN_VOID();
+}
+
+static void
+check_may_write(Oid table)
+{
+	Oid user = GetUserId();
+	AclMode any_write = ACL_INSERT | ACL_UPDATE | ACL_DELETE | ACL_TRUNCATE;
+
+	if (pg_class_aclmask(table, user, any_write, ACLMASK_ANY) == 0 &&
+		pg_attribute_aclcheck_all(table, user, ACL_INSERT | ACL_UPDATE, ACLMASK_ANY) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(table));
+}
+
+PG_FUNCTION_INFO_V1(lockfence_raise_fence);
+Datum
+lockfence_raise_fence(PG_FUNCTION_ARGS)
+{
+	Oid table = lf_table_arg(fcinfo, "raise_fence()");
+	int64 token = lf_token_arg(fcinfo, 1);
+	Relation rel;
+	Fence fence;
+	const char *key;
+
+	check_may_write(table);
+
+	/* A stale transaction may hold the whole table, after TRUNCATE for one. */
+	lf_begin_fence_wait((MarkId){.table = table}, token);
+	rel = lf_open_table(table, RowExclusiveLock);
+	lf_end_fence_wait();
+
+	fence = lf_required_fence(rel);
+	if (fence.key_column != NULL)
+		(void) lf_required_arg(fcinfo, 2, "key");
+	key = lf_key_arg(fcinfo, 2, &fence);
+	lf_admit(&fence, key, token);
+	table_close(rel, NoLock);
+	PG_RETURN_VOID();
+}
