@@ -1,0 +1,178 @@
+# A lock call succeeds only once the required standbys have flushed it.
+
+use strict;
+use warnings;
+
+use Lockfence::Calls qw(acquire all_fail_with await_locked await_unlocked start_call $IMPATIENT);
+use Lockfence::Session;
+use Lockfence::Trio;
+use Test::More;
+use Time::HiRes qw(time);
+
+my $trio     = Lockfence::Trio->new(conf => "lockfence.timeout = '180s'\nmax_connections = 100");
+my $primary  = $trio->primary;
+my @standbys = $trio->standbys;
+
+# The quorum of "postgres" comes from lockfence.min_standbys as well; that of
+# "names_only" from synchronous_standby_names alone.
+my @databases = qw(postgres names_only);
+$primary->safe_psql('postgres',   'CREATE DATABASE names_only');
+$primary->safe_psql('names_only', 'CREATE EXTENSION lockfence');
+$primary->safe_psql('postgres',   'ALTER DATABASE names_only SET synchronous_commit = off');
+my %admin = map { $_ => Lockfence::Session->new($primary, dbname => $_) } @databases;
+my $admin = $admin{postgres};
+
+subtest 'one standby of two is enough' => sub {
+	for my $down (@standbys) {
+		$trio->freeze($down);
+		my $token = acquire($admin, 'one down');
+		is($admin->outcome("SELECT lockfence.$_('one down', $token)"),
+			't', "$_ without " . $down->name)
+			for qw(renew is_held release);
+		$trio->thaw;
+	}
+};
+
+subtest 'without a quorum, every call fails in time' => sub {
+	my (%statements, %calls);
+	for my $database (@databases) {
+		my %token = map { $_ => acquire($admin{$database}, $_) } qw(renew release is_held force);
+		$statements{$database} = [
+			q{SELECT lockfence.acquire('failed 1', 'x', '1 hour')},
+			q{SELECT lockfence.try_acquire('failed 2', 'x', '1 hour')},
+			q{CALL lockfence.wait_for('failed 3', 'x', '1 hour')},
+			"SELECT lockfence.renew('renew', $token{renew})",
+			"SELECT lockfence.release('release', $token{release})",
+			"SELECT lockfence.is_held('is_held', $token{is_held})",
+			q{SELECT lockfence.force_release('force')},
+			'SELECT lockfence.advance_tokens(1000000)',
+		];
+	}
+	$trio->freeze(@standbys);
+	for my $database (@databases) {
+		my @keywords = (dbname => $database, options => $IMPATIENT);
+		$calls{"$database: $_"} = start_call($primary, $_, @keywords)
+			for @{ $statements{$database} };
+		for my $level (qw(off local)) {
+			$calls{"$database: synchronous_commit = $level"} = start_call(
+				$primary, "SELECT lockfence.acquire('failed $level', 'x', '1 hour')",
+				dbname  => $database,
+				options => "$IMPATIENT -c synchronous_commit=$level"
+			);
+		}
+	}
+	my $sent = time;
+	all_fail_with('LF003', %calls);
+	cmp_ok(time - $sent, '<', 60, "by the caller's lockfence.timeout, not the server's");
+
+	await_unlocked($_, 'failed %') for values %admin;
+	$trio->thaw;
+	like($admin->outcome(q{SELECT lockfence.try_acquire('failed 1', 'y')}),
+		qr/^\d+$/, 'no grant is left behind');
+};
+
+subtest 'a call that is interrupted while it waits gives no token and keeps no lock' => sub {
+	my %interruption = (
+		cancel    => sub { $admin->run('SELECT pg_cancel_backend($1)',    $_[0]->pid) },
+		terminate => sub { $admin->run('SELECT pg_terminate_backend($1)', $_[0]->pid) },
+	);
+	for my $database (@databases) {
+		$trio->freeze(@standbys);
+		for my $way (sort keys %interruption) {
+			my $call = start_call(
+				$primary,
+				"SELECT lockfence.acquire('by $way', 'x', '1 hour')",
+				dbname => $database
+			);
+			await_locked($admin{$database}, "by $way");
+			$interruption{$way}->($call);
+			like(
+				$call->finish,
+				$way eq 'cancel' ? qr/^ERROR 57014$/ : qr/^ERROR/,
+				"$database: $way"
+			);
+		}
+		my $call = start_call(
+			$primary, q{SELECT lockfence.acquire('by timeout', 'x', '1 hour')},
+			dbname  => $database,
+			options => '-c statement_timeout=300ms'
+		);
+		is($call->finish, 'ERROR 57014', "$database: statement_timeout");
+
+		await_unlocked($admin{$database}, 'by %');
+		$trio->thaw;
+		like($admin{$database}->outcome("SELECT lockfence.try_acquire('by $_', 'y')"),
+			qr/^\d+$/, "free after $_")
+			for qw(cancel terminate timeout);
+	}
+};
+
+subtest 'the keeper goes on serving while it waits' => sub {
+	acquire($admin, 'taken');
+	$trio->freeze(@standbys);
+	my (@calls, @committed);
+	for my $name (map { "pipelined $_" } 1 .. 5) {
+		push @calls,     start_call($primary, "SELECT lockfence.acquire('$name', 'x', '1 hour')");
+		push @committed, await_locked($admin, $name);
+	}
+	is($admin->outcome(q{SELECT lockfence.acquire('taken', 'x')}),
+		'ERROR 55P03', 'a refusal is answered');
+	is(scalar(grep { $_->busy } @calls), 5, 'five grants, committed one after another, all wait');
+
+	$trio->thaw($standbys[0]);
+	is_deeply([ map { $_->finish } @calls ], \@committed, 'one standby confirms them all');
+	$trio->thaw;
+};
+
+subtest 'a grant whose lease ends before it is confirmed fails' => sub {
+	$trio->freeze(@standbys);
+	my $call = start_call($primary, q{SELECT lockfence.acquire('short', 'x', '1 second')});
+	await_locked($admin, 'short');
+	await_unlocked($admin, 'short');
+	$trio->thaw;
+	is($call->finish, 'ERROR LF003', 'no token for an ended lease');
+};
+
+subtest 'a waiter is not handed an unconfirmed lock' => sub {
+	acquire($admin, 'queued');
+	my $waiter = start_call(
+		$primary,
+		q{SELECT lockfence.acquire('queued', 'w', '1 hour', '1 hour')},
+		options => $IMPATIENT
+	);
+	$admin->await('SELECT count(*) = 1 FROM lockfence.waiters');
+	$trio->freeze(@standbys);
+	my $release = start_call($primary, q{SELECT lockfence.force_release('queued')});
+	is($waiter->finish, 'ERROR LF003', 'it fails after lockfence.timeout, not after its wait');
+	await_unlocked($admin, 'queued');
+	$trio->thaw;
+	is($release->finish, 't', 'the release is confirmed later');
+};
+
+subtest 'service resumes by itself when a standby returns' => sub {
+	$trio->stop(@standbys);
+	my %calls = map {
+		$_ => start_call($primary, q{SELECT lockfence.acquire('back', 'x', '1 hour')}, dbname => $_)
+	} @databases;
+	my %token = map { $_ => await_locked($admin{$_}, 'back') } @databases;
+	ok($calls{$_}->busy, "$_: the call waits") for @databases;
+	$trio->start($standbys[1]);
+	is($calls{$_}->finish, $token{$_}, "$_: and then succeeds") for @databases;
+};
+
+subtest 'emptying synchronous_standby_names does not confirm a waiting grant' => sub {
+	$trio->freeze($standbys[1]);
+	my $sql = q{SELECT lockfence.acquire('emptied', 'x', '1 hour')};
+	my %calls =
+		map { $_ => start_call($primary, $sql, dbname => $_, options => '-c lockfence.timeout=3s') }
+		@databases;
+	await_locked($_, 'emptied') for values %admin;
+	$primary->append_conf('postgresql.conf', q{synchronous_standby_names = ''});
+	$primary->reload;
+	all_fail_with('LF003', %calls);
+
+	like($admin{names_only}->outcome(q{SELECT lockfence.acquire('alone', 'x')}),
+		qr/^\d+$/, 'without min_standbys, later calls need no standby');
+};
+
+done_testing();
