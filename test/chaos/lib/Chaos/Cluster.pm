@@ -145,6 +145,7 @@ sub _await_streaming
 		'a standby streams',
 		sub {
 			return 1 if $self->{primary}->query($sql, $standby->name);
+			$standby->nudge;
 			return 0 if now() < $deadline;
 			$standby->become_copy_of($self->{primary});
 			$deadline = now() + 3 * $REJOIN_SECONDS;

@@ -8,6 +8,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use File::Path qw(make_path remove_tree);
+use IO::Socket::UNIX;
 use POSIX qw(WNOHANG);
 
 use Chaos::Connection;
@@ -128,6 +129,15 @@ sub follow
 {
 	my ($self, $primary) = @_;
 	point_link($self->{upstream}, $primary->{home});
+	return $self->nudge;
+}
+
+# When WAL receivers fail in quick succession, the postmaster can sleep through
+# the request for the next one until something else wakes it.
+sub nudge
+{
+	my ($self) = @_;
+	IO::Socket::UNIX->new(Peer => "$self->{home}/.s.PGSQL.5432");
 	return;
 }
 
@@ -200,7 +210,7 @@ sub fill_disk
 
 	# Shrinking the disk to what is in use is far quicker than writing it full.
 	my ($used) = `df --output=used --block-size=1M '$self->{disk}'` =~ /(\d+)/;
-	$self->_resize_disk(($used + 2) . 'm');
+	$self->_resize_disk(($used + 2) . 'm') if !-e "$self->{disk}/ballast";
 	open my $ballast, '>>', "$self->{disk}/ballast" or return;
 	my $block = "\0" x 2**20;
 	1 while syswrite $ballast, $block;

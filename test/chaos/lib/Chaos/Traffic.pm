@@ -121,6 +121,9 @@ sub _be_client
 {
 	my ($self, $client, $launch, $parent) = @_;
 	my $workload = $self->{workloads}{$client};
+
+	# Faults and repairs must not queue for the processor behind the clients.
+	POSIX::nice(5);
 	srand $self->{seed} + 104_729 * $launch;
 	my @sessions = map {
 		Chaos::Traffic::Session->new(
