@@ -29,7 +29,7 @@ PG_CPPFLAGS = -Isrc -DLOCKFENCE_VERSION='"$(LOCKFENCE_VERSION)"'
 override with_llvm = no
 
 # The extension script, and the scripts that upgrade earlier versions.
-SCRIPT_PARTS := $(wildcard $(patsubst %,sql/extension/%.sql,schema locks fence health))
+SCRIPT_PARTS := $(wildcard $(patsubst %,sql/extension/%.sql,schema locks fence health rights))
 DATA_built = lockfence--$(LOCKFENCE_VERSION).sql
 DATA := $(wildcard sql/lockfence--*--*.sql)
 
