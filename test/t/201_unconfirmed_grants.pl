@@ -136,8 +136,13 @@ subtest 'an end is reported only once the standbys have it' => sub {
 		all_fail_with(
 			'LF003',
 			map {
-				("$_, with $keeper" => start_call(
-					$primary, "SELECT lockfence.$_('expiring', $token)", options => $IMPATIENT))
+				(
+					"$_, with $keeper" => start_call(
+						$primary,
+						"SELECT lockfence.$_('expiring', $token)",
+						options => $IMPATIENT
+					)
+				)
 			} qw(is_held renew)
 		);
 		replace_keeper();

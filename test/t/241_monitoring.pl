@@ -32,22 +32,20 @@ $admin->await('SELECT count(*) = 1 FROM lockfence.waiters');
 my $pid = $waiter->pid;
 
 my ($health, $locks, $waiters, $activity) = doc_blocks($PAGE, 'sql');
-like($monitor->outcome($health),  qr/^fsync\|/,                       'the failing items');
-like($monitor->outcome($locks),   qr/^job\|holder\|.*\|1$/,           'the oldest locks');
+like($monitor->outcome($health),  qr/^fsync\|/,                      'the failing items');
+like($monitor->outcome($locks),   qr/^job\|holder\|.*\|1$/,          'the oldest locks');
 like($monitor->outcome($waiters), qr/^job\|1\|next\|$pid\|holder\|/, 'who waits for whom');
 
 my $named = $admin->run(q{SELECT current_setting('server_version_num')::int >= 170000}) eq 't';
 my %event = (
-	'lockfence keeper'                      => 'LockfenceKeeperMain',
-	"$pid|postgres|client backend"          => 'LockfenceQueue',
+	'lockfence keeper'                       => 'LockfenceKeeperMain',
+	"$pid|postgres|client backend"           => 'LockfenceQueue',
 	$watch->pid . '|postgres|client backend' => 'LockfenceWatch',
 );
 for my $process (sort keys %event) {
 	my $name = $named ? $event{$process} : 'Extension';
-	ok(
-		wait_until("$process waits", sub { $admin->run($activity) =~ /\Q$process|$name\E$/m }),
-		"$event{$process} is waited for"
-	);
+	ok(wait_until("$process waits", sub { $admin->run($activity) =~ /\Q$process|$name\E$/m }),
+		"$event{$process} is waited for");
 	ok((grep { $_ eq $event{$process} } first_column('`wait_event`')), '... and listed');
 }
 

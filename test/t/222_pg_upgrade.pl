@@ -1,0 +1,48 @@
+# pg_upgrade keeps everything, though it puts the timeline back to 1.
+
+use strict;
+use warnings;
+
+use Lockfence::Calls     qw(acquire new_timeline);
+use Lockfence::Keepsakes qw(check_keepsakes store_keepsakes);
+use Lockfence::Session;
+use Lockfence::Test qw(new_node);
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+my $old = new_node('old');
+new_timeline($old);
+my $kept = store_keepsakes($old);
+$old->stop;
+
+my $new = PostgreSQL::Test::Cluster->new('new');
+$new->init(allows_streaming => 1);
+$new->append_conf('postgresql.conf', "lockfence.timeout = '180s'");
+
+my $bindir = $new->config_data('--bindir');
+command_ok(
+	[
+		'sh', '-c', 'cd "$0" && exec "$@"', $new->basedir,    # it writes to its working directory
+		'pg_upgrade', '--no-sync',
+		'--socketdir'   => $new->host,
+		'--old-bindir'  => $bindir,
+		'--new-bindir'  => $bindir,
+		'--old-datadir' => $old->data_dir,
+		'--new-datadir' => $new->data_dir,
+		'--old-port'    => $old->port,
+		'--new-port'    => $new->port,
+	],
+	'pg_upgrade succeeds'
+);
+$new->start;
+my $highest = check_keepsakes($new, 'app', $kept);
+is($new->safe_psql('app', 'SHOW lockfence.evict_after'), '7s',
+	"the database's settings came along");
+
+# Timeline 2 is the one that the extension knew before the upgrade.
+new_timeline($new);
+cmp_ok(acquire(Lockfence::Session->new($new, dbname => 'app'), 'later') - $highest,
+	'>=', 10**10, 'a failover afterwards is noticed');
+
+done_testing();
