@@ -3,7 +3,7 @@
 # stage stops them all.
 
 start_node() {
-	pg_ctl start --silent -D "$TMPDIR/$1" --log="$TESTLOGDIR/$1.log" \
+	pg_ctl start --silent -D "$TMPDIR/$1/data" --log="$TESTLOGDIR/$1.log" \
 		--options="-c cluster_name=$1 -c listen_addresses= -c unix_socket_directories=$TMPDIR/$1"
 }
 
@@ -22,8 +22,8 @@ wait_on_node() {
 }
 
 create_primary() {
-	initdb --no-sync --auth=trust -D "$TMPDIR/$1" >/dev/null
-	cat >>"$TMPDIR/$1/postgresql.conf" <<-CONF
+	initdb --no-sync --auth=trust -D "$TMPDIR/$1/data" >/dev/null
+	cat >>"$TMPDIR/$1/data/postgresql.conf" <<-CONF
 		wal_retrieve_retry_interval = 200ms
 		lockfence.timeout = 60s
 	CONF
@@ -33,14 +33,13 @@ create_primary() {
 
 # follow STANDBY PRIMARY
 follow() {
-	echo "primary_conninfo = 'host=$TMPDIR/$2'" >>"$TMPDIR/$1/postgresql.conf"
+	echo "primary_conninfo = 'host=$TMPDIR/$2'" >>"$TMPDIR/$1/data/postgresql.conf"
 }
 
 # create_standby STANDBY PRIMARY
 create_standby() {
-	pg_basebackup --no-sync --checkpoint=fast -h "$TMPDIR/$2" -D "$TMPDIR/$1"
-	rm -f "$TMPDIR/$1"/.s.PGSQL.*
-	touch "$TMPDIR/$1/standby.signal"
+	pg_basebackup --no-sync --checkpoint=fast -h "$TMPDIR/$2" -D "$TMPDIR/$1/data"
+	touch "$TMPDIR/$1/data/standby.signal"
 	follow "$1" "$2"
 	start_node "$1"
 }
@@ -50,7 +49,7 @@ kill_node() {
 	local pids
 
 	mapfile -t pids < <(on_node "$1" 'SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()')
-	kill -KILL "$(head -n 1 "$TMPDIR/$1/postmaster.pid")"
+	kill -KILL "$(head -n 1 "$TMPDIR/$1/data/postmaster.pid")"
 	kill -KILL "${pids[@]}" 2>/dev/null || true
 }
 
