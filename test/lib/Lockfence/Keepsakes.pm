@@ -37,6 +37,9 @@ sub store_keepsakes {
         SELECT lockfence.protect('keyed', per => 'tenant');
         SELECT lockfence.protect('guarded', 'epoch', lock => 'job');
 
+        -- Higher than a new counter could leap.
+        SELECT lockfence.advance_tokens(1000000000000);
+
         -- Marks that the rows alone would not give.
         INSERT INTO whole VALUES (5);
         SELECT lockfence.raise_fence('whole', 50);
