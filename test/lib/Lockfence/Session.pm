@@ -141,10 +141,20 @@ sub send_flush {
 
 sub quit {
 	my ($self) = @_;
-	my $dbh = delete $self->{dbh} or return;
+	return if !$self->{dbh};
 
-	$dbh->{Warn} = 0;
-	$dbh->disconnect;
+	# The driver would wait for a statement that is still running.
+	shutdown $self->_socket, SHUT_RDWR if $self->{dbh}{pg_async_status} == 1 && $self->busy;
+	delete $self->{sth};
+	$self->{dbh}{Warn} = 0;
+	delete($self->{dbh})->disconnect;
+	return;
+}
+
+sub DESTROY {
+	my ($self) = @_;
+
+	$self->quit if ${^GLOBAL_PHASE} ne 'DESTRUCT';
 	return;
 }
 
