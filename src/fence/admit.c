@@ -10,7 +10,6 @@
 
 #include "access/xact.h"
 #include "lib/stringinfo.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "arguments.h"
@@ -94,12 +93,12 @@ guard_by_lock(const char *pattern, const char *key, int64 token)
 }
 
 static void
-refuse_stale(const Mark *mark, int64 token)
+refuse_stale(const Fence *fence, const Mark *mark, int64 token)
 {
 	lf_count(LF_STAT_STALE_WRITES);
 	ereport(ERROR, errcode(ERRCODE_LF_STALE_TOKEN),
 			errmsg("stale fencing token %lld for table \"%s\"", (long long) token,
-				   get_rel_name(mark->id.table)),
+				   fence->table_name),
 			mark->id.key == NULL
 				? errdetail("The table has accepted token %lld.", (long long) mark->token)
 				: errdetail("The table has accepted token %lld for this row's key.",
@@ -110,7 +109,7 @@ refuse_stale(const Mark *mark, int64 token)
 static void
 hold_table_mark(const Fence *fence, Mark *mark, int64 token)
 {
-	lf_begin_fence_wait(mark->id, token);
+	lf_begin_fence_wait(fence, mark->id.key, token);
 	while (!lf_hold_table_mark(mark, token))
 		(void) lf_ensure_seeded(fence);
 	lf_end_fence_wait();
@@ -127,7 +126,7 @@ hold_key_mark(Fence *fence, Mark *mark, int64 token)
 		fence->knows_floor = true;
 	}
 
-	lf_begin_fence_wait(mark->id, token);
+	lf_begin_fence_wait(fence, mark->id.key, token);
 	lf_hold_key_mark(mark, token, fence->floor);
 	lf_end_fence_wait();
 }
@@ -138,7 +137,7 @@ lf_admit(Fence *fence, const char *key, int64 token)
 	Mark mark = {.id = {.table = fence->table, .key = key}};
 	const MarkMapEntry *held;
 
-	/* First, so that a made-up token can make nobody wait, and evict nobody. */
+	/* First, so that a made-up token can make nobody wait. */
 	if (fence->lock != NULL)
 		guard_by_lock(fence->lock, key, token);
 
@@ -151,12 +150,14 @@ lf_admit(Fence *fence, const char *key, int64 token)
 		mark.id.key = key;
 	}
 
-	lf_claim_mark(mark.id, token);
+	/* With no claim, only the keeper can evict it, and only for a token that it granted. */
+	if (fence->lock == NULL)
+		lf_claim_mark(mark.id, token);
 	if (key == NULL)
 		hold_table_mark(fence, &mark, token);
 	else
 		hold_key_mark(fence, &mark, token);
 	if (mark.token != token)
-		refuse_stale(&mark, token);
+		refuse_stale(fence, &mark, token);
 	remember(&mark);
 }

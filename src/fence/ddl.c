@@ -14,7 +14,7 @@
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
-#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 
 #include "fence/admit.h"
 #include "fence/install.h"
@@ -60,7 +60,7 @@ reseed(const Fence *fence, Oid source, bool keys_are_new)
 	lf_forget_admissions();
 	if (keys_are_new)
 		lf_marks_merge_keys(fence->table);
-	lf_seed_marks(fence, source);
+	(void) lf_seed_marks(fence, source);
 }
 
 static void
@@ -222,9 +222,12 @@ lockfence_follow_ddl(PG_FUNCTION_ARGS)
 	if (IsBinaryUpgrade)
 		PG_RETURN_VOID();
 
+	/* A command that ran CONCURRENTLY has given up its own. */
+	PushActiveSnapshot(GetTransactionSnapshot());
 	if (strcmp(event->event, "sql_drop") == 0)
 		after_drop();
 	else
 		after_command(event->parsetree);
+	PopActiveSnapshot();
 	PG_RETURN_VOID();
 }

@@ -95,8 +95,12 @@ optional_argument(const Trigger *trigger, int position)
 Fence
 lf_read_fence(Relation rel, const Trigger *trigger)
 {
+	Oid table = trigger->tgisclone ? table_of_original(trigger->tgoid) : RelationGetRelid(rel);
+	const char *name = trigger->tgisclone ? get_rel_name(table) : NULL;
+
 	return (Fence){
-		.table = trigger->tgisclone ? table_of_original(trigger->tgoid) : RelationGetRelid(rel),
+		.table = table,
+		.table_name = name != NULL ? name : pstrdup(RelationGetRelationName(rel)),
 		.token_column = trigger->tgnargs > MAX_ARGUMENTS ? NULL : optional_argument(trigger, 0),
 		.key_column = optional_argument(trigger, 1),
 		.lock = optional_argument(trigger, 2),

@@ -14,6 +14,7 @@
 typedef struct Fence
 {
 	Oid table; /* whose marks count: for a partition, the protected ancestor */
+	const char *table_name;
 	const char *token_column;
 	const char *key_column; /* NULL for a whole-table fence */
 	const char *lock;		/* or NULL */

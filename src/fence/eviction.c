@@ -20,9 +20,7 @@
 #include "lib/ilist.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/timeout.h"
-#include "utils/timestamp.h"
 
 #include "compat.h"
 #include "fence/claims.h"
@@ -63,16 +61,16 @@ static Watch fence_wait;
 static bool in_fence_wait;
 static bool has_timer;
 static TimeoutId timer;
+static volatile sig_atomic_t tick_ms;
 static int64 ticks;
 
 static void on_tick(void);
 
+/* The timer is left to run out, which is cheaper than to stop it for every row. */
 static void
 stop_watch(void *arg)
 {
 	dlist_delete(&((Watch *) arg)->node);
-	if (dlist_is_empty(&watches))
-		disable_timeout(timer, false);
 }
 
 void
@@ -96,13 +94,11 @@ on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionI
 }
 
 static bool
-start_watch(Watch *watch, Scope scope, MarkId id, int64 token)
+start_watch(Watch *watch, Scope scope, const Fence *fence, const char *key, int64 token)
 {
 	int delay_ms = lf_evict_after();
-	int period = Min(Max(delay_ms / TICKS_PER_DELAY, MIN_TICK_MS), MAX_TICK_MS);
-	const char *table_name = get_rel_name(id.table);
 
-	if (delay_ms < 0 || table_name == NULL)
+	if (delay_ms < 0)
 		return false;
 	lf_attach_claims();
 	if (!has_timer)
@@ -114,31 +110,32 @@ start_watch(Watch *watch, Scope scope, MarkId id, int64 token)
 	}
 
 	*watch = (Watch){.scope = scope,
-					 .table = id.table,
-					 .subject = lf_mark_hash(id),
+					 .table = fence->table,
+					 .subject = lf_mark_hash((MarkId){.table = fence->table, .key = key}),
 					 .token = token,
 					 .delay_ms = delay_ms};
-	namestrcpy(&watch->table_name, table_name);
+	namestrcpy(&watch->table_name, fence->table_name);
+	tick_ms = Min(Max(delay_ms / TICKS_PER_DELAY, MIN_TICK_MS), MAX_TICK_MS);
 	dlist_push_head(&watches, &watch->node);
 	if (!get_timeout_active(timer))
-		enable_timeout_every(timer, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), period),
-							 period);
+		enable_timeout_after(timer, tick_ms);
 	return true;
 }
 
 void
-lf_begin_fence_wait(MarkId id, int64 token)
+lf_begin_fence_wait(const Fence *fence, const char *key, int64 token)
 {
-	in_fence_wait = start_watch(&fence_wait, id.key == NULL ? WHOLE_TABLE : ONE_KEY, id, token);
+	in_fence_wait =
+		start_watch(&fence_wait, key == NULL ? WHOLE_TABLE : ONE_KEY, fence, key, token);
 }
 
 void
 lf_watch_statement(const Fence *fence, int64 token, MemoryContext lifetime)
 {
 	Watch *watch = MemoryContextAlloc(lifetime, sizeof(Watch));
+	Scope scope = fence->key_column == NULL ? WHOLE_TABLE : ROW_OF_ANY_KEY;
 
-	if (!start_watch(watch, fence->key_column == NULL ? WHOLE_TABLE : ROW_OF_ANY_KEY,
-					 (MarkId){.table = fence->table}, token))
+	if (!start_watch(watch, scope, fence, NULL, token))
 		return;
 	watch->on_statement_end = (MemoryContextCallback){.func = stop_watch, .arg = watch};
 	MemoryContextRegisterResetCallback(lifetime, &watch->on_statement_end);
@@ -201,7 +198,8 @@ evict_when_due(Watch *watch, const PGPROC *blocker, Claims *claims, int64 its_to
 		watch->blocked_since = now;
 	watch->last_blocked_tick = ticks;
 	postpone_deadlock_check(watch);
-	if (now - Max(watch->blocked_since, claims->since) < MILLISECONDS(watch->delay_ms))
+	if (claims->eviction.by_pid != 0 ||
+		now - Max(watch->blocked_since, claims->since) < MILLISECONDS(watch->delay_ms))
 		return;
 
 	claims->eviction = (Eviction){.by_pid = MyProcPid,
@@ -220,7 +218,7 @@ judge_blocker(Watch *watch, const PGPROC *blocker, const LOCKTAG *awaited)
 	if (claims == NULL || !LWLockConditionalAcquire(&claims->lock, LW_EXCLUSIVE))
 		return;
 	its_token = token_of_blocker(watch, claims, awaited);
-	if (its_token != 0 && its_token < watch->token && claims->eviction.by_pid == 0)
+	if (its_token != 0 && its_token < watch->token)
 		evict_when_due(watch, blocker, claims, its_token);
 	LWLockRelease(&claims->lock);
 }
@@ -278,7 +276,10 @@ on_tick(void)
 	LOCKTAG awaited;
 	dlist_iter iter;
 
+	if (dlist_is_empty(&watches))
+		return;
 	ticks++;
+	enable_timeout_after(timer, tick_ms);
 	if (lock == NULL || (MyProc->wait_event_info & WAIT_CLASS_MASK) != PG_WAIT_LOCK)
 		return;
 

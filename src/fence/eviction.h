@@ -6,10 +6,9 @@
 #define LOCKFENCE_EVICTION_H
 
 #include "fence/definition.h"
-#include "fence/marks.h"
 
 /* Between these two, the process waits only on account of that mark. An error ends it too. */
-extern void lf_begin_fence_wait(MarkId id, int64 token);
+extern void lf_begin_fence_wait(const Fence *fence, const char *key, int64 token);
 extern void lf_end_fence_wait(void);
 
 /* A statement waits for a row before its trigger sees it. This lasts as long as the context. */

@@ -21,6 +21,7 @@
 #include "storage/bufmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/inval.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
@@ -36,10 +37,37 @@ enum
 	COLUMN_COUNT = COLUMN_TOKEN
 };
 
+static Oid marks_table;
+
+static void
+on_relation_change(Datum arg, Oid relation)
+{
+	if (relation == marks_table || !OidIsValid(relation))
+		marks_table = InvalidOid;
+}
+
 static Relation
 open_marks(void)
 {
-	return table_open(lf_relation_oid("fence_marks"), RowExclusiveLock);
+	static bool registered;
+
+	if (!registered)
+		CacheRegisterRelcacheCallback(on_relation_change, (Datum) 0);
+	registered = true;
+
+	if (!OidIsValid(marks_table))
+		marks_table = lf_relation_oid("fence_marks");
+	return table_open(marks_table, RowExclusiveLock);
+}
+
+static Oid
+primary_key(Relation marks)
+{
+	if (!marks->rd_indexvalid)
+		list_free(RelationGetIndexList(marks));
+	if (!OidIsValid(marks->rd_pkindex))
+		elog(ERROR, "table of marks has no primary key");
+	return marks->rd_pkindex;
 }
 
 /* Scans the marks that match "id" in the columns up to "last_column". */
@@ -54,7 +82,7 @@ begin_scan(Relation marks, MarkId id, int last_column, Snapshot snapshot)
 	if (last_column == COLUMN_KEY)
 		ScanKeyInit(&keys[2], COLUMN_KEY, BTEqualStrategyNumber, F_TEXTEQ,
 					CStringGetTextDatum(id.key));
-	return systable_beginscan(marks, lf_relation_oid("fence_marks_pkey"), true, snapshot,
+	return systable_beginscan(marks, primary_key(marks), true, snapshot,
 							  last_column, keys);
 }
 
@@ -73,7 +101,7 @@ is_locked_by_me(const HeapTupleHeaderData *header)
 	MultiXactMember *members;
 	int count;
 
-	if ((header->t_infomask & HEAP_XMAX_INVALID) != 0 || GetTopTransactionIdIfAny() == 0)
+	if ((header->t_infomask & HEAP_XMAX_INVALID) != 0 || !TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		return false;
 	if ((header->t_infomask & HEAP_XMAX_IS_MULTI) == 0)
 		return TransactionIdIsCurrentTransactionId(locker);
@@ -137,7 +165,7 @@ lf_mark_peek(Mark *mark)
 }
 
 bool
-lf_mark_lock(const Mark *mark, LockTupleMode mode)
+lf_mark_lock(const Mark *mark, LockTupleMode mode, LockWaitPolicy wait)
 {
 	Relation marks = open_marks();
 	TupleTableSlot *slot = table_slot_create(marks, NULL);
@@ -145,11 +173,11 @@ lf_mark_lock(const Mark *mark, LockTupleMode mode)
 	TM_FailureData failure;
 	TM_Result result =
 		table_tuple_lock(marks, &version, SnapshotSelf, slot, GetCurrentCommandId(true), mode,
-						 LockWaitBlock, 0, &failure);
+						 wait, 0, &failure);
 
 	ExecDropSingleTupleTableSlot(slot);
 	table_close(marks, NoLock);
-	if (result != TM_Ok && result != TM_Updated && result != TM_Deleted)
+	if (result != TM_Ok && result != TM_Updated && result != TM_Deleted && result != TM_WouldBlock)
 		elog(ERROR, "unexpected result %d from locking a mark", (int) result);
 	return result == TM_Ok;
 }

@@ -203,13 +203,34 @@ lf_reserve_seeding(Oid table)
 static bool
 lock_key_mark(Mark *mark, int64 token)
 {
+	LockTupleMode mode = mark->token == token ? LockTupleShare : LockTupleNoKeyExclusive;
+
 	if (mark->token > token)
 		return true;
-	if (!mark->written_by_me &&
-		!lf_mark_lock(mark, mark->token == token ? LockTupleShare : LockTupleNoKeyExclusive))
+	if (!mark->written_by_me && !lf_mark_lock(mark, mode, LockWaitBlock))
 		return false;
 	if (mark->token < token)
 		lf_mark_write(mark, token);
+	return true;
+}
+
+/* Under the gate. False if the mark is changing; mark->writer may then say who to wait for. */
+static bool
+lock_or_create_key_mark(Mark *mark, int64 token, int64 floor)
+{
+	bool existed = mark->exists;
+
+	lf_mark_peek(mark);
+	if (mark->exists)
+		return !TransactionIdIsValid(mark->writer) && lock_key_mark(mark, token);
+
+	/* One scan can miss a row that is being updated, but two with the gate between cannot. */
+	if (existed)
+		return false;
+	if (token >= floor)
+		lf_mark_write(mark, token);
+	else
+		mark->token = floor;
 	return true;
 }
 
@@ -217,23 +238,13 @@ static bool
 lock_key_mark_through_gate(Mark *mark, int64 token, int64 floor)
 {
 	LOCKTAG gate = key_gate(mark->id);
-	LOCKMODE mode = mark->exists && mark->token == token ? ShareLock : ExclusiveLock;
-	bool existed = mark->exists;
-	bool done = false;
+	bool is_equal = mark->exists && mark->token == token;
+	LOCKMODE mode = is_equal ? ShareLock : ExclusiveLock;
+	bool done;
 
 	lock(&gate, mode);
-	lf_mark_peek(mark);
-	if (mark->exists)
-		done = !TransactionIdIsValid(mark->writer) && lock_key_mark(mark, token);
-	else if (!existed)
-	{
-		/* A scan can miss a row that is being updated, but the two in a row cannot. */
-		if (token >= floor)
-			lf_mark_write(mark, token);
-		else
-			mark->token = floor;
-		done = true;
-	}
+	done = (is_equal && lf_mark_lock(mark, LockTupleShare, LockWaitSkip)) ||
+		   lock_or_create_key_mark(mark, token, floor);
 	unlock(&gate, mode);
 
 	if (TransactionIdIsValid(mark->writer))

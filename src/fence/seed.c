@@ -23,6 +23,7 @@
 typedef struct Maxima
 {
 	int64 floor;
+	bool saw_null_key;
 	mark_map_hash *map;
 	MemoryContext map_memory;
 	MemoryContext row_memory;
@@ -67,20 +68,23 @@ note_row(Maxima *maxima, const Fence *fence, TupleTableSlot *row)
 	Mark mark = {.id.table = fence->table};
 	const MarkMapEntry *known;
 	bool is_null;
-	Datum token = slot_getattr(row, fence->token_attnum, &is_null);
+	Datum token;
 
-	if (is_null)
-		return;
-	mark.token = DatumGetInt64(token);
 	if (fence->key_column != NULL)
 	{
 		Datum key = slot_getattr(row, fence->key_attnum, &is_null);
 
-		/* Such a row cannot be written, so it needs no mark. */
 		if (is_null)
+		{
+			maxima->saw_null_key = true;
 			return;
+		}
 		mark.id.key = lf_key_text(fence, key);
 	}
+	token = slot_getattr(row, fence->token_attnum, &is_null);
+	if (is_null)
+		return;
+	mark.token = DatumGetInt64(token);
 
 	known = mark_map_lookup(maxima->map, mark.id);
 	if (known == NULL || known->mark.token < mark.token)
@@ -110,7 +114,7 @@ scan_table(Maxima *maxima, const Fence *fence, Relation rel)
 	UnregisterSnapshot(snapshot);
 }
 
-void
+bool
 lf_seed_marks(const Fence *fence, Oid source)
 {
 	Mark base = {.id.table = fence->table};
@@ -141,6 +145,7 @@ lf_seed_marks(const Fence *fence, Oid source)
 	store_maxima(&maxima);
 	MemoryContextDelete(maxima.map_memory);
 	MemoryContextDelete(maxima.row_memory);
+	return !maxima.saw_null_key;
 }
 
 int64
@@ -152,7 +157,7 @@ lf_ensure_seeded(const Fence *fence)
 	if (!base.exists)
 	{
 		if (lf_reserve_seeding(fence->table))
-			lf_seed_marks(fence, fence->table);
+			(void) lf_seed_marks(fence, fence->table);
 		lf_mark_read(&base);
 	}
 	return base.token;

@@ -90,7 +90,7 @@ lf_check_is_root(Relation rel, const Fence *fence)
 	if (fence->table != RelationGetRelid(rel))
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("partition \"%s\" shares the fence of table \"%s\"",
-					   RelationGetRelationName(rel), get_rel_name(fence->table)),
+					   RelationGetRelationName(rel), fence->table_name),
 				errhint("Name that table instead."));
 }
 
@@ -113,7 +113,7 @@ lf_key_arg(FunctionCallInfo fcinfo, int position, const Fence *fence)
 		return NULL;
 	if (fence->key_column == NULL)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("table \"%s\" is not fenced per key", get_rel_name(fence->table)),
+				errmsg("table \"%s\" is not fenced per key", fence->table_name),
 				errhint("Leave out the key."));
 
 	getTypeInputInfo(fence->key_type, &input, &input_parameter);

@@ -49,6 +49,20 @@ check_may_write(Oid table)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(table));
 }
 
+/* A stale transaction may hold the whole table, after TRUNCATE for one. */
+static Relation
+open_past_stale_holder(Oid table, int64 token)
+{
+	Fence presumed = {.table = table, .table_name = get_rel_name(table)};
+	Relation rel;
+
+	if (presumed.table_name != NULL)
+		lf_begin_fence_wait(&presumed, NULL, token);
+	rel = lf_open_table(table, RowExclusiveLock);
+	lf_end_fence_wait();
+	return rel;
+}
+
 PG_FUNCTION_INFO_V1(lockfence_raise_fence);
 Datum
 lockfence_raise_fence(PG_FUNCTION_ARGS)
@@ -60,12 +74,7 @@ lockfence_raise_fence(PG_FUNCTION_ARGS)
 	const char *key;
 
 	check_may_write(table);
-
-	/* A stale transaction may hold the whole table, after TRUNCATE for one. */
-	lf_begin_fence_wait((MarkId){.table = table}, token);
-	rel = lf_open_table(table, RowExclusiveLock);
-	lf_end_fence_wait();
-
+	rel = open_past_stale_holder(table, token);
 	fence = lf_required_fence(rel);
 	if (fence.key_column != NULL)
 		(void) lf_required_arg(fcinfo, 2, "key");

@@ -209,9 +209,7 @@ prepare_for_row_locks(Relation rel, const Fence *fence, MemoryContext lifetime)
 	if (token < 1 || lf_is_resetting(fence->table))
 		return;
 
-	/* Under a lock the token is not verified yet, and the keeper evicts earlier holders. */
-	if (fence->lock == NULL)
-		lf_watch_statement(fence, token, lifetime);
+	lf_watch_statement(fence, token, lifetime);
 
 	/* Better now than later with a row locked, which the raiser may want. */
 	if (fence->key_column == NULL)
