@@ -11,7 +11,7 @@ use Bench::Rows  qw(lock_calls renew_calls);
 use Bench::Tools qw(read_file now progress median interleave);
 use Carp         qw(croak);
 use List::Util   qw(max pairkeys);
-use POSIX        qw(ceil sysconf _SC_CLK_TCK);
+use POSIX        qw(ceil);
 use Time::HiRes  qw(sleep);
 
 my $MILLION        = 1_000_000;
@@ -261,8 +261,8 @@ sub old_snapshot {
 
 sub cpu_seconds {
 	my ($pid) = @_;
-	my ($user, $system) = (split q{ }, read_file("/proc/$pid/stat") =~ s/.*[)]//r)[ 11, 12 ];
-	return ($user + $system) / sysconf(_SC_CLK_TCK);
+	my ($nanoseconds) = split q{ }, read_file("/proc/$pid/schedstat");
+	return $nanoseconds / 1e9;
 }
 
 sub idle {
@@ -281,9 +281,9 @@ sub idle {
 	my $wal = $session->selectrow_array("SELECT pg_current_wal_insert_lsn() - '$position'");
 	return [
 		"An idle keeper, for $IDLE_SECONDS s",
-		sprintf('%.0f ms of CPU, %s bytes of WAL', 1000 * $cpu, whole($wal)),
-		'at most one clock tick, and no WAL',
-		$cpu * sysconf(_SC_CLK_TCK) < 1.5 && $wal == 0
+		sprintf('%.1f ms of CPU, %s bytes of WAL', 1000 * $cpu, whole($wal)),
+		'under 0.1% of a core, and no WAL',
+		$cpu < $IDLE_SECONDS / 1000 && $wal == 0
 	];
 }
 
