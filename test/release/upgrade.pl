@@ -29,7 +29,8 @@ my $newest_release = (split /\n/, output_of(qw(git tag --list v* --merged --sort
 my $commit         = $ENV{LOCKFENCE_UPGRADE_FROM} || $newest_release || 'HEAD';
 my $scratch        = PostgreSQL::Test::Utils::tempdir_short();
 
-output_of(qw(git worktree add --detach), "$scratch/source", $commit);
+output_of(qw(git archive --prefix=source/ -o), "$scratch/source.tar", $commit);
+output_of('tar', '-xf', "$scratch/source.tar", '-C', $scratch);
 output_of(qw(make -j2 install -C), "$scratch/source", "DESTDIR=$scratch/root");
 
 my $old    = new_node('old', install_path => complete_installation("$scratch/root"));

@@ -23,7 +23,8 @@ SQL
 # Standard output and error of a command that must succeed.
 sub output_of {
 	my (@command) = @_;
-	IPC::Run::run(\@command, \undef, '>&', \my $output) or croak "@command failed:\n$output";
+	my $output;
+	IPC::Run::run(\@command, \undef, '>&', \$output) or croak "@command failed:\n$output";
 	chomp $output;
 	return $output;
 }
