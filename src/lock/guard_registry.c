@@ -55,9 +55,11 @@ struct SharedGuard
 	char name[FLEXIBLE_ARRAY_MEMBER];
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
 #define foreach_guard(guard, lock)                                                                 \
 	for (SharedGuard *guard = guard_at((lock)->first); (guard) != NULL;                            \
 		 (guard) = guard_at((guard)->next))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* In the keeper. A new one looks at once for what the last one left. */
 static TimestampTz eviction_due_at;

@@ -112,9 +112,11 @@ extern Envelope *mailbox_first(const Mailbox *mailbox, Stage stage);
 extern Envelope *envelope_next(const Envelope *envelope);
 
 /* The body may move or remove the current envelope. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
 #define foreach_envelope(envelope, mailbox, stage)                                                 \
 	for (Envelope *envelope = mailbox_first(mailbox, stage), *envelope##_after = NULL;             \
 		 (envelope) != NULL && (envelope##_after = envelope_next(envelope), true);                 \
 		 (envelope) = envelope##_after)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif
