@@ -10,7 +10,9 @@ use IO::Handle;
 use POSIX ();
 use Socket qw(SHUT_RDWR);
 
-use Chaos::System qw(now);
+# The driver turns the server's notices into warnings; our own are fatal.
+my $notices = 0;
+$SIG{__WARN__} = sub { $notices++ };
 
 # Returns undef if the server does not accept the connection.
 sub new
@@ -22,17 +24,17 @@ sub new
 		'chaos', '',
 		{ AutoCommit => 1, PrintError => 0, PrintWarn => 1, RaiseError => 0 }) or return;
 	my $socket = IO::Handle->new_from_fd(POSIX::dup($handle->{pg_socket}), 'r');
-	return bless { handle => $handle, socket => $socket, statements => {} }, $class;
+	vec(my $watched = '', fileno $socket, 1) = 1;
+	return bless { handle => $handle, socket => $socket, watched => $watched, notices_before => 0 },
+	  $class;
 }
 
 sub send_query
 {
 	my ($self, $sql, @parameters) = @_;
-	local $SIG{__WARN__} = sub { $self->{warned} = 1 };
-	$self->{warned} = 0;
 	my $statement = $self->{statements}{$sql} //=
-	  $self->{handle}->prepare($sql, { pg_async => PG_ASYNC });
-	$self->{pending} = $statement->execute(@parameters) ? $statement : undef;
+	  { handle => $self->{handle}->prepare($sql, { pg_async => PG_ASYNC }) };
+	$self->{pending} = $statement->{handle}->execute(@parameters) ? $statement : undef;
 	return;
 }
 
@@ -41,8 +43,9 @@ sub send_query
 sub result
 {
 	my ($self, $seconds) = @_;
-	local $SIG{__WARN__} = sub { $self->{warned} = 1 };
-	my $statement = delete $self->{pending} or return $self->_fail('lost');
+	my $pending = delete $self->{pending} or return $self->_fail('lost');
+	my $statement = $pending->{handle};
+	$self->{notices_before} = $notices;
 	return $self->_fail('timeout') if !$self->_answered_within($seconds);
 	if (!$statement->pg_result)
 	{
@@ -50,15 +53,14 @@ sub result
 		return $sqlstate if $sqlstate =~ /\A(?:LF|25P|40|42|53|55P|57014|XX)/;
 		return $self->_fail($sqlstate || 'lost');
 	}
-	return ('', '') if !$statement->{NUM_OF_FIELDS};
-	my ($value) = $statement->fetchrow_array;
-	$statement->finish;
-	return ('', $value);
+	return ('', '') if !($pending->{columns} //= $statement->{NUM_OF_FIELDS} // 0);
+	my $row = $statement->fetchrow_arrayref;
+	return ('', $row && $row->[0]);
 }
 
 # Whether the last statement drew a warning, as a commit does when its wait
 # for the standbys is cancelled.
-sub warned { my ($self) = @_; return $self->{warned} }
+sub warned { my ($self) = @_; return $notices > $self->{notices_before} }
 
 sub is_open { my ($self) = @_; return defined $self->{handle} }
 
@@ -68,7 +70,6 @@ sub hang_up
 	return if !$self->is_open;
 
 	# With the socket shut, the driver's goodbyes cannot wait for a stuck server.
-	local $SIG{__WARN__} = sub { };
 	shutdown $self->{socket}, SHUT_RDWR;
 	$self->{handle}->disconnect;
 	delete @{$self}{qw(pending statements handle socket)};
@@ -92,11 +93,9 @@ sub _fail
 sub _answered_within
 {
 	my ($self, $seconds) = @_;
-	my $deadline = now() + $seconds;
-	vec(my $watched = '', fileno $self->{socket}, 1) = 1;
-	while ((my $remaining = $deadline - now()) > 0)
+	while ($seconds > 0)
 	{
-		select my $readable = $watched, undef, undef, $remaining;
+		(undef, $seconds) = select my $readable = $self->{watched}, undef, undef, $seconds;
 		return 1 if $self->{handle}->pg_ready;
 	}
 	return 0;

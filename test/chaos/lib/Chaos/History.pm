@@ -24,30 +24,30 @@ sub recorder
 {
 	my ($class, $path) = @_;
 	my $file = IO::File->new($path, '>>') or die "cannot open $path: $!\n";
-	return bless { file => $file }, $class;
+	return bless { file => $file, unwritten => '' }, $class;
 }
 
 sub begin
 {
-	my ($self, $kind, $lock, $facts) = @_;
-	my $file = $self->{file};
-	printf {$file} '%.6f %s =>', now(), join ' ', $kind, $lock,
-	  map { $facts->{$_} ? "$_=$facts->{$_}" : () } sort keys %{$facts};
-	$file->flush or die "cannot write the history: $!\n";
-	return;
+	my ($self, $kind, $lock, $facts, @origin) = @_;
+	$self->{unwritten} .= sprintf '%.6f %s =>', now(), join ' ', $kind, $lock,
+	  (map { $facts->{$_} ? "$_=$facts->{$_}" : () } sort keys %{$facts}), @origin;
+	return $self->flush;
 }
 
 sub end
 {
 	my ($self, $outcome, $value) = @_;
-	printf { $self->{file} } " %.6f %s %s\n", now(), $outcome, length $value ? $value : '-';
+	$self->{unwritten} .= sprintf " %.6f %s %s\n", now(), $outcome, length $value ? $value : '-';
 	return;
 }
 
 sub flush
 {
 	my ($self) = @_;
-	$self->{file}->flush or die "cannot write the history: $!\n";
+	syswrite($self->{file}, $self->{unwritten}) == length $self->{unwritten}
+	  or die "cannot write the history: $!\n";
+	$self->{unwritten} = '';
 	return;
 }
 

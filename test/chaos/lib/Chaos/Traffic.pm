@@ -5,9 +5,10 @@ use strict;
 use warnings FATAL => 'all';
 
 use File::Path qw(make_path remove_tree);
+use IO::File;
 use POSIX qw(WNOHANG);
 
-use Chaos::System qw(wait_until write_file);
+use Chaos::System qw(wait_until);
 use Chaos::Traffic::Leases;
 use Chaos::Traffic::Scenes;
 use Chaos::Traffic::Session;
@@ -121,9 +122,6 @@ sub _be_client
 {
 	my ($self, $client, $launch, $parent) = @_;
 	my $workload = $self->{workloads}{$client};
-
-	# Faults and repairs must not queue for the processor behind the clients.
-	POSIX::nice(5);
 	srand $self->{seed} + 104_729 * $launch;
 	my @sessions = map {
 		Chaos::Traffic::Session->new(
@@ -132,11 +130,12 @@ sub _be_client
 			parent => $parent,
 			settings => $workload->{settings}->($workload->{number}, $self->{patience}))
 	} (qw(a b))[ 0 .. ($workload->{sessions} // 1) - 1 ];
+	my $rounds = IO::File->new("$self->{rounds}/$client", '>>') or die "cannot count rounds: $!\n";
 	while (getppid == $parent)
 	{
 		$_->consider_moving for @sessions;
 		$workload->{round}->(@sessions);
-		write_file("$self->{rounds}/$client", '>>', '.');
+		syswrite $rounds, '.';
 	}
 	return;
 }

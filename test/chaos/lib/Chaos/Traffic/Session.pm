@@ -47,12 +47,13 @@ sub hang_up { my ($self) = @_; delete $self->{connection}; return }
 sub ensure_connected
 {
 	my ($self) = @_;
+	return if $self->is_connected;
 	my $options = join ' ', map { "-c$_" } @{ $self->{settings} };
 	while (!$self->is_connected)
 	{
 		POSIX::_exit(1) if getppid != $self->{parent};
 		$self->{node} = readlink "$self->{directory}/primary";
-		$self->{id} = "$self->{name}/" . ++$self->{connections};
+		$self->{origin} = "node=$self->{node} by=$self->{name}/" . ++$self->{connections};
 		$self->{connection} = Chaos::Connection->new("$self->{directory}/$self->{node}",
 			"target_session_attrs=read-write options='$options'")
 		  or nap(0.05 + rand 0.1);
@@ -74,11 +75,9 @@ sub start
 {
 	my ($self, $kind, $lock, $facts, @query) = @_;
 	return if !$self->is_connected;
-	$self->{call} = {
-		is_commit => $IS_COMMIT{$kind},
-		seconds => $facts->{behind} ? $self->{patience} : $ANSWER_SECONDS + ($facts->{wait} // 0)
-	};
-	$self->{recorder}->begin($kind, $lock, { %{$facts}, by => $self->{id}, node => $self->{node} });
+	$self->{pending} = $kind;
+	$self->{seconds} = $facts->{behind} ? $self->{patience} : $ANSWER_SECONDS + ($facts->{wait} // 0);
+	$self->{recorder}->begin($kind, $lock, $facts, $self->{origin});
 	$self->{connection}->send_query(@query);
 	return;
 }
@@ -88,11 +87,11 @@ sub finish
 {
 	my ($self) = @_;
 	$self->{outcome} = 'unknown';
-	my $call = delete $self->{call} or return;
-	my ($error, $value) = $self->{connection}->result($call->{seconds});
+	my $kind = delete $self->{pending} or return;
+	my ($error, $value) = $self->{connection}->result($self->{seconds});
 
 	# PostgreSQL warns of a commit that no standby has; a lock call may not.
-	$error ||= 'unconfirmed' if $call->{is_commit} && $self->{connection}->warned;
+	$error ||= 'unconfirmed' if $IS_COMMIT{$kind} && $self->{connection}->warned;
 	$self->{outcome} =
 	  $error ? ($IS_REFUSAL{$error} ? 'no' : 'unknown') : defined $value ? 'ok' : 'no';
 	$self->{recorder}->end($self->{outcome}, $error || $value);
