@@ -8,8 +8,10 @@ use Test::More;
 
 # This run's history is not worth keeping.
 delete $ENV{LOCKFENCE_OUTPUT};
-my @command = qw(test/chaos/run --system plain --seed 1 --operations 0 --faults 0 --failovers 0
-  --patience 3 --only pause-holder,kill-primary,drop-synchronous-names,depose-primary);
+my $faults = join ',', qw(pause-holder kill-primary drop-synchronous-names depose-primary);
+my @command = (
+	qw(test/chaos/run --system plain --seed 1 --operations 0 --faults 0 --failovers 0),
+	qw(--patience 3 --only), $faults);
 run(\@command, '>&', \my $output);
 is($? >> 8, 1, 'the run fails');
 note $output;
