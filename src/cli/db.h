@@ -19,6 +19,9 @@
 
 #define DB_MAX_INTERRUPTS 3
 
+/* Time for an answer: a little over the default lockfence.timeout, whose error says more. */
+#define DB_ANSWER_TIME 6000
+
 /* The hosts that may be the primary. */
 typedef struct DbTarget DbTarget;
 
@@ -65,6 +68,9 @@ typedef struct DbError
  */
 extern DbTarget *db_target_create(const char *conninfo);
 extern int db_target_host_count(const DbTarget *target);
+
+/* Long enough for every host to have its connect_timeout. */
+extern Millis db_target_connect_time(const DbTarget *target);
 
 /* db_connect.c */
 

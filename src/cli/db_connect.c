@@ -4,8 +4,9 @@
  * libpq looks names up with a call that cannot be interrupted, so each host is
  * tried in a thread of its own, which the caller can walk away from.  A host
  * gets a head start; the next one begins when it fails or the head start is
- * over, and the first to prove a primary wins.  A thread that was left behind
- * ends at its connect_timeout and cleans up after itself.
+ * over, and the first to prove a primary wins.  While any host is silent the
+ * others are asked again, for one of them may be promoted in its place.  A
+ * thread that was left behind ends at its connect_timeout and cleans up.
  *
  * A thread hands over its connection by writing its host number to a pipe.
  */
@@ -19,8 +20,6 @@
 #include "db_internal.h"
 #include "system.h"
 
-#define HEAD_START 200
-
 /* The attempts of one db_connect().  Freed by whoever leaves it last. */
 typedef struct Race
 {
@@ -32,6 +31,8 @@ typedef struct Race
 		struct Race *race;
 		int host;
 		_Atomic(PGconn *) conn;
+		bool running; /* this and has_failed are the caller's alone */
+		bool has_failed;
 	} attempts[];
 } Race;
 
@@ -79,9 +80,8 @@ run_attempt(void *argument)
 	return NULL;
 }
 
-/* Returns 0, or an errno value. */
-static int
-start_attempt(Race *race, int host)
+static bool
+start_attempt(Race *race, int host, FILE *reasons)
 {
 	Attempt *attempt = &race->attempts[host];
 	pthread_t thread;
@@ -91,6 +91,7 @@ start_attempt(Race *race, int host)
 
 	attempt->race = race;
 	attempt->host = host;
+	attempt->running = true;
 	race->users++;
 	running_attempts++;
 
@@ -101,10 +102,14 @@ start_attempt(Race *race, int host)
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 
 	if (failure == 0)
-		return pthread_detach(thread);
+	{
+		pthread_detach(thread);
+		return true;
+	}
 	race->users--;
 	running_attempts--;
-	return failure;
+	fprintf(reasons, "could not start a thread: %s\n", strerror(failure));
+	return false;
 }
 
 /* The server's notices would land amid the command's output, unescaped. */
@@ -115,58 +120,85 @@ ignore_notice(void *argument, const char *text)
 	(void) text;
 }
 
-/* Takes the connection of a finished attempt if it is good, and else notes why not. */
-static bool
-take_connection(Db *db, Race *race, FILE *reasons)
+static void
+take_connection(Db *db, Attempt *attempt)
 {
-	int host;
-
-	if (read(race->finished[0], &host, sizeof(host)) != sizeof(host))
-		return false;
-	if (PQstatus(race->attempts[host].conn) != CONNECTION_OK)
-	{
-		fputs(PQerrorMessage(race->attempts[host].conn), reasons);
-		return false;
-	}
-	db->conn = atomic_exchange(&race->attempts[host].conn, NULL);
-	db->host = host;
-	db->target->first_host = host;
+	db->conn = atomic_exchange(&attempt->conn, NULL);
+	db->host = attempt->host;
+	db->target->first_host = attempt->host;
 	PQsetnonblocking(db->conn, true);
 	PQsetNoticeProcessor(db->conn, ignore_notice, NULL);
-	return true;
+}
+
+/* Returns whether this is the host's first failure. */
+static bool
+note_failure(Attempt *attempt, FILE *reasons)
+{
+	PGconn *conn = atomic_exchange(&attempt->conn, NULL);
+	bool first = !attempt->has_failed;
+
+	if (first)
+		fputs(PQerrorMessage(conn), reasons);
+	PQfinish(conn);
+	attempt->has_failed = true;
+	return first;
+}
+
+/* Waits for an attempt to finish. */
+static DbStatus
+await_attempt(Race *race, DbLimit limit, Millis until, Attempt **finished)
+{
+	DbStatus status;
+	int host = 0;
+
+	limit.deadline = millis_min(limit.deadline, until);
+	status = db_wait(race->finished[0], POLLIN, &limit);
+	if (status != DB_OK)
+		return status;
+	if (read(race->finished[0], &host, sizeof(host)) != sizeof(host))
+		return DB_TIMED_OUT;
+	*finished = &race->attempts[host];
+	(*finished)->running = false;
+	return DB_OK;
 }
 
 static DbStatus
 run_race(Db *db, Race *race, const DbLimit *limit, FILE *reasons)
 {
 	int count = db->target->host_count;
-	int first = db->target->first_host;
+	int next = db->target->first_host;
 	Millis head_start = millis_min(HEAD_START, (limit->deadline - clock_now()) / count / 2);
-	int started = 0;
+	Millis next_turn = 0;
 
 	for (int failed = 0; failed < count;)
 	{
-		DbLimit turn = *limit;
+		Attempt *attempt = NULL;
 		DbStatus status;
-		int failure = started < count ? start_attempt(race, (first + started++) % count) : 0;
 
-		if (failure != 0)
+		if (clock_now() >= next_turn)
 		{
-			fprintf(reasons, "could not start a thread: %s\n", strerror(failure));
-			return DB_UNREACHABLE;
+			if (!race->attempts[next].running && !start_attempt(race, next, reasons))
+				return DB_UNREACHABLE;
+			next = (next + 1) % count;
+			next_turn = clock_now() + millis_max(head_start, 1);
 		}
-		if (started < count)
-			turn.deadline = millis_min(limit->deadline, clock_now() + head_start);
 
-		status = db_wait(race->finished[0], POLLIN, &turn);
-		if (status == DB_OK && take_connection(db, race, reasons))
+		status = await_attempt(race, *limit, next_turn, &attempt);
+		if (status == DB_OK && PQstatus(attempt->conn) == CONNECTION_OK)
+		{
+			take_connection(db, attempt);
 			return DB_OK;
-		if (status == DB_OK)
+		}
+		if (status == DB_OK && note_failure(attempt, reasons))
+		{
 			failed++;
-		else if (status == DB_INTERRUPTED || turn.deadline == limit->deadline)
+			if (!race->attempts[next].has_failed)
+				next_turn = 0;
+		}
+		else if (status == DB_INTERRUPTED || clock_now() >= limit->deadline)
 		{
 			fputs("no primary accepted the connection in time\n", reasons);
-			return status;
+			return status == DB_INTERRUPTED ? DB_INTERRUPTED : DB_TIMED_OUT;
 		}
 	}
 	return DB_UNREACHABLE;

@@ -6,8 +6,12 @@
 
 #include "db.h"
 
+/* How long a host is tried alone, in milliseconds. */
+#define HEAD_START 200
+
 struct DbTarget
 {
+	Millis connect_time;
 	int host_count;
 	char **conninfos;	   /* a complete connection string for each host */
 	atomic_int first_host; /* where the next connection starts looking */

@@ -5,6 +5,7 @@
  * whole seconds, which a short lease does not have.  So libpq is asked only to
  * merge its sources of options, and db_connect.c tries the hosts side by side.
  */
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,10 +13,11 @@
 #include "message.h"
 
 #define NO_SUCH_SESSION "lockfence-reads-options"
+#define DEFAULT_CONNECT_SECONDS 5
 
 /* The user's options come after these, and so override them. */
 #define DEFAULT_OPTIONS                                                                            \
-	"fallback_application_name=lockfence connect_timeout=10 "                                      \
+	"fallback_application_name=lockfence connect_timeout=5 "                                      \
 	"keepalives_idle=5 keepalives_interval=2 keepalives_count=3 "
 
 /* A name must be the same lock from cron as from a shell, whatever their locales. */
@@ -151,6 +153,7 @@ split_by_host(const PQconninfoOption *options)
 {
 	const char *addresses = option_value(options, "hostaddr");
 	const char *ports = option_value(options, "port");
+	Millis seconds = strtol(option_value(options, "connect_timeout"), NULL, 10);
 	DbTarget *target;
 
 	if (ports[strspn(ports, "0123456789, ")] != '\0')
@@ -160,6 +163,7 @@ split_by_host(const PQconninfoOption *options)
 	}
 
 	target = allocated(calloc(1, sizeof(DbTarget)));
+	target->connect_time = 1000 * (seconds > 0 ? millis_min(seconds, INT_MAX) : DEFAULT_CONNECT_SECONDS);
 	target->host_count = count_items(*addresses ? addresses : option_value(options, "host"));
 	target->conninfos = allocated(calloc((size_t) target->host_count, sizeof(char *)));
 	for (int host = 0; host < target->host_count; host++)
@@ -191,4 +195,10 @@ int
 db_target_host_count(const DbTarget *target)
 {
 	return target->host_count;
+}
+
+Millis
+db_target_connect_time(const DbTarget *target)
+{
+	return target->connect_time + (Millis) target->host_count * HEAD_START;
 }

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "exit_code.h"
@@ -35,6 +36,16 @@ format_text(const char *format, ...)
 }
 
 bool
+parse_number(const char *text, int64_t max, int64_t *number)
+{
+	if (*text == '\0' || text[strspn(text, "0123456789")] != '\0')
+		return false;
+	errno = 0;
+	*number = strtoll(text, NULL, 10);
+	return errno == 0 && *number <= max;
+}
+
+bool
 open_pipe(int ends[2])
 {
 	if (pipe(ends) != 0)
@@ -55,4 +66,13 @@ write_quietly(int fd, const void *data, size_t size)
 	while (write(fd, data, size) < 0 && errno == EINTR)
 		continue;
 	errno = saved_errno;
+}
+
+void
+drain_pipe(int fd)
+{
+	char bytes[64];
+
+	while (read(fd, bytes, sizeof(bytes)) > 0)
+		continue;
 }

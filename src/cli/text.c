@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
+#include <wchar.h>
 
 #include "system.h"
 
@@ -96,6 +96,22 @@ text_escaped(const char *text)
 	}
 	fclose(out);
 	return allocated(escaped);
+}
+
+int
+text_width(const char *text)
+{
+	int width = 0;
+
+	while (*text != '\0')
+	{
+		Character next = decode(text);
+		int columns = wcwidth((wchar_t) next.code);
+
+		width += columns < 0 ? 1 : columns;
+		text += next.length;
+	}
+	return width;
 }
 
 void

@@ -13,6 +13,9 @@ extern bool text_is_utf8(const char *text);
  */
 extern char *text_escaped(const char *text);
 
+/* The columns that escaped text takes on a terminal. */
+extern int text_width(const char *text);
+
 /* Writes a JSON string, with U+FFFD for each byte that is not UTF-8. */
 extern void text_write_json(FILE *out, const char *text);
 
