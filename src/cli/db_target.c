@@ -17,7 +17,7 @@
 
 /* The user's options come after these, and so override them. */
 #define DEFAULT_OPTIONS                                                                            \
-	"fallback_application_name=lockfence connect_timeout=5 "                                      \
+	"fallback_application_name=lockfence connect_timeout=5 "                                       \
 	"keepalives_idle=5 keepalives_interval=2 keepalives_count=3 "
 
 /* A name must be the same lock from cron as from a shell, whatever their locales. */
@@ -163,7 +163,8 @@ split_by_host(const PQconninfoOption *options)
 	}
 
 	target = allocated(calloc(1, sizeof(DbTarget)));
-	target->connect_time = 1000 * (seconds > 0 ? millis_min(seconds, INT_MAX) : DEFAULT_CONNECT_SECONDS);
+	target->connect_time =
+		1000 * (seconds > 0 ? millis_min(seconds, INT_MAX) : DEFAULT_CONNECT_SECONDS);
 	target->host_count = count_items(*addresses ? addresses : option_value(options, "host"));
 	target->conninfos = allocated(calloc((size_t) target->host_count, sizeof(char *)));
 	for (int host = 0; host < target->host_count; host++)

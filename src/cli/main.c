@@ -10,7 +10,7 @@
 #include "exit_code.h"
 #include "message.h"
 
-#if defined(WITH_HTTP) && __has_include("serve/serve.h")
+#ifdef WITH_HTTP
 #include "serve/serve.h"
 #else
 static int
@@ -29,12 +29,8 @@ static const struct
 	const char *name;
 	int (*main)(int argc, char **argv);
 } commands[] = {
-	{"run", run_main},
-	{"list", list_main},
-	{"status", status_main},
-	{"watch", watch_main},
-	{"release", release_main},
-	{"serve", serve_main},
+	{"run", run_main},	   {"list", list_main},		  {"status", status_main},
+	{"watch", watch_main}, {"release", release_main}, {"serve", serve_main},
 };
 
 static const char help[] =
@@ -89,7 +85,8 @@ dispatch(int argc, char **argv)
 	for (size_t i = 0; i < COUNT_OF(commands); i++)
 		if (strcmp(argv[1], commands[i].name) == 0)
 			return commands[i].main(argc - 1, argv + 1);
-	return usage_error(NULL, "the first argument must be run, list, status, watch, release or serve");
+	return usage_error(NULL,
+					   "the first argument must be run, list, status, watch, release or serve");
 }
 
 int

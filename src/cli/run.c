@@ -73,8 +73,8 @@ renew(Run *run)
 	Lease *lease = &run->lease;
 	Millis ttl = run->options.ttl;
 	Millis too_late = lease->sent_at + schedule_term_after(ttl);
-	Answer answer =
-		clock_now() < too_late ? lease_renew(lease, too_late, run->job.reports) : ANSWER_UNKNOWN;
+	Answer answer = clock_now() < too_late ? run_lease_renew(lease, too_late, run->job.reports)
+										   : ANSWER_UNKNOWN;
 
 	if (answer == ANSWER_TRUE)
 	{
@@ -149,7 +149,7 @@ release(Run *run, Millis min_hold)
 	patience = millis_max(patience, run->stop_cause == STOP_EXPIRING ? 0 : SHORTEST_RELEASE);
 	if (run->stop_cause == STOP_REVOKED || patience == 0)
 		return;
-	answer = lease_release(&run->lease, min_hold, clock_now() + patience);
+	answer = run_lease_release(&run->lease, min_hold, clock_now() + patience);
 	if (answer == ANSWER_UNKNOWN && run->stop_cause != STOP_EXPIRING)
 		message("could not release lock \"%s\", which stays held until its lease ends%s: %s", name,
 				min_hold > 0 ? ", without --min-hold" : "", run->lease.error.message);
@@ -183,7 +183,8 @@ run_under_lease(Run *run)
 	else
 		release(run, code == EXIT_OK ? run->options.min_hold : 0);
 
-	run->interrupt_was_typed_at_command = end.by_signal && end.had_terminal && signals_caught() == 0;
+	run->interrupt_was_typed_at_command =
+		end.by_signal && end.had_terminal && signals_caught() == 0;
 	return code;
 }
 
@@ -192,10 +193,11 @@ run_under_lease(Run *run)
  * its child.  It reports that as the same 130.
  */
 static void
-pass_interrupt_to_shell(const Run *run, bool in_foreground)
+pass_interrupt_to_shell(const Run *run)
 {
-	if (in_foreground && getsid(0) != getpid() &&
-		(run->interrupt_was_typed_at_command || signals_caught() == SIGINT))
+	bool under_shell = getsid(0) != getpid();
+
+	if (under_shell && (run->interrupt_was_typed_at_command || signals_interrupt_was_typed()))
 		signals_suffer(SIGINT, run->interrupt_was_typed_at_command);
 }
 
@@ -204,7 +206,6 @@ run_main(int argc, char **argv)
 {
 	Run run = {.lease.options = &run.options};
 	int code = run_options_read(argc, argv, &run.options);
-	bool in_foreground;
 
 	if (code != EXIT_OK || run.options.help_only)
 		return code;
@@ -220,14 +221,13 @@ run_main(int argc, char **argv)
 		return EXIT_SYSTEM;
 	}
 
-	if (lease_acquire(&run.lease, &code))
+	if (run_lease_acquire(&run.lease, &code))
 		code = run_under_lease(&run);
 
-	in_foreground = terminal_is_with(&run.job.terminal, getpgrp());
 	db_close(&run.lease.db);
 	job_finish(&run.job);
 	progress_remove(&run.progress);
 	if (code == EXIT_SIGNAL_BASE + SIGINT)
-		pass_interrupt_to_shell(&run, in_foreground);
+		pass_interrupt_to_shell(&run);
 	return code;
 }

@@ -125,10 +125,9 @@ call_wait_for(const Request *request, Millis wait_until)
 	Millis wait = millis_max(wait_until - now, 0);
 	const DurationText ttl_text = duration_format(options->ttl);
 	const DurationText wait_text = duration_format(wait);
-	const char *const values[] = {options->name,
-								  options->holder ? options->holder : request->holder,
-								  ttl_text.text, wait_until == NEVER ? NULL : wait_text.text,
-								  request->id};
+	const char *const values[] = {
+		options->name, options->holder ? options->holder : request->holder, ttl_text.text,
+		wait_until == NEVER ? NULL : wait_text.text, request->id};
 	DbLimit limit = limit_or_signal(now + wait + DB_ANSWER_TIME);
 	PGresult *result = NULL;
 
@@ -164,7 +163,8 @@ obtain_grant(const Request *request)
 			announce = false;
 			continue;
 		}
-		if (!db_error_is_transient(error) || clock_now() + 2 * (Millis) RETRY_PAUSE >= request->retry_until)
+		if (!db_error_is_transient(error) ||
+			clock_now() + 2 * (Millis) RETRY_PAUSE >= request->retry_until)
 			return false;
 		if (!complained)
 			message("still trying for lock \"%s\", after: %s", lease->options->name,
@@ -192,7 +192,7 @@ make_lease_fresh(Lease *lease)
 
 		if (signals_caught() != 0 || clock_now() >= surely_over)
 			return ANSWER_UNKNOWN;
-		answer = lease_renew(lease, surely_over, signals_fd());
+		answer = run_lease_renew(lease, surely_over, signals_fd());
 		if (answer == ANSWER_FALSE)
 			return answer;
 		if (answer == ANSWER_UNKNOWN)
@@ -218,7 +218,7 @@ explain_failure(const Lease *lease)
 }
 
 bool
-lease_acquire(Lease *lease, int *exit_code)
+run_lease_acquire(Lease *lease, int *exit_code)
 {
 	const RunOptions *options = lease->options;
 	Request request = {.lease = lease};

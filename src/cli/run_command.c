@@ -46,8 +46,8 @@ set_environment(const WatchdogSetup *setup, const char *token)
 	if (setup->options->pgoptions)
 	{
 		const char *before = getenv("PGOPTIONS");
-		char *after =
-			format_text("%s%s-c lockfence.token=%s", before ? before : "", before ? " " : "", token);
+		char *after = format_text("%s%s-c lockfence.token=%s", before ? before : "",
+								  before ? " " : "", token);
 
 		set_variable("PGOPTIONS", after);
 		free(after);

@@ -47,7 +47,7 @@ ask(Lease *lease, const char *sql, const char *interval, Millis deadline, int in
 }
 
 Answer
-lease_renew(Lease *lease, Millis deadline, int interrupt_fd)
+run_lease_renew(Lease *lease, Millis deadline, int interrupt_fd)
 {
 	const DurationText ttl = duration_format(lease->options->ttl);
 	Millis sent_at = 0;
@@ -60,7 +60,7 @@ lease_renew(Lease *lease, Millis deadline, int interrupt_fd)
 }
 
 Answer
-lease_release(Lease *lease, Millis min_hold, Millis deadline)
+run_lease_release(Lease *lease, Millis min_hold, Millis deadline)
 {
 	const DurationText hold = duration_format(min_hold);
 	bool maybe_done = false;

@@ -26,12 +26,12 @@ typedef enum Answer
  * ahead, or with a grant and a signal caught.  Otherwise it has said why not,
  * and sets the code to exit with.
  */
-extern bool lease_acquire(Lease *lease, int *exit_code);
+extern bool run_lease_acquire(Lease *lease, int *exit_code);
 
 /* One try, which ends early if interrupt_fd becomes readable. */
-extern Answer lease_renew(Lease *lease, Millis deadline, int interrupt_fd);
+extern Answer run_lease_renew(Lease *lease, Millis deadline, int interrupt_fd);
 
 /* Tries for a while, or until a signal. */
-extern Answer lease_release(Lease *lease, Millis min_hold, Millis deadline);
+extern Answer run_lease_release(Lease *lease, Millis min_hold, Millis deadline);
 
 #endif

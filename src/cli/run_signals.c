@@ -11,28 +11,29 @@ static const int job_control_signals[] = {SIGTSTP, SIGCONT, SIGWINCH};
 
 static int wakeup[2] = {-1, -1};
 static volatile sig_atomic_t caught;
+static volatile sig_atomic_t interrupt_typed;
 static volatile SignalRelay relay_to;
 
 static void
-on_job_control_signal(int signal_number)
+on_signal(int signal_number, siginfo_t *info, void *context)
 {
-	relay_to(signal_number);
-}
-
-static void
-on_ending_signal(int signal_number)
-{
-	caught = signal_number;
-	write_quietly(wakeup[1], "", 1);
+	(void) context;
+	for (size_t i = 0; i < COUNT_OF(ending_signals); i++)
+		if (signal_number == ending_signals[i])
+		{
+			caught = signal_number;
+			interrupt_typed = signal_number == SIGINT && info->si_code != SI_USER;
+			write_quietly(wakeup[1], "", 1);
+		}
 	if (relay_to != NULL)
 		relay_to(signal_number);
 }
 
 /* What nohup or a shell set to be ignored stays ignored. */
 static void
-catch_unless_ignored(const int *signals, size_t count, void (*handler)(int))
+catch_unless_ignored(const int *signals, size_t count)
 {
-	struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+	struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
 	struct sigaction before;
 
 	sigfillset(&action.sa_mask);
@@ -50,7 +51,7 @@ signals_catch(void)
 	/* A message that cannot be written is no reason to stop renewing. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
-	catch_unless_ignored(ending_signals, COUNT_OF(ending_signals), on_ending_signal);
+	catch_unless_ignored(ending_signals, COUNT_OF(ending_signals));
 	return true;
 }
 
@@ -58,6 +59,12 @@ int
 signals_caught(void)
 {
 	return caught;
+}
+
+bool
+signals_interrupt_was_typed(void)
+{
+	return interrupt_typed;
 }
 
 int
@@ -91,8 +98,7 @@ signals_relay_after(void (*start)(const void *), const void *argument, SignalRel
 	if (caught == 0)
 	{
 		relay_to = relay;
-		catch_unless_ignored(job_control_signals, COUNT_OF(job_control_signals),
-							 on_job_control_signal);
+		catch_unless_ignored(job_control_signals, COUNT_OF(job_control_signals));
 
 		/* The command may take the terminal, and renewals must go on without it. */
 		signal(SIGTTIN, SIG_IGN);

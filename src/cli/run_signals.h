@@ -14,6 +14,9 @@ extern bool signals_catch(void);
 /* The last signal that would have ended the program, or 0. */
 extern int signals_caught(void);
 
+/* Whether that signal is the terminal's Ctrl-C. */
+extern bool signals_interrupt_was_typed(void);
+
 /* Readable once there is one. */
 extern int signals_fd(void);
 extern void signals_forget(void);

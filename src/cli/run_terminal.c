@@ -26,7 +26,7 @@ terminal_close(Terminal *terminal)
 	terminal->fd = -1;
 }
 
-bool
+static bool
 terminal_is_with(const Terminal *terminal, pid_t group)
 {
 	return terminal->fd >= 0 && tcgetpgrp(terminal->fd) == group;

@@ -14,7 +14,6 @@ typedef struct Terminal
 
 extern Terminal terminal_open(void);
 extern void terminal_close(Terminal *terminal);
-extern bool terminal_is_with(const Terminal *terminal, pid_t group);
 
 /* These return whether the terminal changed hands.  SIGTTOU must be blocked. */
 extern bool terminal_lend(const Terminal *terminal, pid_t group);

@@ -1,0 +1,202 @@
+# Runs the lockfence program as a user would, and looks at the processes it leaves.
+#
+#   use_node($node);                                  # sets the PG* variables
+#   lockfence(qw(run a -- true))->code;               # runs it to its end
+#   my $job = start_job('name', '--ttl', '1h');       # returns once the command runs
+#   $job->finish_command(3);
+package Lockfence::Client;
+
+use strict;
+use warnings;
+
+use Carp                    qw(croak);
+use Exporter                qw(import);
+use File::Temp              qw(tempdir);
+use Lockfence::Test         qw(sql wait_until wait_for_sql);
+use POSIX                   qw(WNOHANG);
+use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
+
+our @EXPORT_OK = qw(
+  use_node lockfence start_lockfence start_job queue_job processes
+  is_listed lease_end await_renewal await_waiters freeze_node thaw_nodes
+);
+our %EXPORT_TAGS = (all => \@EXPORT_OK);
+
+my (%running, @frozen);
+
+# Runs before the nodes are shut down.
+END {
+	kill 'KILL', keys %running;
+	thaw_nodes();
+}
+
+# The command of a job.  It and its child note the time while they live, and it notes the signals
+# that it gets; only SIGKILL or finish_command ends them.
+my $COMMAND = <<'PERL';
+	use Time::HiRes qw(time sleep);
+	my $dir = shift;
+	sub note { open my $file, '>>', "$dir/$_[0]" or exit 99; print $file "$_[1]\n" }
+	my $child = fork;
+	$SIG{$_} = $child ? sub { note signals => $_[0] } : 'IGNORE'
+	  for qw(HUP INT QUIT TERM USR1 USR2 ALRM WINCH);
+	note started => "$$ $ENV{LOCKFENCE_TOKEN} " . getppid if $child;
+	until (-s "$dir/finish") { note beats => time; sleep 0.02 }
+	wait;
+	exit `cat $dir/finish`;
+PERL
+
+sub use_node {
+	my ($node) = @_;
+	## no critic (RequireLocalizedPunctuationVars)
+	@ENV{qw(PGHOST PGPORT PGDATABASE)} = ($node->host, $node->port, 'postgres');
+	## use critic
+	return;
+}
+
+# Starts a program in a session of its own, so without a terminal.
+sub spawn {
+	my ($dir, @command) = @_;
+	my $pid = fork // croak "fork: $!";
+
+	if ($pid == 0) {
+		local @SIG{qw(HUP INT QUIT PIPE)} = ('DEFAULT') x 4;
+		POSIX::setsid();
+		POSIX::dup2(POSIX::open('/dev/null'),           0);
+		POSIX::dup2(POSIX::creat("$dir/out", oct 600), 1);
+		POSIX::dup2(POSIX::creat("$dir/err", oct 600), 2);
+		exec { $command[0] } @command or POSIX::_exit(98);
+	}
+	$running{$pid} = 1;
+	return bless { pid => $pid, dir => $dir }, __PACKAGE__;
+}
+
+sub shell {
+	my ($script) = @_;
+	return spawn(tempdir(), 'sh', '-c', $script);
+}
+
+sub start_lockfence {
+	my (@arguments) = @_;
+	return spawn(tempdir(), 'lockfence', @arguments);
+}
+
+sub lockfence {
+	my (@arguments) = @_;
+	my $self = start_lockfence(@arguments);
+	$self->code;
+	return $self;
+}
+
+sub queue_job {
+	my ($name, @options) = @_;
+	my $dir = tempdir();
+	return spawn($dir, qw(lockfence run), @options, $name, '--', $^X, '-e', $COMMAND, $dir);
+}
+
+sub start_job {
+	my (@arguments) = @_;
+	return queue_job(@arguments)->await_start;
+}
+
+sub await_start {
+	my ($self) = @_;
+	wait_until('the command has started', sub { $self->file('beats') && $self->has_started || !$self->is_running });
+	croak 'the command never ran: ' . $self->err if !$self->has_started;
+	@{$self}{qw(group token watchdog)} = split q{ }, $self->file('started');
+	return $self;
+}
+
+sub file {
+	my ($self, $name) = @_;
+	return -e "$self->{dir}/$name" ? slurp_file("$self->{dir}/$name") : q{};
+}
+
+sub out         { my ($self) = @_; return $self->file('out') }
+sub err         { my ($self) = @_; return $self->file('err') }
+sub signals     { my ($self) = @_; return join q{ }, split /\n/, $self->file('signals') }
+sub has_started { my ($self) = @_; return $self->file('started') ne q{} }
+sub last_beat   { my ($self) = @_; return (split /\n/, $self->file('beats'))[-1] }
+
+sub is_running {
+	my ($self) = @_;
+	if (!defined $self->{status} && waitpid($self->{pid}, WNOHANG) > 0) {
+		$self->{status} = $?;
+		delete $running{ $self->{pid} };
+	}
+	return !defined $self->{status};
+}
+
+# Waits for the end.  Returns the exit code, or "signal N".
+sub code {
+	my ($self) = @_;
+	wait_until('lockfence has exited', sub { !$self->is_running });
+	return $self->{status} & 127 ? 'signal ' . ($self->{status} & 127) : $self->{status} >> 8;
+}
+
+sub signal {
+	my ($self, $name) = @_;
+	kill $name, $self->{pid} or croak "kill: $!";
+	return $self;
+}
+
+sub finish_command {
+	my ($self, $code) = @_;
+	append_to_file("$self->{dir}/finish", $code // 0);
+	return $self;
+}
+
+# The states of a group's processes, zombies apart.
+sub processes {
+	my ($group) = @_;
+	open my $ps, '-|', 'ps', '-A', '-o', 'pgid=', '-o', 'stat=' or croak "ps: $!";
+	my @states = map { /^\s*$group\s+([^Z\s])/ } <$ps>;
+	close $ps or croak 'ps failed';
+	return @states;
+}
+
+sub group_is_gone {
+	my ($self) = @_;
+	return !processes($self->{group});
+}
+
+sub is_listed {
+	my ($node, $name) = @_;
+	return sql($node, "SELECT count(*) FROM lockfence.locks WHERE name = '$name'");
+}
+
+# In seconds since 1970.
+sub lease_end {
+	my ($node, $name) = @_;
+	return sql($node, "SELECT extract(epoch FROM expires_at) FROM lockfence.locks WHERE name = '$name'")
+	  || croak "lock $name is not held";
+}
+
+sub await_renewal {
+	my ($node, $name) = @_;
+	my $before = lease_end($node, $name);
+	return wait_until("$name is renewed", sub { lease_end($node, $name) > $before + 0.1 });
+}
+
+sub await_waiters {
+	my ($node, $name, $count) = @_;
+	return wait_for_sql($node, "SELECT count(*) FROM lockfence.waiters WHERE name = '$name'", $count);
+}
+
+# Stops the postmaster and its clients' backends: connections stay open, and nothing answers.
+sub freeze_node {
+	my ($node)       = @_;
+	my ($postmaster) = slurp_file($node->data_dir . '/postmaster.pid') =~ /(\d+)/;
+	my $backends     = sql($node, q{SELECT pid FROM pg_stat_activity
+		WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()});
+
+	push @frozen, $postmaster, split /\n/, $backends;
+	kill 'STOP', @frozen;
+	return;
+}
+
+sub thaw_nodes {
+	kill 'CONT', splice @frozen;
+	return;
+}
+
+1;

@@ -1,0 +1,147 @@
+# The client's arguments, and how it finds the database.
+use strict;
+use warnings;
+
+use File::Temp qw(tempdir);
+use IO::Socket::UNIX;
+use Lockfence::Client       qw(:all);
+use Lockfence::Test         qw(:all);
+use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
+use Test::More;
+
+my $node = new_node('main');
+use_node($node);
+my ($host, $port, $dir) = ($node->host, $node->port, tempdir());
+
+sub fails_with {
+	my ($code, $message, @arguments) = @_;
+	my $run = lockfence(@arguments);
+	my $as  = substr "@arguments" =~ s/[^ -~]/?/gr, 0, 70;
+	is($run->code . $run->out, $code, "exit code $code and no output: $as");
+	like($run->err, $message, "message: $as");
+	return $run;
+}
+
+subtest 'help and version' => sub {
+	my $version = sql($node, q{SELECT extversion FROM pg_extension WHERE extname = 'lockfence'});
+	is(lockfence('--version')->out, "lockfence $version\n", 'the version is that of the extension');
+	for my $command ([], map { [$_] } qw(run list status watch release)) {
+		my $help = lockfence(@{$command}, '--help');
+		is($help->code, 0, "@{$command} --help succeeds");
+		like($help->out, qr/^Examples?:$/m, 'and has an example');
+	}
+	my $manual = slurp_file('docs/client.md');
+	like($manual, qr/`\Q$_\E\b/, "the manual has $_")
+	  for lockfence(qw(run --help))->out =~ /^[ ]+(?:-[^d],[ ])?(--[a-z-]+)/gmx;
+};
+
+subtest 'bad usage' => sub {
+	fails_with(64, qr/no command/);
+	fails_with(64, qr/must be run, list/,       'frobnicate');
+	fails_with(64, qr/name of a lock/,          qw(run -- true));
+	fails_with(64, qr/name of a lock/,          'run', q{}, qw(-- true));
+	fails_with(64, qr/command is missing/,      qw(run a --));
+	fails_with(64, qr/put -- between/,          qw(run a ls -l));
+	fails_with(64, qr/unknown option -h/,       qw(run -h db1 a -- true));
+	fails_with(64, qr/--ttl needs a value/,     qw(run a --ttl));
+	fails_with(64, qr/--json takes no value/,   qw(list --json=yes));
+	fails_with(64, qr/"1h30m": write a number/, qw(run --ttl 1h30m a -- true));
+	fails_with(64, qr/at least 10ms/,           qw(run --ttl 9ms a -- true));
+	fails_with(64, qr/limit is 31d/,            qw(run --wait 32d a -- true));
+	fails_with(64, qr/0 to 255/,                qw(run -E 256 a -- true));
+	fails_with(64, qr/512/,                     'run', 'n' x 513, qw(-- true));
+	fails_with(64, qr/256/,                     'run', '--holder', 'h' x 257, qw(a -- true));
+	fails_with(64, qr/UTF8/,                    'run', "\xff", qw(-- true));
+	fails_with(64, qr/confirm it with --force/, qw(release a));
+	fails_with(64, qr/whole number/,            qw(release --force --token x a));
+	fails_with(64, qr/name of a lock/,          'watch');
+	is(sql($node, 'SELECT grants FROM lockfence.stats'), 0, 'none of that took a lock');
+	is(lockfence(qw(run -- -a -- printenv LOCKFENCE_NAME))->out, "-a\n", 'a name may start with a dash');
+	is(lockfence(qw(run a -n --ttl 31d -- echo --ttl))->out, "--ttl\n", 'options may follow the name');
+};
+
+subtest 'ways to name the database' => sub {
+	append_to_file("$dir/services", "[app]\nhost=$dir,$host\nport=1,$port\ndbname=postgres\n");
+	local @ENV{qw(PGHOST PGPORT PGDATABASE PGSERVICEFILE)} = ($dir, '1,2,3', 'none', "$dir/services");
+
+	is(lockfence('list', '-d', $_)->code, 0, $_)
+	  for $node->connstr('postgres'), "postgresql:///postgres?host=$host&port=$port", 'service=app',
+	  "host=$dir,$host port=,$port dbname=postgres target_session_attrs=standby",
+	  $node->connstr('postgres') . q{ application_name='it\'s a \\\\'};
+	fails_with(64, qr/3 port numbers to 1 hosts/, 'list');
+	fails_with(64, qr/"none" not found/,          qw(list -d service=none));
+	fails_with(69, qr/PGSQL[.]1.*PGSQL[.]2/,      'run', '-d', "host=$dir,$dir port=1,2", qw(a -- echo ran));
+
+	local $ENV{PGSERVICE} = 'app';
+	is(lockfence('list')->code, 0, 'PGSERVICE');
+};
+
+subtest 'hosts that never answer' => sub {
+	my $silent = IO::Socket::UNIX->new(Local => "$dir/.s.PGSQL.$port", Listen => 10) or die "listen: $!\n";
+	is(lockfence('list', '-d', "host=$dir,$host connect_timeout=1000")->code,
+		0, 'a silent host does not hold up the next');
+
+	append_to_file("$dir/slow.c", "int pause(void); int getaddrinfo(void) { for (;;) pause(); }\n");
+	system(qw(cc -shared -fPIC -o), "$dir/slow.so", "$dir/slow.c") == 0 or die "cc failed\n";
+	local $ENV{LD_PRELOAD}   = join q{ }, $ENV{LD_PRELOAD} // (), "$dir/slow.so";
+	local $ENV{ASAN_OPTIONS} = ($ENV{ASAN_OPTIONS} // q{}) . ':verify_asan_link_order=0';
+	is(lockfence('list', '-d', "host=localhost,$host connect_timeout=1000")->code,
+		0, 'nor does a name lookup that never ends');
+
+	my @alone = map { start_lockfence('list', '-d', "host=$_ connect_timeout=1") } $dir, 'localhost';
+	is($_->code, 69, 'alone, either ends at the deadline') for @alone;
+};
+
+subtest 'passwords' => sub {
+	my $uri = "postgresql:///postgres?host=$host&port=$port";
+	sql($node, q{CREATE ROLE guarded LOGIN PASSWORD 'right'; GRANT USAGE ON SCHEMA lockfence TO guarded});
+	unlink $node->data_dir . '/pg_hba.conf';
+	$node->append_conf('pg_hba.conf', "local all guarded scram-sha-256\nlocal all all trust");
+	$node->restart;
+
+	append_to_file("$dir/passwords", "*:$port:*:guarded:right\n");
+	chmod 0600, "$dir/passwords";
+	is(lockfence('list', '-d', "$uri&user=guarded&$_")->code, 0, "logs in with $_")
+	  for 'password=right', "passfile=$dir/passwords";
+
+	# Each names a socket directory last, so nothing is looked up whatever is made of the rest.
+	for my $arguments (
+		(
+			map { [ 'list', '-d', $_ ] } "$uri&user=guarded&password=sesame",
+			'password=open sesame',
+			q{password='sesame},
+			"$uri&password=sesame%zz",
+			"postgresql://u:open\@sesame\@/postgres?host=$host",
+			"postgresql://u:sesame/x\@/postgres?host=$host",
+			"postgresql://u:1/sesame\@/postgres?host=$host&port=$port",
+			"postgresql://u:sesame\@[/postgres?host=$host",
+			"postgresql://u:sesame?host=$host",
+			'postgresql+psycopg://u:sesame@/postgres',
+			'jdbc:postgresql:///postgres?password=sesame'
+		),
+		[qw(list --db-url=password=sesame)],
+		[qw(list password=sesame)],
+		[qw(--dbname=password=sesame list)],
+		[qw(run --ttl --dbname=password=sesame a -- true)]
+	  )
+	{
+		my $run = lockfence(@{$arguments});
+		like($run->code . $run->err, qr/\A6[49]lockfence:(?!.*sesame)/s, "no password from @{$arguments}");
+	}
+};
+
+subtest 'the statement that is missing' => sub {
+	sql($node, 'CREATE DATABASE bare; CREATE ROLE "New User" LOGIN');
+	fails_with(69, qr/"bare" with: CREATE EXTENSION lockfence;$/, $_->[0], qw(-d bare), @{$_}[ 1 .. $#{$_} ])
+	  for ['list'], ['status'], [qw(watch a)], [qw(release --force a)], [qw(run a -- true)];
+
+	for my $case ([ 0, qw(run a -- true) ], [ 1, qw(release --force a) ]) {
+		my ($code, $command, @rest) = @{$case};
+		my @arguments = ($command, '-d', q{user='New User'}, @rest);
+		my ($grant) = fails_with(69, qr/permission denied/, @arguments)->err =~ /(GRANT .*;)$/;
+		sql($node, $grant);
+		is(lockfence(@arguments)->code, $code, "$grant is the cure");
+	}
+};
+
+done_testing();

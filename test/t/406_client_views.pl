@@ -1,0 +1,98 @@
+# lockfence list, status, watch and release, with names that are hard to print.
+use strict;
+use warnings;
+
+use Encode            qw(encode_utf8);
+use JSON::PP          qw(decode_json);
+use Lockfence::Client qw(:all);
+use Lockfence::Test   qw(:all);
+use Test::More;
+
+my $node = new_node('main', init => { extra => [qw(--encoding UTF8 --locale C)] });
+use_node($node);
+
+my @names = (
+	q{"quoted" \\ 'too'; --}, "two\nlines\t\e[31m\x7f", "\x{9b}2J\x{202e}",
+	"\x{e9}\x{65e5}\x{1f512}", "\x01" x 512
+);
+
+is(lockfence(qw(list --json))->out, "[]\n", 'no locks');
+
+subtest 'list' => sub {
+	local $ENV{PGDATESTYLE} = 'German';
+	local $ENV{LC_ALL}      = 'C';
+	my @jobs = map { start_job(encode_utf8($_), qw(--ttl 1h --holder), encode_utf8(substr $_, 0, 50)) } @names;
+	my %row  = map { $_->{name} => $_ } @{ decode_json(lockfence(qw(list --json))->out) };
+	is_deeply([ sort keys %row ], [ sort @names ], 'JSON carries every name unchanged');
+	is($row{ $names[$_] }{token}, $jobs[$_]{token}, 'with its token') for 0 .. $#names;
+
+	my $first = $row{ $names[0] };
+	is(join(q{,}, sort keys %{$first}),
+		sql($node, q{SELECT string_agg(attname, ',' ORDER BY attname) FROM pg_attribute WHERE attrelid = 'lockfence.locks'::regclass}),
+		'and every column of the view');
+	like($first->{expires_at}, qr/^\d{4}-\d\d-\d\dT/, 'times in ISO 8601');
+	like(JSON::PP->new->encode([ @{$first}{qw(token waiters expires_in)} ]), qr/^\[\d+,0,3[\d.]+\]$/, 'numbers as numbers');
+
+	my $table = lockfence('list')->out;
+	is($table =~ tr/\n//, 1 + @names, 'the table has a line for each');
+	unlike($table, qr/[\x00-\x09\x0b-\x1f\x7f]|\xc2\x9b|\xe2\x80\xae/, 'and no control character');
+	like($table, qr/^\Qtwo\nlines\t\x1b[31m\x7f\E /m, 'they are escaped');
+	is($_->finish_command->code, 0, 'released') for @jobs;
+};
+
+subtest 'other encodings' => sub {
+	for my $encoding (qw(SQL_ASCII LATIN1)) {
+		my $db = lc $encoding;
+		sql($node, "CREATE DATABASE $db ENCODING '$encoding' TEMPLATE template0");
+		sql($node, q{CREATE EXTENSION lockfence; SELECT lockfence.acquire(E'caf\xe9', 'h', '1 hour')}, db => $db);
+		is(
+			decode_json(lockfence(qw(list --json -d), $db)->out)->[0]{name},
+			$encoding eq 'LATIN1' ? "caf\x{e9}" : "caf\x{fffd}",
+			"valid JSON from $encoding"
+		);
+	}
+};
+
+subtest 'status' => sub {
+	my $status = lockfence(qw(status --json));
+	my @items  = @{ decode_json($status->out) };
+	is($status->code, 1, 'a server without fsync is not ok');
+	is(
+		join("\n", map { "$_->{item}|" . ($_->{ok} ? 't' : 'f') } @items),
+		sql($node, 'SELECT item, ok FROM lockfence.health'),
+		'the items are those of the view'
+	);
+	like(lockfence('status')->out, qr/^fsync +NO +\S/m, 'the table marks what is wrong');
+
+	my $full = Lockfence::Client::shell('lockfence list > /dev/full');
+	is($full->code, 74, 'output that cannot be written is an error');
+};
+
+subtest 'watch and release' => sub {
+	my @watchers = map { start_lockfence('watch', @{$_}, 'w') } [], ['--json'];
+	my $lines    = 0;
+	my $seen     = sub {
+		$lines++;
+		for my $watcher (@watchers) {
+			wait_until("line $lines", sub { $watcher->out =~ tr/\n// >= $lines });
+		}
+	};
+	$seen->();
+	my $token = sql($node, q{SELECT lockfence.acquire('w', E'a\nb', '1 hour')});
+	$seen->();
+	$node->restart;
+	is(lockfence(qw(release --force w --token), $token + 1)->code, 1, 'another token releases nothing');
+	is(lockfence(qw(release --force w --token), $token)->code,     0, 'the right one does');
+	$seen->();
+	is(lockfence(qw(release --force w))->code, 1, 'nothing is left to release');
+
+	is($watchers[0]->out =~ s/^[\dT:.-]+Z //gmr, "free\n$token a\\nb\nfree\n", 'a line for each change');
+	is_deeply(
+		[ map { [ @{ decode_json($_) }{qw(token holder)} ] } split /\n/, $watchers[1]->out ],
+		[ [ undef, undef ], [ $token, "a\nb" ], [ undef, undef ] ],
+		'or a JSON object'
+	);
+	$_->signal('TERM')->code for @watchers;
+};
+
+done_testing();

@@ -1,0 +1,75 @@
+# Every example in docs/client.md.
+use strict;
+use warnings;
+
+use File::Temp              qw(tempdir);
+use Lockfence::Client       qw(:all);
+use Lockfence::Test         qw(:all);
+use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
+use Test::More;
+
+my $PAGE = 'docs/client.md';
+my $dir  = tempdir();
+my $node = new_node('main', extension => 0);
+sql($node, 'CREATE ROLE app SUPERUSER LOGIN; CREATE DATABASE app');
+sql($node, 'CREATE EXTENSION lockfence', db => 'app');
+
+# The page's service file, with this server as the last of its hosts.
+my $hosts = "$dir,$dir," . $node->host;
+append_to_file("$dir/services", doc_block($PAGE, 'ini') =~ s/db1,db2,db3/$hosts/r);
+local @ENV{qw(PGSERVICEFILE PGPORT PGUSER)} = ("$dir/services", $node->port, 'app');
+
+# The page's directories, under this one.
+my ($program) = grep { -x } map { "$_/lockfence" } split /:/, $ENV{PATH};
+symlink $program, "$dir/lockfence" or die "symlink: $!\n";
+append_to_file("$dir/bill",      "#!/bin/sh\necho billed\n");
+append_to_file("$dir/scheduler", "#!/bin/sh\necho leading\nexec sleep 600\n");
+chmod 0700, "$dir/bill", "$dir/scheduler";
+
+sub relocated_block {
+	my ($language) = @_;
+	return doc_block($PAGE, $language) =~ s{/usr/local/bin|/opt/app}{$dir}gr;
+}
+
+sub without_times {
+	my ($text) = @_;
+	return $text =~ s/^\d{4}-\S+Z/TIME/gmr =~ s/\d+[.]\ds +/LEFT /gr;
+}
+
+subtest 'the sessions' => sub {
+	local $ENV{PGSERVICE} = 'app';
+	for my $step (map { split /^\$ /m } doc_blocks($PAGE, 'console')) {
+		my ($command, $expected) = $step =~ /\A(\N+)\n(.*)/s or next;
+		my $shell = Lockfence::Client::shell("exec 2>&1; $command");
+		$shell->code;
+		is(without_times($shell->out), without_times($expected), $command);
+	}
+};
+
+subtest 'the crontab' => sub {
+	my $script = relocated_block('crontab') =~ s/^(?=\w+=)/export /gmr =~ s/^(?:[\d*]+ ){5}//mr;
+	unlike($script, qr/%/, 'has no character that cron would change');
+	my @machines = map { Lockfence::Client::shell($script) } 1 .. 3;
+	is(join(q{}, sort map { $_->code . $_->out . $_->err } @machines), "000billed\n", 'bills once, silently');
+};
+
+subtest 'the unit' => sub {
+	my $unit = relocated_block('systemd');
+	append_to_file("$dir/scheduler.service", $unit);
+	my $verify = Lockfence::Client::shell("systemd-analyze verify $dir/scheduler.service 2>&1");
+	is($verify->code, 0, 'systemd accepts it');
+	unlike($verify->out, qr/scheduler/, 'without a warning');
+
+	my %setting = $unit =~ /^(\w+)=(.*)$/gm;
+	my $start   = sub { Lockfence::Client::shell("exec env $setting{Environment} $setting{ExecStart}") };
+	my $leader  = $start->();
+	wait_until('one leads', sub { $leader->out });
+	my $follower = $start->();
+	wait_for_sql($node, 'SELECT count(*) FROM lockfence.waiters', 1, db => 'app');
+	is($follower->out,                q{},                         'the other queues');
+	is($leader->signal('TERM')->code, $setting{SuccessExitStatus}, 'stopping is a success');
+	ok(wait_until('the other leads', sub { $follower->out }), 'and hands over');
+	$follower->signal('TERM')->code;
+};
+
+done_testing();
