@@ -12,6 +12,7 @@
 
 #include "access/heapam.h"
 #include "access/tableam.h"
+#include "access/xact.h"
 
 #include "lock/clock.h"
 #include "lock/sweep.h"
@@ -59,6 +60,16 @@ sweep_note_writes(const Batch *batch)
 		due_at = batch->now;
 }
 
+/* An administrator's row lock must not hold up every call. */
+static bool
+delete_unless_locked(const Store *store, HeapTuple row)
+{
+	TM_FailureData failure;
+
+	return heap_delete(store->table, &row->t_self, GetCurrentCommandId(true), InvalidSnapshot,
+					   false, &failure, false) == TM_Ok;
+}
+
 static void
 sweep_pages(Batch *batch, BlockNumber first, BlockNumber count)
 {
@@ -73,7 +84,7 @@ sweep_pages(Batch *batch, BlockNumber first, BlockNumber count)
 		Lease lease;
 
 		store_decode(store, row, &lease);
-		if (!lease_is_free(&lease, batch->now))
+		if (!lease_is_free(&lease, batch->now) || !delete_unless_locked(store, row))
 		{
 			earliest_end = Min(earliest_end, lease.expires_at);
 			continue;
@@ -83,7 +94,6 @@ sweep_pages(Batch *batch, BlockNumber first, BlockNumber count)
 			batch->counts[LF_STAT_EXPIRATIONS] += !lease.released;
 			batch->changes_durable_grant |= lease.claim.durable;
 		}
-		simple_heap_delete(store->table, &row->t_self);
 		vacuum_note_dead_rows(1);
 	}
 	table_endscan(scan);

@@ -56,7 +56,8 @@ adopt_envelopes(Mailbox *mailbox)
 
 	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
 	{
-		foreach_envelope(envelope, mailbox, stage) envelopes = lappend(envelopes, envelope);
+		foreach_envelope(envelope, mailbox, stage)
+			envelopes = lappend(envelopes, envelope);
 	}
 	list_sort(envelopes, last_to_serve_first);
 	foreach(cell, envelopes)
