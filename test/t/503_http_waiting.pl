@@ -6,6 +6,7 @@ use IO::Select;
 use Lockfence::Serve qw(answer_on outcome);
 use Lockfence::Test  qw(:all);
 use Test::More;
+use Time::HiRes qw(sleep);
 
 my $node     = new_node('main');
 my $database = $node->connstr('postgres');
@@ -108,6 +109,22 @@ subtest 'a hang-up at the moment of the grant' => sub {
 	my $token = $psql->sql(q{SELECT token FROM lockfence.locks WHERE name = 'keyed'});
 	is(answer_on($server->queue('keyed', key => 'k'))->{json}{token},
 		$token, 'unless it had a key: then the retry gets the grant');
+};
+
+subtest 'hang-ups that race with the grant' => sub {
+	my @stranded;
+	for my $round (0 .. 29) {
+		my $token = $server->hold("racing$round");
+		my ($socket) = queue_up($server, "racing$round", 'waiter');
+		my $release = $server->send_raw("DELETE /v1/locks/racing$round?token=$token HTTP/1.0\r\n\r\n");
+
+		sleep $round / 10_000;
+		shutdown $socket, 1;
+		answer_on($release);
+		my $was_told = answer_on($socket)->{status} == 201;
+		push @stranded, $round if !$was_told && $server->acquire("racing$round", wait => 90)->{status} != 201;
+	}
+	is_deeply(\@stranded, [], 'either the client is told, or the lock passes on');
 };
 
 subtest 'a waiter whose database connection breaks' => sub {

@@ -82,6 +82,10 @@ note "resident memory in kB: @memory";
 
 is_deeply([ sort keys %total ], [qw(200 201 204 400 404 409)], 'only the expected answers');
 is($total{204}, $total{201}, 'every grant was released by its holder');
-cmp_ok(max(splice @memory, $SAMPLES / 2) - max(@memory), '<', 1024, 'memory stays flat');
+
+# AddressSanitizer holds on to freed memory.  Its own leak check sets the exit code.
+if (slurp_file('/proc/' . $server->pid . '/maps') !~ /libasan/) {
+	cmp_ok(max(splice @memory, $SAMPLES / 2) - max(@memory), '<', 1024, 'memory stays flat');
+}
 is($server->stop, 0, 'the server exits cleanly');
 done_testing();

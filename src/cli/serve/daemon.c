@@ -19,7 +19,8 @@
 #include "drain.h"
 #include "routes.h"
 
-#define THREAD_STACK_BYTES ((size_t) 512 * 1024)
+/* jansson recurses up to 2,048 levels deep. Pages that stay untouched cost nothing. */
+#define THREAD_STACK_BYTES ((size_t) 2 * 1024 * 1024)
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
 
 /*

@@ -91,7 +91,7 @@ drain(struct MHD_Daemon *daemon)
 }
 
 static int
-serve(const ServeOptions *options, DbTarget *target, int listener, Credentials *credentials)
+serve(const ServeOptions *options, const DbTarget *target, int listener, Credentials *credentials)
 {
 	int clients = reserve_descriptors(options, target);
 	struct MHD_Daemon *daemon;
@@ -100,7 +100,6 @@ serve(const ServeOptions *options, DbTarget *target, int listener, Credentials *
 	/* Waiters get half of the connections, so that holders can still make one. */
 	clients_init(clients, options->client_timeout);
 	line_init(options->queue_pool, clients / 2);
-	pool_init(target, options->pool, options->queue_pool);
 	call_init(options->timeout);
 	json_object_seed(0);
 
@@ -142,6 +141,7 @@ listen_and_serve(const ServeOptions *options, const struct addrinfo *address,
 
 	if (target == NULL)
 		return EXIT_USAGE;
+	pool_init(target, options->pool, options->queue_pool);
 	listener = drain_on_signals() ? listener_open(address) : -1;
 	if (listener >= 0)
 		return serve(options, target, listener, credentials);
