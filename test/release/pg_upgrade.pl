@@ -24,7 +24,7 @@ $old->promote;
 my $stored = store_data($old);
 $_->stop for $old, $new;
 
-command_ok(
+my $upgraded = run_log(
 	[
 		'pg_upgrade', '--no-sync',
 		'--old-bindir'  => "$ENV{LOCKFENCE_OTHER_PREFIX}/bin",
@@ -32,9 +32,12 @@ command_ok(
 		'--old-datadir' => $old->data_dir,
 		'--new-datadir' => $new->data_dir,
 		'--socketdir'   => $new->host,
-	],
-	'pg_upgrade succeeds'
+	]
 );
+if (!ok($upgraded, 'pg_upgrade succeeds')) {
+	my @logs = glob $new->data_dir . '/pg_upgrade_output.d/*/log/*.log';
+	diag map { slurp_file($_) =~ /(ERROR:(?:.*\n){1,12})/g } @logs;
+}
 
 $new->start;
 check_data($new, $stored);

@@ -25,7 +25,7 @@ WHERE e.extname = 'lockfence'
 ORDER BY 1;
 SQL
 
-my $newest_release = (split /\n/, output_of(qw(git tag --list v* --merged --sort=-version:refname)))[0];
+my $newest_release = (split /\n/, output_of(qw(git tag --list v* --merged HEAD --sort=-version:refname)))[0];
 my $commit         = $ENV{LOCKFENCE_UPGRADE_FROM} || $newest_release || 'HEAD';
 my $scratch        = PostgreSQL::Test::Utils::tempdir_short();
 
