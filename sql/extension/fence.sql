@@ -1,18 +1,56 @@
 
 -- The fence
 
--- A regclass is dumped by name, so marks find their tables again under other OIDs.
+CREATE TYPE lockfence.table_ref;
+CREATE FUNCTION lockfence.table_ref_in(cstring) RETURNS lockfence.table_ref
+LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'lockfence_table_ref_in';
+COMMENT ON FUNCTION lockfence.table_ref_in IS 'internal: text input';
+CREATE FUNCTION lockfence.table_ref_out(lockfence.table_ref) RETURNS cstring
+LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'lockfence_table_ref_out';
+COMMENT ON FUNCTION lockfence.table_ref_out IS 'internal: text output';
+CREATE FUNCTION lockfence.table_ref_recv(internal) RETURNS lockfence.table_ref
+LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'lockfence_table_ref_recv';
+COMMENT ON FUNCTION lockfence.table_ref_recv IS 'internal: binary input';
+CREATE FUNCTION lockfence.table_ref_send(lockfence.table_ref) RETURNS bytea
+LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'lockfence_table_ref_send';
+COMMENT ON FUNCTION lockfence.table_ref_send IS 'internal: binary output';
+CREATE TYPE lockfence.table_ref (
+    LIKE = pg_catalog.oid,
+    INPUT = lockfence.table_ref_in, OUTPUT = lockfence.table_ref_out,
+    RECEIVE = lockfence.table_ref_recv, SEND = lockfence.table_ref_send);
+COMMENT ON TYPE lockfence.table_ref IS 'internal: a table''s OID, dumped and replicated by name';
+CREATE CAST (lockfence.table_ref AS pg_catalog.oid) WITHOUT FUNCTION AS IMPLICIT;
+COMMENT ON CAST (lockfence.table_ref AS pg_catalog.oid) IS 'internal: compare as an OID';
+
 CREATE TABLE lockfence.fence_marks (
-    table_name regclass NOT NULL,
+    table_name lockfence.table_ref NOT NULL,
     has_key boolean NOT NULL,
     key text COLLATE pg_catalog."C" NOT NULL,
     token bigint NOT NULL,
     CONSTRAINT fence_marks_pkey PRIMARY KEY (table_name, has_key, key)
 ) USING heap WITH (fillfactor = 90, vacuum_truncate = off);
 COMMENT ON TABLE lockfence.fence_marks IS 'internal: the marks of protected tables';
-SELECT pg_catalog.pg_extension_config_dump('lockfence.fence_marks',
-    $$WHERE EXISTS (SELECT FROM pg_catalog.pg_class c
-                    WHERE c.oid = table_name AND c.relpersistence <> 't')$$);
+SELECT pg_catalog.pg_extension_config_dump('lockfence.fence_marks', '');
+
+-- Only a restore or a subscription inserts marks through SQL. One may be for a table that is not
+-- here, or that has been protected here as well.
+CREATE FUNCTION lockfence.import_mark() RETURNS trigger
+LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE lockfence.fence_marks m SET token = greatest(m.token, NEW.token)
+    WHERE m.table_name = NEW.table_name AND m.has_key = NEW.has_key AND m.key = NEW.key;
+    IF FOUND OR NEW.table_name = 0::oid THEN
+        RETURN NULL;
+    END IF;
+    RETURN NEW;
+END
+$$;
+COMMENT ON FUNCTION lockfence.import_mark IS 'internal: merges a restored or replicated mark';
+CREATE TRIGGER import_mark BEFORE INSERT ON lockfence.fence_marks
+FOR EACH ROW EXECUTE FUNCTION lockfence.import_mark();
+COMMENT ON TRIGGER import_mark ON lockfence.fence_marks IS 'merges a restored or replicated mark';
+ALTER TABLE lockfence.fence_marks ENABLE ALWAYS TRIGGER import_mark;
 
 CREATE FUNCTION lockfence.fence() RETURNS trigger
 LANGUAGE c VOLATILE PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'lockfence_fence';
@@ -116,12 +154,11 @@ GRANT SELECT ON lockfence.fences TO PUBLIC;
 
 -- Keys are a table's data, so they show only to those who may read all of it.
 CREATE VIEW lockfence.marks WITH (security_barrier) AS
-SELECT m.table_name, CASE WHEN m.has_key THEN m.key END AS key, m.token
+SELECT m.table_name::oid::regclass AS table_name, CASE WHEN m.has_key THEN m.key END AS key, m.token
 FROM lockfence.fence_marks m
 WHERE m.token > 0
-  AND EXISTS (SELECT FROM pg_catalog.pg_class c WHERE c.oid = m.table_name)
-  AND (NOT m.has_key OR (pg_catalog.has_table_privilege(m.table_name, 'SELECT')
-                         AND NOT pg_catalog.row_security_active(m.table_name)));
+  AND (NOT m.has_key OR (pg_catalog.has_table_privilege(m.table_name::oid, 'SELECT')
+                         AND NOT pg_catalog.row_security_active(m.table_name::oid)));
 COMMENT ON VIEW lockfence.marks IS 'the highest token that each protected table or key has accepted';
 GRANT SELECT ON lockfence.marks TO PUBLIC;
 

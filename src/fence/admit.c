@@ -96,14 +96,14 @@ static void
 refuse_stale(const Fence *fence, const Mark *mark, int64 token)
 {
 	lf_count(LF_STAT_STALE_WRITES);
-	ereport(ERROR, errcode(ERRCODE_LF_STALE_TOKEN),
-			errmsg("stale fencing token %lld for table \"%s\"", (long long) token,
-				   fence->table_name),
-			mark->id.key == NULL
-				? errdetail("The table has accepted token %lld.", (long long) mark->token)
-				: errdetail("The table has accepted token %lld for this row's key.",
-							(long long) mark->token),
-			errhint("The lock has passed to another holder. Stop, and acquire it again."));
+	ereport(
+		ERROR, errcode(ERRCODE_LF_STALE_TOKEN),
+		errmsg("stale fencing token %lld for table \"%s\"", (long long) token, fence->table_name),
+		mark->id.key == NULL
+			? errdetail("The table has accepted token %lld.", (long long) mark->token)
+			: errdetail("The table has accepted token %lld for this row's key.",
+						(long long) mark->token),
+		errhint("The lock has passed to another holder. Stop, and acquire it again."));
 }
 
 static void

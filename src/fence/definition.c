@@ -28,6 +28,21 @@
 
 #define MAX_ARGUMENTS 3 /* token column, key column, lock */
 
+void
+lf_check_fenceable(const char *name, char kind, char persistence)
+{
+	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("cannot fence relation \"%s\"", name),
+				errdetail_relkind_not_supported(kind));
+
+	/* It would also leave its marks behind, as no event trigger sees it go. */
+	if (persistence == RELPERSISTENCE_TEMP)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot fence temporary table \"%s\"", name),
+				errdetail("No other session can write it."));
+}
+
 Oid
 lf_fence_function(void)
 {

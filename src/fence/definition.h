@@ -28,6 +28,8 @@ typedef struct Fence
 	int64 floor; /* the mark of a key that has none of its own */
 } Fence;
 
+extern void lf_check_fenceable(const char *name, char kind, char persistence);
+
 extern Oid lf_fence_function(void);
 extern const Trigger *lf_find_row_trigger(Relation rel, Oid function);
 extern Fence lf_read_fence(Relation rel, const Trigger *trigger);

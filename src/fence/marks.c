@@ -82,8 +82,7 @@ begin_scan(Relation marks, MarkId id, int last_column, Snapshot snapshot)
 	if (last_column == COLUMN_KEY)
 		ScanKeyInit(&keys[2], COLUMN_KEY, BTEqualStrategyNumber, F_TEXTEQ,
 					CStringGetTextDatum(id.key));
-	return systable_beginscan(marks, primary_key(marks), true, snapshot,
-							  last_column, keys);
+	return systable_beginscan(marks, primary_key(marks), true, snapshot, last_column, keys);
 }
 
 static int64
@@ -101,7 +100,8 @@ is_locked_by_me(const HeapTupleHeaderData *header)
 	MultiXactMember *members;
 	int count;
 
-	if ((header->t_infomask & HEAP_XMAX_INVALID) != 0 || !TransactionIdIsValid(GetTopTransactionIdIfAny()))
+	if ((header->t_infomask & HEAP_XMAX_INVALID) != 0 ||
+		!TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		return false;
 	if ((header->t_infomask & HEAP_XMAX_IS_MULTI) == 0)
 		return TransactionIdIsCurrentTransactionId(locker);
@@ -171,9 +171,8 @@ lf_mark_lock(const Mark *mark, LockTupleMode mode, LockWaitPolicy wait)
 	TupleTableSlot *slot = table_slot_create(marks, NULL);
 	ItemPointerData version = mark->version;
 	TM_FailureData failure;
-	TM_Result result =
-		table_tuple_lock(marks, &version, SnapshotSelf, slot, GetCurrentCommandId(true), mode,
-						 wait, 0, &failure);
+	TM_Result result = table_tuple_lock(marks, &version, SnapshotSelf, slot,
+										GetCurrentCommandId(true), mode, wait, 0, &failure);
 
 	ExecDropSingleTupleTableSlot(slot);
 	table_close(marks, NoLock);

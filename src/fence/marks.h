@@ -40,7 +40,8 @@ extern void lf_mark_read(Mark *mark);
 /* The same, but sees uncommitted changes too, and names their writer. */
 extern void lf_mark_peek(Mark *mark);
 
-/* Locks the version that was read. False if it has been replaced, or is busy and we may not wait. */
+/* Locks the version that was read. False if it has been replaced, or is busy and we may not wait.
+ */
 extern bool lf_mark_lock(const Mark *mark, LockTupleMode mode, LockWaitPolicy wait);
 
 extern void lf_mark_write(Mark *mark, int64 token);

@@ -72,9 +72,6 @@ check_table(Relation root, const Fence *fence)
 	Oid function = lf_fence_function();
 	ListCell *cell;
 
-	if (root->rd_rel->relpersistence == RELPERSISTENCE_TEMP)
-		refuse_table(root, "It is temporary, so no other session can write it.");
-
 	foreach(cell, find_all_inheritors(fence->table, ShareRowExclusiveLock, NULL))
 	{
 		Relation member = table_open(lfirst_oid(cell), NoLock);

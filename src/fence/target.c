@@ -28,15 +28,12 @@ Oid
 lf_table_arg(FunctionCallInfo fcinfo, const char *call)
 {
 	Oid table = DatumGetObjectId(lf_required_arg(fcinfo, 0, "tbl"));
-	char kind = get_rel_relkind(table);
+	const char *name = get_rel_name(table);
 
 	PreventCommandIfReadOnly(call);
-	if (kind == '\0')
+	if (name == NULL)
 		refuse_missing_table(table);
-	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("cannot fence relation \"%s\"", get_rel_name(table)),
-				errdetail_relkind_not_supported(kind));
+	lf_check_fenceable(name, get_rel_relkind(table), get_rel_persistence(table));
 	return table;
 }
 

@@ -242,17 +242,14 @@ Datum
 lockfence_fence(PG_FUNCTION_ARGS)
 {
 	const TriggerData *event = (const TriggerData *) fcinfo->context;
-	char kind;
+	const FormData_pg_class *table;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_BEFORE(event->tg_event))
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("lockfence.fence() must be fired as a BEFORE trigger"),
 				errhint("lockfence.protect creates the right triggers."));
-	kind = event->tg_relation->rd_rel->relkind;
-	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("cannot fence relation \"%s\"", RelationGetRelationName(event->tg_relation)),
-				errdetail_relkind_not_supported(kind));
+	table = event->tg_relation->rd_rel;
+	lf_check_fenceable(NameStr(table->relname), table->relkind, table->relpersistence);
 
 	if (TRIGGER_FIRED_FOR_ROW(event->tg_event))
 		return PointerGetDatum(fence_row(event, fcinfo->flinfo));
