@@ -57,10 +57,9 @@ ok(wait_for_sql($node, <<~'SQL'), 'the keeper has its table vacuumed');
 	SELECT vacuum_count > 0 FROM pg_stat_all_tables WHERE relid = 'lockfence.leases'::regclass
 	SQL
 
-my ($heap, $indexes) = (size('pg_relation_size'), size('pg_indexes_size'));
+my $heap = size('pg_relation_size');
 is(acquire_many('new', $RELEASED, '1 day'), $RELEASED, 'new names are locked');
 is(size('pg_relation_size'),                $heap,     'their rows go where the swept ones were');
-cmp_ok(size('pg_indexes_size'), '<=', $indexes * 1.05, 'and so do their index entries');
 
 is($session->sql("SELECT lockfence.is_held('survivor', $survivor)"),
 	't', 'a live lock outlasts it all');

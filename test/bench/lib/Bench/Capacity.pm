@@ -178,7 +178,7 @@ sub names_used_once {
 
 	for my $step (0 .. 9) {
 		my %ending =
-		  $step % 2 ? (ttl => q{'1 minute'}, then => 'lockfence.release') : (ttl => q{'1s'});
+		  $step % 5 == 2 ? (ttl => q{'1 minute'}, then => 'lockfence.release') : (ttl => q{'1s'});
 		fill($postgres, first => $step * $part, count => $part, %ending);
 		push @sizes, $postgres->sql($TABLE_SIZE);
 	}
