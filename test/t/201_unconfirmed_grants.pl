@@ -66,6 +66,9 @@ for my $keeper ('the same keeper', 'a new keeper') {
 
 		is(start_call($primary, request($keeper), options => $IMPATIENT)->finish,
 			'ERROR LF003', 'a retry needs the quorum too');
+		is($admin->outcome('SELECT token FROM lockfence.locks WHERE name = $1', $keeper),
+			$token, 'but does not withdraw the grant')
+			or return $trio->thaw;
 		is(cancel(start_applied_retry($keeper)), 'ERROR 57014', 'another is cancelled');
 		$trio->thaw;
 		is($admin->outcome('SELECT lockfence.is_held($1, $2)', $keeper, $token),

@@ -91,6 +91,16 @@ $admin->run("ALTER ROLE $_ SET lockfence.min_standbys = 0")
 	for 'lowered', 'lowered IN DATABASE postgres', 'CURRENT_USER',
 	'CURRENT_USER IN DATABASE postgres';
 
+subtest "the database's owner cannot change it" => sub {
+	$admin->run('ALTER DATABASE postgres OWNER TO app');
+	my $owner = Lockfence::Session->new($primary, user => 'app');
+	is($owner->outcome("ALTER DATABASE postgres $_"), 'ERROR 42501', $_)
+		for 'SET lockfence.min_standbys = 0', 'RESET lockfence.min_standbys';
+
+	# This passes over what the owner may not set, as the next test shows.
+	$owner->run('ALTER DATABASE postgres RESET ALL');
+};
+
 subtest 'set on the database' => \&no_caller_lowers_it;
 
 subtest 'set in the configuration file' => sub {

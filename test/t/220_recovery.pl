@@ -4,7 +4,7 @@
 use strict;
 use warnings;
 
-use Lockfence::Calls qw(acquire advance_as_documented);
+use Lockfence::Calls qw(acquire advance_as_documented terminate_keeper);
 use Lockfence::Session;
 use Lockfence::Test qw(new_node);
 use PostgreSQL::Test::Cluster;
@@ -93,6 +93,18 @@ subtest 'a logical switchover' => sub {
 	$old->run('INSERT INTO report VALUES (1, $1)', $stale);
 
 	$new->await('SELECT count(*) = 1 FROM report');
+
+	my $promotable = q{SELECT ok FROM lockfence.health WHERE item = 'promotable_standbys'};
+	is($old->outcome($promotable), 't', 'an asynchronous subscriber does no harm');
+	$old->run($_)
+		for q{ALTER SYSTEM SET synchronous_standby_names = '*'}, 'SELECT pg_reload_conf()';
+	$old->await(
+		q{SELECT bool_or(sync_state = 'sync' AND replay_lsn IS NOT NULL) FROM pg_stat_replication});
+	is($old->outcome($promotable), 'f', 'health reports a synchronous one');
+	$old->run($_) for 'ALTER SYSTEM RESET synchronous_standby_names', 'SELECT pg_reload_conf()';
+	$old->await(q{SELECT current_setting('synchronous_standby_names') = ''});
+	terminate_keeper($old);
+
 	$new->run($_) for 'DROP SUBSCRIPTION switchover', q{SELECT lockfence.protect('report')};
 	is($new->outcome('INSERT INTO report VALUES (2, $1)', $stale - 1),
 		'ERROR LF001', 'the mark is back');

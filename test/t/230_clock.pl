@@ -131,7 +131,7 @@ subtest 'the server restarts an hour earlier' => sub {
 	is(is_held('long', $long), 't', 'a live lease lives');
 };
 
-subtest 'a restart does not renew a lease twice' => sub {
+subtest 'a lease that a restart has cut short' => sub {
 	my $query  = q{SELECT expires_at FROM lockfence.locks WHERE name = 'long'};
 	my $before = $admin->run($query);
 	terminate_keeper($admin);

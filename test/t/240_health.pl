@@ -7,7 +7,7 @@ use warnings;
 use IPC::Run;
 use Lockfence::Calls qw(acquire);
 use Lockfence::Session;
-use Lockfence::Test qw(new_node);
+use Lockfence::Test qw(new_node sql);
 use Lockfence::Trio;
 use Test::More;
 
@@ -98,6 +98,16 @@ subtest 'a single server' => sub {
 	acquire(Lockfence::Session->new($node), 'job');
 	reports($node, 'the keeper has taken the last one');
 	is(detail($node, 'worker_slot'), 'The keeper is running.', '... and runs');
+	sql($node, 'CREATE DATABASE other');
+	like(
+		sql(
+			$node,
+			q{CREATE EXTENSION lockfence; SELECT ok, detail FROM lockfence.health WHERE item = 'worker_slot'},
+			db => 'other'
+		),
+		qr/^t\|.*takes turns/,
+		'another database can take turns with it'
+	);
 	$node->stop('immediate');
 };
 
@@ -151,6 +161,12 @@ subtest 'unsound settings' => sub {
 	);
 	$admin->run('ALTER DATABASE postgres RESET lockfence.min_standbys');
 	reports($primary, 'the standbys are asynchronous', synchronous_standbys => qr/second holder/);
+	configure($standbys[0], synchronous_standby_names => q{});
+	reports(
+		$standbys[0],
+		'a standby would be on its own',
+		synchronous_standbys => qr/Set it here too/
+	);
 	set_names('ANY 1 (a, b, c)');
 	reports(
 		$primary,
