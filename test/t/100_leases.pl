@@ -52,7 +52,9 @@ subtest 'the stats view' => sub {
 };
 
 subtest 'an ended lease stays ended' => sub {
-	my $token = $server->run(q{SELECT lockfence.acquire('short', 'a', '1 s', request_id => 'r')});
+
+	# It ends between two sweeps, so that the calls find its row.
+	my $token = $server->run(q{SELECT lockfence.acquire('short', 'a', '1.3 s', request_id => 'r')});
 	await_end('short');
 
 	is(
@@ -114,6 +116,18 @@ subtest 'min_hold counts from the grant' => sub {
 		),
 		't',
 		'and no sooner'
+	);
+};
+
+subtest 'the sweeper' => sub {
+	$server->run(q{SELECT lockfence.release('closed', $1, '1 hour')}, $server->hold('closed'));
+	$server->release('swept', $server->hold('swept'));
+	$server->await_sweep;
+	is(
+		$server->run(
+			q{SELECT lockfence.try_acquire('closed', 'b'), lockfence.try_acquire('kept', 'b')}),
+		'NULL|NULL',
+		'leaves a min_hold and a live lease'
 	);
 };
 

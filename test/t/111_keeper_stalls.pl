@@ -56,6 +56,7 @@ subtest 'LOCK TABLE, then a call' => sub {
 
 	my $patient = $server->session->start(q{SELECT lockfence.renew('old', $1)}, $token);
 	$server->await_sleep($patient, 'Extension');
+	$server->run('SELECT pg_sleep(1.2)');    # longer than the keeper would wait for a lock
 	$locker->run('COMMIT');
 	is($patient->finish, 't', 'one with time to spare succeeds');
 	service_resumes();
@@ -97,6 +98,28 @@ subtest 'an error in the keeper' => sub {
 	$server->release('old', $token);
 	$token = $waiter->finish;
 	is($server->holder('old'), 'waiter', 'a waiter has waited through it');
+};
+
+subtest 'a keeper that is terminated while it commits' => sub {
+	my @slow_commits = ('fsync = on', 'commit_delay = 100000', 'commit_siblings = 0');
+	my $caller       = $server->session;
+
+	$server->run($_) for map({ "ALTER SYSTEM SET $_" } @slow_commits), 'SELECT pg_reload_conf()';
+	for my $attempt (1 .. 3) {
+		$server->is_held('old', $token);
+		$caller->start($take);
+		$server->run(q{SELECT pg_sleep(0.03), pg_terminate_backend($1)}, $server->keeper);
+		is($server->release('new', $caller->finish), 't', 'neither loses nor repeats the call');
+	}
+	$server->run($_) for 'ALTER SYSTEM RESET ALL', 'SELECT pg_reload_conf()';
+};
+
+subtest "a swept row's place that goes to another lock" => sub {
+	$server->release('swept', $server->hold('swept'));
+	$server->await_sweep;
+	$server->run('VACUUM (INDEX_CLEANUP on) lockfence.leases');
+	$server->hold("successor $_") for 1 .. 50;
+	is($server->holder('swept'), 'NULL', 'is not taken for the old one');
 };
 
 subtest 'rows that move under the keeper' => sub {

@@ -20,6 +20,14 @@ sub end_session {
 	return;
 }
 
+sub cancel_frozen {
+	my ($session) = @_;
+
+	$server->run('SELECT pg_cancel_backend($1)', $session->pid);
+	$server->thaw($session->pid);
+	return is($session->finish, 'ERROR 57014', 'the cancelled call fails');
+}
+
 # Queues first, the original, last and the retry behind a holder.
 sub queue_with_retry {
 	my ($sql) = @_;
@@ -43,7 +51,7 @@ sub serve_first {
 sub serve_last {
 	my ($token, %queue) = @_;
 
-	is($server->release('job', $token), 't', 'the retry holds the lock');
+	is($server->release('job', $token), 't', 'the token is the live grant');
 	$server->release('job', $queue{last}->finish);
 	return;
 }
@@ -88,9 +96,7 @@ subtest 'a call is cancelled after its twin has reported the token' => sub {
 		$server->freeze($cancelled->pid);
 		serve_first(%queue);
 		my $token = $twin->finish;
-		$server->run('SELECT pg_cancel_backend($1)', $cancelled->pid);
-		$server->thaw($cancelled->pid);
-		is($cancelled->finish, 'ERROR 57014', "the $roles->[0] fails");
+		cancel_frozen($cancelled);
 		serve_last($token, %queue);
 	}
 };
@@ -110,10 +116,23 @@ subtest 'a call is cancelled after a later call has reported the token' => sub {
 		$server->release('job', $token);
 		$server->terminate($server->keeper) if $report =~ /keeper/;
 		$token = $server->run($reports{$report});
-		$server->run('SELECT pg_cancel_backend($1)', $original->pid);
-		$server->thaw($original->pid);
-		$original->finish;
+		cancel_frozen($original);
 		is($server->release('job', $token), 't', "the grant stands after $report");
+	}
+};
+
+subtest 'a call is cancelled before its twin has reported the token' => sub {
+	for my $roles ([qw(original retry)], [qw(retry original)]) {
+		my %queue = queue_with_retry($call);
+		my ($cancelled, $twin) = @queue{ @{$roles} };
+
+		$server->freeze($_->pid) for $cancelled, $twin;
+		serve_first(%queue);
+		cancel_frozen($cancelled);
+		$server->is_held('other', 1);
+		$server->thaw($twin->pid);
+		is($server->release('job', $twin->finish), 't', "the $roles->[1] keeps its turn");
+		$server->release('job', $queue{last}->finish);
 	}
 };
 
@@ -123,27 +142,25 @@ subtest 'both calls are cancelled before either reports it' => sub {
 
 	$server->freeze($_->pid) for @twins;
 	serve_first(%queue);
-	for my $twin (@twins) {
-		$server->run('SELECT pg_cancel_backend($1)', $twin->pid);
-		$server->thaw($twin->pid);
-		is($twin->finish, 'ERROR 57014', 'one fails');
-	}
+	cancel_frozen($_) for @twins;
 	is($server->release('job', $queue{last}->finish), 't', 'the grant is withdrawn');
 };
 
-subtest 'a retry that fails' => sub {
-	my $token = $server->run($call);
-	my ($keeper, $retry) = ($server->keeper, $server->session);
+subtest 'a retry that fails after the keeper has answered it' => sub {
+	my ($original, $retry) = map { $server->session } 1 .. 2;
+	my $token  = $original->run($tied_call);
+	my $keeper = $server->keeper;
 
 	$server->freeze($keeper);
-	$server->await_sleep($retry->start($call), 'Extension');
+	$server->await_sleep($retry->start($tied_call), 'Extension');
 	$server->freeze($retry->pid);
 	$server->thaw($keeper);
 	$server->is_held('other', 1);
-	$server->run('SELECT pg_cancel_backend($1)', $retry->pid);
-	$server->thaw($retry->pid);
-	is($retry->finish,                  'ERROR 57014', 'after the keeper has answered it');
-	is($server->release('job', $token), 't',           'does not revoke the delivered grant');
+	cancel_frozen($retry);
+	end_session($retry);
+	is($server->is_held('job', $token), 't', 'does not revoke the delivered grant');
+	end_session($original);
+	is($server->is_held('job', $token), 'f', 'or keep its tie');
 };
 
 subtest 'the ephemeral tie' => sub {
