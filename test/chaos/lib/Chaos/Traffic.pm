@@ -74,13 +74,22 @@ sub replace
 	return $self->_launch($client);
 }
 
-# Returns once every client has finished $count more rounds of its workload.
+# Returns once the calls that a stall could hold up have ended, by themselves or
+# for lack of patience, so that the next fault cannot cut a long delay short.
+sub await_stalls
+{
+	my ($self) = @_;
+	return $self->await_rounds(1, grep { $self->{workloads}{$_}{stalls} } $self->clients);
+}
+
+# Returns once the clients, or else all, have finished $count more rounds.
 sub await_rounds
 {
-	my ($self, $count) = @_;
+	my ($self, $count, @clients) = @_;
+	@clients = $self->clients if !@clients;
 	my $finished = sub { my ($client) = @_; return -s "$self->{rounds}/$client" || 0 };
-	my %goal = map { $_ => $finished->($_) + $count } $self->clients;
-	for my $client ($self->clients)
+	my %goal = map { $_ => $finished->($_) + $count } @clients;
+	for my $client (@clients)
 	{
 		wait_until("$client finishes a round",
 			sub { $self->_check_alive($client); $finished->($client) >= $goal{$client} });

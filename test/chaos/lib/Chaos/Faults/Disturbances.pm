@@ -101,7 +101,8 @@ sub _terminate_keeper
 {
 	my ($faults) = @_;
 	my $primary = $faults->cluster->primary;
-	return _must($primary, 'SELECT pg_terminate_backend($1)', keeper($primary));
+	_must($primary, 'SELECT pg_terminate_backend($1)', keeper($primary));
+	return $faults->traffic->await_stalls;
 }
 
 sub _step_clock
@@ -117,6 +118,7 @@ sub _step_clock
 			my $seen = $primary->query('SELECT extract(epoch FROM clock_timestamp())');
 			return $seen && abs($seen - Time::HiRes::time() - $step) < 1;
 		});
+	$faults->traffic->await_stalls;
 	return $faults->repair_later(clock => 0.6, sub { $primary->shift_clock(0) });
 }
 

@@ -28,6 +28,7 @@ sub workloads
 			name => $_,
 			clients => 1,
 			sessions => 2,
+			stalls => !/\Alate-/,
 			round => $rounds{$_},
 			settings => sub { my (undef, $patience) = @_; ["lockfence.timeout=${patience}s"] }
 		}
