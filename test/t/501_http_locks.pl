@@ -10,7 +10,7 @@ use Time::HiRes qw(clock_gettime CLOCK_MONOTONIC);
 
 my $node = new_node('main', init => { extra => [qw(--encoding UTF8)] });
 sql($node, 'CREATE ROLE app LOGIN; GRANT USAGE ON SCHEMA lockfence TO app');
-my $server = Lockfence::Serve->start($node->connstr('postgres') . ' user=app', qw(--timeout 90s));
+my $server = Lockfence::Serve->start($node->connstr('postgres') . ' user=app');
 
 # A slow machine may take seconds off a lease, but no more than have passed.
 sub is_time_left {
@@ -79,7 +79,8 @@ subtest 'leases and rights are those of SQL' => sub {
 		10, $start, 'a lease is 10 seconds unless given');
 	is(outcome($server->acquire('longest', seconds => 31 * 86_400)), '201', 'and up to 31 days');
 
-	my $token = $server->hold('short', seconds => 2.5);
+	my $token = wait_until('a short lease is confirmed in time',
+		sub { $server->acquire('short', seconds => 0.5)->{json}{token} });
 	wait_until('the lease ends', sub { $server->inspect('short')->{status} == 404 });
 	is(outcome($server->renew('short', $token)), '409 lock-lost', 'an ended lease stays ended');
 

@@ -66,10 +66,14 @@ subtest 'waiters are served in order' => sub {
 };
 
 subtest "a waiter's lease starts at its grant" => sub {
-	$server->hold('expiring', seconds => 2);
-	my $grant = $server->acquire('expiring', seconds => 600, wait => 90)->{json};
+	my $token = $server->hold('long');
+	my ($socket) = queue_up($server, 'long', 'waiter');
+	wait_for_sql($node, q{SELECT waiting_since < now() - interval '1.2 s' FROM lockfence.waiters});
+	$server->release('long', $token);
+
+	my $grant = answer_on($socket)->{json};
 	my $later = $psql->sql(
-		q{SELECT extract(epoch FROM expires_in) FROM lockfence.locks WHERE name = 'expiring'});
+		q{SELECT extract(epoch FROM expires_in) FROM lockfence.locks WHERE name = 'long'});
 	cmp_ok($grant->{expires_in}, '>=', $later, 'the wait is not taken off expires_in');
 	cmp_ok($grant->{expires_in}, '<=', 600,    'nor added');
 };

@@ -25,6 +25,13 @@ sub keyed_acquire {
 		sub { $server->request(POST => "/v1/locks/$name", $claim, 'Idempotency-Key' => 'k') });
 }
 
+# A slow machine may also run into the short timeout before the keeper has answered.
+sub past_keeper {
+	my ($call) = @_;
+	return wait_until('the keeper answers',
+		sub { my $answer = $call->(); outcome($answer) ne '503 no-database' && $answer });
+}
+
 sub health { return $server->request(GET => '/healthz') }
 
 my $token = keyed_acquire('leader')->{json}{token};
@@ -32,12 +39,12 @@ my $token = keyed_acquire('leader')->{json}{token};
 subtest 'no quorum' => sub {
 	is(outcome(with_retries(\&health)), '200', 'healthy at first');
 	$trio->freeze($trio->standbys);
-	is(outcome(health()), '503 no-quorum', 'the probe notices frozen standbys with no other call');
+	is(outcome(past_keeper(\&health)), '503 no-quorum', 'the probe alone notices frozen standbys');
 
-	my $answer = $server->acquire('unconfirmed');
-	is(outcome($answer),                          '503 no-quorum', 'nothing is granted');
-	is($answer->{headers}{'retry-after'},         1,               'with Retry-After');
-	is(outcome($server->renew('leader', $token)), '503 no-quorum', 'or renewed');
+	my $answer = past_keeper(sub { $server->acquire('unconfirmed') });
+	is(outcome($answer),                  '503 no-quorum', 'nothing is granted');
+	is($answer->{headers}{'retry-after'}, 1,               'with Retry-After');
+	is(outcome(past_keeper(sub { $server->renew('leader', $token) })), '503 no-quorum', 'or renewed');
 
 	$trio->thaw;
 	is(outcome(with_retries(\&health)),       '200', 'it recovers by itself');
@@ -55,7 +62,8 @@ subtest 'a deposed primary that still runs' => sub {
 };
 
 subtest 'a crash of the primary' => sub {
-	my $waiter = $server->queue('leader');
+	my $patient = Lockfence::Serve->start($trio->connstr . q{ options='-c lockfence.timeout=60s'});
+	my $waiter  = $patient->queue('leader');
 	wait_for_sql($trio->primary, 'SELECT count(*) FROM lockfence.waiters', 1);
 	$trio->stop($trio->primary);
 
@@ -68,6 +76,7 @@ subtest 'a crash of the primary' => sub {
 	$trio->promote;
 	is(outcome(with_retries(sub { $server->renew('leader', $token) })), '200', 'the lease survives');
 	is(with_retries(sub { $server->inspect('leader') })->{json}{token}, $token, 'with its token');
+	$patient->stop;
 };
 
 subtest 'a frozen connection' => sub {

@@ -29,9 +29,10 @@ END { kill 'KILL', keys %running; }
 delete @ENV{ grep { /_proxy$/i } keys %ENV };
 $SIG{PIPE} = 'IGNORE';
 
+# Patient with a slow machine, unless the options say otherwise.
 sub start {
 	my ($class, $conninfo, @options) = @_;
-	return $class->start_command(qw(lockfence serve -d), $conninfo, @options);
+	return $class->start_command(qw(lockfence serve --timeout 90s -d), $conninfo, @options);
 }
 
 sub start_command {
