@@ -6,6 +6,7 @@ use Carp qw(croak);
 use File::Temp;
 use IPC::Run                ();
 use Lockfence::Test         qw(:all);
+use Lockfence::Threads      qw(stop_all_threads);
 use PostgreSQL::Test::Utils qw(append_to_file);
 use Test::More;
 
@@ -125,7 +126,7 @@ for my $language (sort keys %LANGUAGE) {
 		is(billed(), 0, 'having billed nothing');
 
 		($worker, $gate) = start_to_gate($command);
-		$worker->{harness}->signal('STOP');
+		stop_all_threads($worker->{harness}{KIDS}[0]{PID});
 		$gate->quit;
 		wait_until('the first invoice is billed', \&billed);
 		sql($node, "SELECT lockfence.force_release($LOCK)");

@@ -5,8 +5,12 @@ use warnings;
 use IO::Select;
 use Lockfence::Serve qw(answer_on outcome);
 use Lockfence::Test  qw(:all);
+use Lockfence::Threads qw(stop_all_threads);
+use Socket qw(IPPROTO_TCP TCP_INFO);
 use Test::More;
 use Time::HiRes qw(sleep);
+
+my $TCP_FIN_WAIT2 = 5;
 
 my $node     = new_node('main');
 my $database = $node->connstr('postgres');
@@ -95,11 +99,13 @@ sub hang_up_at_grant {
 
 	await_queue($name, 'waiter');
 	my $pid = $psql->sql("SELECT pid FROM lockfence.waiters WHERE name = '$name'");
-	kill 'STOP', $server->pid;
+	stop_all_threads($server->pid);
 	$psql->sql("SELECT lockfence.release('$name', $token)");
 	wait_for_sql($node, "SELECT state FROM pg_stat_activity WHERE pid = $pid", 'idle');
 	is(holder_of($name), 'waiter', 'the lock is granted');
 	shutdown $socket, 1;
+	wait_until('the hang-up has arrived',
+		sub { ord(getsockopt $socket, IPPROTO_TCP, TCP_INFO) == $TCP_FIN_WAIT2 });
 	kill 'CONT', $server->pid;
 	is(outcome(answer_on($socket)), '0', 'to a client that has left');
 	return;
