@@ -45,6 +45,9 @@ test-package test-upgrade:
 	@$(NEED) test/packages/test test/packages/release
 	@$(STAGE) --with-git test/scripts/run-tests $(RELEASE_TESTS)
 
+# Both versions from one source: pg_upgrade may refuse an old server that was released after the
+# new one (15.20 has column options that 18.6 does not know).
+test-pg-upgrade: export LOCKFENCE_CONDA = yes
 test-pg-upgrade:
 	@$(NEED) test/packages/test
 	@exec test/scripts/with-postgresql $(or $(TO),18) test/scripts/stage --also $(or $(FROM),15) \
