@@ -67,8 +67,7 @@ subtest 'the server freezes' => sub {
 	await_waiters($node, 'frozen', 1);
 
 	await_renewal($node, 'frozen');
-	my $end = lease_end($node, 'frozen');
-	freeze_node($node);
+	my $end = lease_end(freeze_node($node), 'frozen');
 
 	is($waiting->signal('TERM')->code, 143, 'a signal still ends a wait');
 	$done->finish_command(7);

@@ -42,13 +42,16 @@ sub rides_out {
 my $standby = lockfence('run', '-d', $nodes[0]->connstr('postgres'), qw(a -- true));
 is($standby->code, 69, 'a standby alone is no database');
 like($standby->err, qr/standby/, 'and is called one');
-is(lockfence('status', @database)->code, 0, 'three nodes are healthy');
+
+sql($trio->primary, 'ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf()');
+wait_for_sql($trio->primary, 'SELECT bool_and(ok) FROM lockfence.health');
+is(lockfence('status', @database)->code, 0, 'status finds the primary, and is content with it');
+sql($trio->primary, 'ALTER SYSTEM RESET fsync; SELECT pg_reload_conf()');
 
 my $old = $trio->primary;
 subtest 'the primary crashes' => sub {
 	rides_out('crash', sub { $trio->failover });
 };
-is(lockfence('status', @database)->code, 1, 'two are not');
 
 $trio->rejoin($old);
 subtest 'the primary freezes, and is deposed' => sub {

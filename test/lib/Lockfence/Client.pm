@@ -12,7 +12,7 @@ use warnings;
 use Carp                    qw(croak);
 use Exporter                qw(import);
 use File::Temp              qw(tempdir);
-use Lockfence::Test         qw(sql wait_until wait_for_sql);
+use Lockfence::Test         qw(session sql wait_until wait_for_sql);
 use POSIX                   qw(WNOHANG);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
@@ -164,11 +164,11 @@ sub is_listed {
 	return sql($node, "SELECT count(*) FROM lockfence.locks WHERE name = '$name'");
 }
 
-# In seconds since 1970.
+# In seconds since 1970.  Takes a node or a session.
 sub lease_end {
 	my ($node, $name) = @_;
-	return sql($node, "SELECT extract(epoch FROM expires_at) FROM lockfence.locks WHERE name = '$name'")
-	  || croak "lock $name is not held";
+	my $query = "SELECT extract(epoch FROM expires_at) FROM lockfence.locks WHERE name = '$name'";
+	return ($node->can('sql') ? $node->sql($query) : sql($node, $query)) || croak "lock $name is not held";
 }
 
 sub await_renewal {
@@ -183,15 +183,19 @@ sub await_waiters {
 }
 
 # Stops the postmaster and its clients' backends: connections stay open, and nothing answers.
+# Returns the one session that is left awake.
 sub freeze_node {
 	my ($node)       = @_;
 	my ($postmaster) = slurp_file($node->data_dir . '/postmaster.pid') =~ /(\d+)/;
-	my $backends     = sql($node, q{SELECT pid FROM pg_stat_activity
-		WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()});
+	my $awake        = session($node);
 
-	push @frozen, $postmaster, split /\n/, $backends;
+	$awake->sql('SELECT 1');
+	push @frozen, $postmaster;
+	kill 'STOP', $postmaster;
+	push @frozen, split /\n/,
+	  $awake->sql(q{SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()});
 	kill 'STOP', @frozen;
-	return;
+	return $awake;
 }
 
 sub thaw_nodes {
