@@ -54,6 +54,24 @@ set_environment(const WatchdogSetup *setup, const char *token)
 	}
 }
 
+static bool
+is_on_path(const char *program)
+{
+	const char *path = getenv("PATH");
+	bool found = path == NULL;
+
+	while (!found && *path != '\0')
+	{
+		int length = (int) strcspn(path, ":");
+		char *file = format_text("%.*s%s%s", length, path, length > 0 ? "/" : "", program);
+
+		found = access(file, F_OK) == 0;
+		free(file);
+		path += length + (path[length] == ':');
+	}
+	return found;
+}
+
 void
 command_exec(const WatchdogSetup *setup, const char *token)
 {
@@ -71,7 +89,10 @@ command_exec(const WatchdogSetup *setup, const char *token)
 	sigprocmask(SIG_SETMASK, &setup->signal_mask, NULL);
 	execvp(command[0], command);
 
+	/* One unreadable directory on the PATH makes execvp() call any missing program forbidden. */
 	failure = errno;
+	if (failure == EACCES && strchr(command[0], '/') == NULL && !is_on_path(command[0]))
+		failure = ENOENT;
 	message("could not run \"%s\": %s", command[0], strerror(failure));
 	_exit(failure == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE);
 }

@@ -28,7 +28,8 @@ static const char status_help[] =
 
 static const char list_for_people[] =
 	"SELECT name, holder, token, owner,"
-	" round(extract(epoch FROM expires_in), 1)::text || 's' AS expires_in, waiters"
+	" CASE WHEN expires_in < '1 minute' THEN round(extract(epoch FROM expires_in), 1)::text || 's'"
+	" ELSE date_trunc('second', justify_hours(expires_in))::text END AS expires_in, waiters"
 	" FROM lockfence.locks ORDER BY name";
 
 /* By way of JSON, a timestamp is in ISO 8601 whatever the DateStyle. */

@@ -31,6 +31,12 @@ subtest 'exit codes' => sub {
 	is(run_script('kill -9 $$')->code, 137, 'killed by a signal');
 	is(lockfence('run', @long, 'a', '--', "$dir/none")->code, 127, 'not found');
 	is(lockfence('run', @long, 'a', '--', $dir)->code,        126, 'not executable');
+	mkdir "$dir/closed", 0 or die "mkdir: $!\n";
+	append_to_file("$dir/plain", q{});
+	local $ENV{PATH} = "$dir/closed:$dir:$ENV{PATH}";
+	is(lockfence('run', @long, qw(a -- none))->code,  127, 'not found, past an unreadable directory');
+	is(lockfence('run', @long, qw(a -- plain))->code, 126, 'found, but not executable');
+	rmdir "$dir/closed";
 	is(shell_output(q{env --ignore-signal=CHLD lockfence run a -- sh -c 'exit 3'}),
 		'3:', 'under a parent that ignores SIGCHLD');
 	is(is_listed($node, 'a'), 0, 'the lock is released every time');

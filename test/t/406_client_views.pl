@@ -37,6 +37,7 @@ subtest 'list' => sub {
 	is($table =~ tr/\n//, 1 + @names, 'the table has a line for each');
 	unlike($table, qr/[\x00-\x09\x0b-\x1f\x7f]|\xc2\x9b|\xe2\x80\xae/, 'and no control character');
 	like($table, qr/^\Qtwo\nlines\t\x1b[31m\x7f\E /m, 'they are escaped');
+	like($table, qr/ 00:5\d:\d\d /, 'a long lease is not given in seconds');
 	is($_->finish_command->code, 0, 'released') for @jobs;
 };
 
