@@ -22,6 +22,15 @@ $primary->safe_psql('postgres',   'ALTER DATABASE names_only SET synchronous_com
 my %admin = map { $_ => Lockfence::Session->new($primary, dbname => $_) } @databases;
 my $admin = $admin{postgres};
 
+# Starts an acquire and waits for its grant, which may be gone before the view is read.
+sub start_granted {
+	my ($database, $sql, @keywords) = @_;
+	my $grants = $admin{$database}->run('SELECT grants FROM lockfence.stats');
+	my $call   = start_call($primary, $sql, dbname => $database, @keywords);
+	$admin{$database}->await('SELECT grants > $1 FROM lockfence.stats', $grants);
+	return $call;
+}
+
 subtest 'one standby of two is enough' => sub {
 	for my $down (@standbys) {
 		$trio->freeze($down);
@@ -126,8 +135,7 @@ subtest 'the keeper goes on serving while it waits' => sub {
 
 subtest 'a grant whose lease ends before it is confirmed fails' => sub {
 	$trio->freeze(@standbys);
-	my $call = start_call($primary, q{SELECT lockfence.acquire('short', 'x', '1 second')});
-	await_locked($admin, 'short');
+	my $call = start_granted('postgres', q{SELECT lockfence.acquire('short', 'x', '200 ms')});
 	await_unlocked($admin, 'short');
 	$trio->thaw;
 	is($call->finish, 'ERROR LF003', 'no token for an ended lease');
@@ -164,9 +172,7 @@ subtest 'emptying synchronous_standby_names does not confirm a waiting grant' =>
 	$trio->freeze($standbys[1]);
 	my $sql = q{SELECT lockfence.acquire('emptied', 'x', '1 hour')};
 	my %calls =
-		map { $_ => start_call($primary, $sql, dbname => $_, options => '-c lockfence.timeout=3s') }
-		@databases;
-	await_locked($_, 'emptied') for values %admin;
+		map { $_ => start_granted($_, $sql, options => $IMPATIENT) } @databases;
 	$primary->append_conf('postgresql.conf', q{synchronous_standby_names = ''});
 	$primary->reload;
 	all_fail_with('LF003', %calls);

@@ -132,7 +132,11 @@ subtest 'nor a restarted server' => sub {
 
 subtest 'an end is reported only once the standbys have it' => sub {
 	my $token = $admin->run(q{SELECT lockfence.acquire('expiring', 'x', '2 seconds')});
+
+	# No sweep until the standbys are frozen, however long that takes.
+	$admin->run($_) for 'BEGIN', 'LOCK TABLE lockfence.leases IN SHARE MODE';
 	$trio->freeze(@standbys);
+	$admin->run('COMMIT');
 	$admin->await(q{SELECT count(*) = 0 FROM lockfence.leases WHERE name = 'expiring'});
 
 	for my $keeper ('the keeper that swept it', 'a new keeper') {

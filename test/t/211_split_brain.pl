@@ -4,7 +4,7 @@ use strict;
 use warnings;
 
 use List::Util       qw(max);
-use Lockfence::Calls qw(acquire all_fail_with start_call $IMPATIENT);
+use Lockfence::Calls qw(acquire all_fail_with start_call terminate_keeper $IMPATIENT);
 use Lockfence::Session;
 use Lockfence::Trio;
 use Test::More;
@@ -22,6 +22,14 @@ subtest 'a deposed primary' => sub {
 	my $token   = acquire($stale, 'leader');
 	$stale->run(q{SELECT lockfence.is_held('leader', $1)}, $token);
 
+	# As behind a network partition, it goes on believing that its standbys stream.
+	$trio->catch_up;
+	$stale->await(
+		q{SELECT bool_and(wait_event = 'WalSenderMain') FROM pg_stat_activity WHERE backend_type = 'walsender'}
+	);
+	my @senders = split /\n/, $stale->run('SELECT pid FROM pg_stat_replication');
+	is(kill('STOP', @senders), 2, 'is cut off');
+
 	$admin = Lockfence::Session->new($trio->promote);
 	$admin->run(q{SELECT lockfence.force_release('leader')});
 	acquire($admin, 'leader');
@@ -31,6 +39,7 @@ subtest 'a deposed primary' => sub {
 	is(start_call($deposed, $is_held, options => $IMPATIENT)->finish,
 		'ERROR LF003', 'does not say that a lock is held');
 
+	kill 'CONT', @senders;
 	$deposed->append_conf('postgresql.conf', q{synchronous_standby_names = ''});
 	$deposed->restart;
 	$stale = Lockfence::Session->new($deposed);
@@ -76,6 +85,9 @@ subtest 'durable => false' => sub {
 	like($token, qr/^\d+$/, 'a grant needs no standby');
 	is($stale->outcome("SELECT lockfence.$_('sloppy', $token)"), 't', "nor does its $_")
 		for qw(renew release);
+
+	# A new keeper reserves new tokens, which the standbys never hear of.
+	terminate_keeper($stale);
 	my @tokens = map { $stale->run($sloppy, "unreplicated $_") } 1 .. 100;
 
 	$admin = Lockfence::Session->new($trio->promote);

@@ -85,7 +85,7 @@ for my $step ($HOUR, -$HOUR) {
 		my $waiter = start_call($node,
 			"SELECT lockfence.acquire('long $step', 'next', '10 minutes', '10 minutes')");
 		$admin->await('SELECT count(*) = 1 FROM lockfence.waiters');
-		my $ended = take("ended $step", '500 ms');
+		my $ended = take("ended $step", '1 second');
 		await_unlocked($admin, "ended $step");
 		my $short = take("short $step", '1 second');
 		like(clock_health(), qr/^t/, 'health is content');
@@ -118,7 +118,7 @@ subtest 'the server restarts an hour earlier' => sub {
 		take('cron', '10 minutes'));
 
 	# No sweep has had time to record these ends: only the answers have.
-	my %ended = map { $_ => take($_, '500 ms') } qw(is_held renew);
+	my %ended = map { $_ => take($_, '1 second') } qw(is_held renew);
 	await_unlocked($admin, $_) for keys %ended;
 	my $short = take('short', '2 seconds');
 	is($admin->outcome("SELECT lockfence.$_('$_', $ended{$_})"), 'f', "$_ reports an end")
