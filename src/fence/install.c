@@ -24,7 +24,6 @@
 
 #include "compat.h"
 #include "fence/install.h"
-#include "shared.h"
 
 #define COLUMN_ARGUMENTS 2 /* the token column and the key column come first */
 
@@ -45,7 +44,7 @@ create_trigger(Oid table, const char *name, bool for_each_row, int events, List 
 	statement->trigname = pstrdup(name);
 	statement->relation =
 		makeRangeVar(get_namespace_name(get_rel_namespace(table)), get_rel_name(table), -1);
-	statement->funcname = list_make2(makeString(LF_SCHEMA), makeString("fence"));
+	statement->funcname = list_make1(makeString("fence"));
 	statement->args = arguments;
 	statement->row = for_each_row;
 	statement->timing = TRIGGER_TYPE_BEFORE;

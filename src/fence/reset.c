@@ -75,10 +75,8 @@ run_lowering(const char *query, const char *key, int64 token)
 }
 
 static void
-lower_column(Relation rel, const Fence *fence, const char *key, int64 token)
+lower_column(const Fence *fence, const char *query, const char *key, int64 token)
 {
-	const char *query = lowering_query(rel, fence, key != NULL);
-
 	resetting_depth = trigger_depth();
 	resetting_table = fence->table;
 	PG_TRY();
@@ -121,7 +119,7 @@ lockfence_reset_fence(PG_FUNCTION_ARGS)
 	lf_check_is_root(rel, &fence);
 	(void) find_all_inheritors(fence.table, ShareRowExclusiveLock, NULL);
 	lower_marks(&fence, key, token);
-	lower_column(rel, &fence, key, token);
+	lower_column(&fence, lowering_query(rel, &fence, key != NULL), key, token);
 	table_close(rel, NoLock);
 	PG_RETURN_VOID();
 }
