@@ -26,6 +26,7 @@
 #include "fence/claims.h"
 #include "fence/eviction.h"
 #include "fence/protocol.h"
+#include "fence/tick.h"
 #include "monotonic.h"
 #include "settings.h"
 
@@ -60,7 +61,6 @@ static dlist_head watches = DLIST_STATIC_INIT(watches);
 static Watch fence_wait;
 static bool in_fence_wait;
 static bool has_timer;
-static TimeoutId timer;
 static volatile sig_atomic_t tick_ms;
 static int64 ticks;
 
@@ -103,7 +103,7 @@ start_watch(Watch *watch, Scope scope, const Fence *fence, const char *key, int6
 	lf_attach_claims();
 	if (!has_timer)
 	{
-		timer = RegisterTimeout(USER_TIMEOUT, on_tick);
+		lf_init_tick(on_tick);
 		has_timer = true;
 		RegisterXactCallback(on_transaction_event, NULL);
 		RegisterSubXactCallback(on_subtransaction_event, NULL);
@@ -117,8 +117,7 @@ start_watch(Watch *watch, Scope scope, const Fence *fence, const char *key, int6
 	namestrcpy(&watch->table_name, fence->table_name);
 	tick_ms = Min(Max(delay_ms / TICKS_PER_DELAY, MIN_TICK_MS), MAX_TICK_MS);
 	dlist_push_head(&watches, &watch->node);
-	if (!get_timeout_active(timer))
-		enable_timeout_after(timer, tick_ms);
+	lf_request_tick(tick_ms);
 	return true;
 }
 
@@ -272,14 +271,16 @@ judge_holders(Watch *watch, const PGPROC *waiter, const LOCKTAG *awaited)
 static void
 on_tick(void)
 {
-	const LOCK *lock = MyProc->waitLock;
+	const LOCK *lock;
 	LOCKTAG awaited;
 	dlist_iter iter;
 
-	if (dlist_is_empty(&watches))
+	/* The last tick may come while the process exits. */
+	if (dlist_is_empty(&watches) || MyProc == NULL)
 		return;
 	ticks++;
-	enable_timeout_after(timer, tick_ms);
+	lf_request_tick(tick_ms);
+	lock = MyProc->waitLock;
 	if (lock == NULL || (MyProc->wait_event_info & WAIT_CLASS_MASK) != PG_WAIT_LOCK)
 		return;
 
