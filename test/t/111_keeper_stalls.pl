@@ -86,6 +86,21 @@ subtest "FOR UPDATE on a lock's row" => sub {
 	service_resumes();
 };
 
+subtest "FOR UPDATE on an ended lease's row" => sub {
+	my $locker = $server->session;
+	my $ended  = $server->hold('ended');
+	my $keeper = $server->keeper;
+
+	$server->await_sweep;
+	$server->release('ended', $ended);
+	$locker->run(q{BEGIN; SELECT FROM lockfence.leases WHERE name = 'ended' FOR UPDATE});
+	$server->release('new', $server->hold('new'));
+	$server->await(q{SELECT count(*) = 0 FROM lockfence.leases WHERE name = 'new'});
+	is($server->keeper, $keeper, 'does not stop the sweeper');
+	$locker->run('ROLLBACK');
+	$server->await_sweep;
+};
+
 subtest 'an error in the keeper' => sub {
 	my $waiter = $server->enqueue('old', 'waiter');
 
