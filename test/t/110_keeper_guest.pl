@@ -217,6 +217,23 @@ subtest 'a schema that an ordinary role owns' => sub {
 	is($session->outcome($install), q{}, "a superuser's is accepted");
 };
 
+subtest 'default privileges' => sub {
+	$server->run('CREATE DATABASE generous');
+	my $session = $server->session(dbname => 'generous');
+
+	$session->run('CREATE ROLE favourite');
+	$session->run("ALTER DEFAULT PRIVILEGES GRANT ALL ON $_ TO favourite")
+		for qw(TABLES SEQUENCES FUNCTIONS);
+	$session->run(
+		'CREATE EXTENSION lockfence; GRANT USAGE ON SCHEMA lockfence TO favourite; SET ROLE favourite'
+	);
+	is($session->outcome($_), 'ERROR 42501', "do not allow $_")
+		for 'DELETE FROM lockfence.leases', 'SELECT FROM lockfence.leases FOR UPDATE',
+		q{SELECT setval('lockfence.tokens', 1)}, q{SELECT lockfence.force_release('job')},
+		'SELECT lockfence.advance_tokens(0)';
+	is($session->outcome($take), 1, 'and locks work as usual');
+};
+
 subtest 'shutdown' => sub {
 	my $token    = $server->run($take);
 	my $waiter   = $server->enqueue('job', 'b');
