@@ -47,7 +47,8 @@ subtest 'one holder' => sub {
 	breaks(1, 'a second grant after a failover', $GRANT, $RESTART, $rival);
 	breaks(1, 'a refused release frees nothing', '1 acquire L ttl=10 => 2 ok 1',
 		'3 release L token=9 => 4 no -', $rival);
-	breaks(1, 'a renewed lease', '1 acquire L ttl=2 => 2 ok 1', '2 renew L token=1 ttl=9 => 3 ok 1', $rival);
+	breaks(1, 'a renewed lease', '1 acquire L ttl=2 => 2 ok 1', '2 renew L token=1 ttl=9 => 3 ok 1',
+		$rival);
 	breaks(1, 'an old token is honoured', '7 is_held L token=1 => 8 ok 1', $rival);
 	legal('an answer that came after the lease', $GRANT, '5 acquire L ttl=10 => 11.5 ok 2');
 	legal('an unknown release', $GRANT, '3 release L token=1 => Inf unknown killed', $rival);
@@ -59,7 +60,8 @@ subtest 'one holder' => sub {
 
 	my $ephemeral = '1 acquire L ttl=10 ephemeral=1 by=s => 2 ok 1';
 	legal('an ephemeral grant whose session fell silent', $ephemeral, $rival);
-	breaks(1, 'an ephemeral grant whose session lived', $ephemeral, $rival, '7 read L by=s => 8 ok 0');
+	breaks(1, 'an ephemeral grant whose session lived', $ephemeral, $rival,
+		'7 read L by=s => 8 ok 0');
 };
 
 subtest 'tokens only rise' => sub {
@@ -68,7 +70,8 @@ subtest 'tokens only rise' => sub {
 	breaks(2, 'one token twice', $high, '1 acquire L ttl=1 => 2 ok 7');
 	legal('calls that overlap', $high, '1.5 acquire L ttl=1 => 4 ok 6');
 	legal('a retry of an earlier request', $high,
-		'0.5 acquire L ttl=9 request=r => 0.6 unknown lost', '3 acquire L ttl=9 request=r => 4 ok 6');
+		'0.5 acquire L ttl=9 request=r => 0.6 unknown lost',
+		'3 acquire L ttl=9 request=r => 4 ok 6');
 	legal('a deposed primary grants without durability', $high,
 		'0.5 deposed - => 5 ok -', '3 acquire L ttl=1 volatile=1 => 4 ok 6');
 };
@@ -100,12 +103,14 @@ subtest "leases run on the server's clock" => sub {
 	my $late = '13 is_held L token=1 => 14 ok 1';
 	breaks(5, 'a lease ended early', $GRANT, '5 is_held L token=1 => 6 no -');
 	breaks(5, 'a guard was refused early', $GRANT, '5 guard L token=1 => 6 no LF001');
-	breaks(5, 'a clock step stretched a lease', $GRANT, '3 fault - name=step-clock => 4 ok -', $late);
+	breaks(5, 'a clock step stretched a lease', $GRANT, '3 fault - name=step-clock => 4 ok -',
+		$late);
 	breaks(5, 'an ended lease came back', $GRANT, '11.1 is_held L token=1 => 11.2 no -',
 		'11.3 renew L token=1 ttl=1 => 11.4 ok 1');
 	breaks(5, "a waiter's lease ran from its arrival", $GRANT,
 		'3 acquire L ttl=5 wait=20 => 12 ok 2', '13 is_held L token=2 => 14 no -');
-	legal('an unknown renewal took effect', $GRANT, '3 renew L token=1 ttl=5 => 4 unknown lost', $late);
+	legal('an unknown renewal took effect', $GRANT, '3 renew L token=1 ttl=5 => 4 unknown lost',
+		$late);
 	legal('a restart between clocks that differ', $GRANT, $SKEWED_RESTART, $late);
 	legal('either answer while the end is in doubt', $GRANT,
 		'11.1 is_held L token=1 => 11.9 no -', '11.2 is_held L token=1 => 11.8 ok 1');
@@ -138,7 +143,8 @@ subtest 'no write after a higher token' => sub {
 		'3 write L fenced=1 token=1 => 4 ok 1');
 
 	my $first = '1 write L fenced=1 token=2 count=5 => 4 ok 5';
-	breaks(7, 'overlapping commits, by version', $first, '1 write L fenced=1 token=1 count=6 => 4 ok 6');
+	breaks(7, 'overlapping commits, by version', $first,
+		'1 write L fenced=1 token=1 count=6 => 4 ok 6');
 	breaks(7, 'a lost update', $first, '5 write L fenced=1 token=3 count=5 => 6 ok 6');
 	breaks(7, 'a vanished write', $first, '5 write L fenced=1 token=3 count=5 => 6 ok 5');
 	legal('an unknown write in between', $first, '5 write L fenced=1 token=3 count=7 => 6 ok 7');
@@ -151,7 +157,8 @@ subtest 'no guarded commit after the next grant' => sub {
 		'3 write L guarded=1 token=1 count=5 version=5 => 6 ok -',
 		'5 write L guarded=1 token=2 count=5 version=6 => 7 ok -');
 	legal('a commit that raced with the grant', $next, '3.5 write L guarded=1 token=1 => 6 ok -');
-	legal('a late commit of unknown outcome', $next, '5 write L guarded=1 token=1 => 6 unknown lost');
+	legal('a late commit of unknown outcome', $next,
+		'5 write L guarded=1 token=1 => 6 unknown lost');
 };
 
 subtest 'a stalled transaction delays by a bounded time' => sub {
@@ -165,8 +172,10 @@ subtest 'the report' => sub {
 	my $report = verdict_on($GRANT, '5 acquire L ttl=10 => 6 ok 2', @BUSY)->report;
 	is(scalar(() = $report =~ /^  \d.* => /mg), 2, 'the counterexample is just the two grants');
 
-	my @shortfalls = verdict_on($GRANT, map { "$_ acquire L ttl=1 => $_ unknown LF003" } 3 .. 9)->shortfalls;
-	ok((grep { $_ eq 'only 1 of 8 acquire calls succeeded' } @shortfalls), 'little success fails a run');
+	my @shortfalls =
+	  verdict_on($GRANT, map { "$_ acquire L ttl=1 => $_ unknown LF003" } 3 .. 9)->shortfalls;
+	ok((grep { $_ eq 'only 1 of 8 acquire calls succeeded' } @shortfalls),
+		'little success fails a run');
 	ok((grep { /guarantee 9/ } @shortfalls), 'so does a guarantee that was never tested');
 	ok(!eval { verdict_on('1 acquire L => 2 perhaps 1'); 1 }, 'a malformed line is refused');
 };

@@ -47,10 +47,12 @@ sub verdict
 	for my $name (sort keys %{ $self->{lines} })
 	{
 		my @calls =
-		  sort { $a->{start} <=> $b->{start} } map { parse_line($_) } @{ delete $self->{lines}{$name} };
+		  sort { $a->{start} <=> $b->{start} }
+		  map { parse_line($_) } @{ delete $self->{lines}{$name} };
 		$verdict->count_calls(\@calls);
 		_discount_deposed($timeline, \@calls);
-		my $lock = { calls => \@calls, grants => grants_of(\@calls, $timeline), timeline => $timeline };
+		my $lock =
+		  { calls => \@calls, grants => grants_of(\@calls, $timeline), timeline => $timeline };
 		check_leases($lock, $verdict);
 		check_queue($lock, $verdict);
 		check_transactions($lock, $verdict);

@@ -229,7 +229,8 @@ sub free_disk
 sub _resize_disk
 {
 	my ($self, $size) = @_;
-	waitpid spawn($self->{log}, qw(mount --options-mode ignore -o), "remount,size=$size", $self->{disk}), 0;
+	waitpid spawn($self->{log}, qw(mount --options-mode ignore -o), "remount,size=$size",
+		$self->{disk}), 0;
 	return;
 }
 

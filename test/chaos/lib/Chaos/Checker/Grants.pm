@@ -43,7 +43,8 @@ sub grants_of
 		$last_heard{ $call->{by} } = $call->{start} if $call->{by} && $call->{outcome} ne 'unknown';
 	}
 
-	my @grants = map { _grants_with_token($calls_by_token{$_}) } sort { $a <=> $b } keys %calls_by_token;
+	my @grants =
+	  map { _grants_with_token($calls_by_token{$_}) } sort { $a <=> $b } keys %calls_by_token;
 	delete $_->{attempts} for map { @{$_} } values %attempts;
 	my $free_from = 0;
 	for my $grant (@grants)
@@ -68,8 +69,8 @@ sub latest_end
 	  uniq @{ $grant->{calls} }, @{ $grant->{attempts} };
 	my @restarts = $timeline->overlapping('restart', $grant->{asked}, $observer->{end});
 	return 'Inf' if any { $_->{value} ne 'clocks-agree' } @restarts;
-	return
-		max(map { $_->{end} + $_->{ttl} } $grant->{acquire}, grep { $_->{outcome} eq 'ok' } @setters)
+	my @confirmed = grep { $_->{outcome} eq 'ok' } @setters;
+	return max(map { $_->{end} + $_->{ttl} } $grant->{acquire}, @confirmed)
 	  + sum0(map { $_->{ttl} } grep { $_->{outcome} eq 'unknown' } @setters)
 	  + $ROUNDING_SECONDS
 	  + $RESTART_SECONDS * @restarts;
@@ -116,7 +117,8 @@ sub _earliest_end
 	my ($call, $end, $timeline) = @_;
 	for my $restart ($timeline->overlapping('restart', $call->{start}, $end))
 	{
-		return min($end, $restart->{start}) if $call->{volatile} || $restart->{value} ne 'clocks-agree';
+		return min($end, $restart->{start})
+		  if $call->{volatile} || $restart->{value} ne 'clocks-agree';
 		$end -= $RESTART_SECONDS;
 	}
 	return $end - $ROUNDING_SECONDS;

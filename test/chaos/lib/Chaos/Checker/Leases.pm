@@ -40,7 +40,8 @@ sub _is_guarded_commit
 sub _shows_live
 {
 	my ($call) = @_;
-	return $call->{outcome} eq 'ok' && ($IS_LOCK_CALL{ $call->{kind} } || _is_guarded_commit($call));
+	return $call->{outcome} eq 'ok'
+	  && ($IS_LOCK_CALL{ $call->{kind} } || _is_guarded_commit($call));
 }
 
 sub _reports_end
@@ -105,7 +106,8 @@ sub _check_quorum
 		next if $call->{volatile} || $call->{deferred} || $call->{outcome} eq 'no';
 		my $window = $lock->{timeline}->without_quorum($call) or next;
 		$verdict->judged(3);
-		$verdict->violation(3, 'a call succeeded that no standby can have confirmed', $window, $call)
+		$verdict->violation(3, 'a call succeeded that no standby can have confirmed', $window,
+			$call)
 		  if $call->{outcome} eq 'ok';
 	}
 	return;

@@ -68,7 +68,8 @@ sub _check_newcomers
 		  ? $newest_below_token->($waiter->{token})
 		  : $newest_before_time->($waiter->{start} + $waiter->{wait});
 		$verdict->judged(6);
-		$verdict->violation(6, 'a newcomer was served before a waiter', $waiter, $view, $rival->{acquire})
+		$verdict->violation(6, 'a newcomer was served before a waiter', $waiter, $view,
+			$rival->{acquire})
 		  if $rival && $rival->{asked} > $view->{end};
 	}
 	return;
@@ -82,7 +83,8 @@ sub _check_woken
 	return if $waiter->{end} == 'Inf' || !$timeline->exceeds_bound($waiter->{start}, $gave_up);
 
 	# An unknown call may have left a grant that nobody heard of.
-	return if any { $_ != $waiter && $_->{outcome} eq 'unknown' && $_->{start} < $gave_up } @{$acquires};
+	return
+	  if any { $_ != $waiter && $_->{outcome} eq 'unknown' && $_->{start} < $gave_up } @{$acquires};
 	my @others = grep { $_->{acquire} != $waiter && $_->{asked} < $gave_up } @{ $lock->{grants} };
 	my $free_from = max($waiter->{start}, map { _over_by($_, $waiter, $timeline) } @others);
 	return if !$timeline->exceeds_bound($free_from, $gave_up);

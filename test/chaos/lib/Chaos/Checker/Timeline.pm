@@ -49,7 +49,8 @@ sub overlapping
 sub was_deposed
 {
 	my ($self, $call) = @_;
-	return any { $_->{node} eq $call->{node} } $self->overlapping('deposed', @{$call}{qw(start end)});
+	return any { $_->{node} eq $call->{node} }
+	  $self->overlapping('deposed', @{$call}{qw(start end)});
 }
 
 # The window, if the call's node had no quorum from its start to its end.

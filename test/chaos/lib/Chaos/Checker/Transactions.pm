@@ -73,7 +73,8 @@ sub _check_delay
 	my $guarantee = $call->{behind} eq 'caller' ? 4 : 9;
 	$verdict->judged($guarantee) if $call->{outcome} ne 'unknown';
 	return if !$lock->{timeline}->exceeds_bound(@{$call}{qw(start end)});
-	my ($stalled) = reverse grep { !$_->{behind} && $_->{start} < $call->{start} } @{ $lock->{calls} };
+	my ($stalled) =
+	  reverse grep { !$_->{behind} && $_->{start} < $call->{start} } @{ $lock->{calls} };
 	return $verdict->violation($guarantee, 'a stalled transaction held a call up beyond the bound',
 		$stalled // (), $call);
 }

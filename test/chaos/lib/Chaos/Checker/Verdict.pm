@@ -95,7 +95,8 @@ sub report
 	}
 	for my $number ($self->violated)
 	{
-		$text .= $self->_counterexample($number, $_) for sort keys %{ $self->{violations}[$number] };
+		$text .= $self->_counterexample($number, $_)
+		  for sort keys %{ $self->{violations}[$number] };
 	}
 	return join '', $text, map { "\nTOO LITTLE SUCCEEDED: $_\n" } $self->shortfalls;
 }
@@ -113,7 +114,8 @@ sub _counterexample
 	my $sort = $self->{violations}[$guarantee]{$claim};
 	my @faults = $self->{timeline}->overlapping('fault', @{$sort}{qw(from to)});
 	splice @faults, $MAX_FAULTS_SHOWN if @faults > $MAX_FAULTS_SHOWN;
-	my @lines = uniq map { $_->{line} } sort { $a->{start} <=> $b->{start} } @{ $sort->{calls} }, @faults;
+	my @lines =
+	  uniq map { $_->{line} } sort { $a->{start} <=> $b->{start} } @{ $sort->{calls} }, @faults;
 	return join '', "\nVIOLATION of guarantee $guarantee: $claim (1 of $sort->{count})\n",
 	  map { "  $_\n" } @lines;
 }

@@ -22,7 +22,12 @@ sub kinds
 		{ name => 'kill-client', weight => 4, inject => \&_kill_client },
 		{ name => 'cancel', weight => 5, inject => \&_cancel },
 		{ name => 'terminate-backend', weight => 3, inject => \&_terminate_backend },
-		{ name => 'terminate-keeper', weight => 3, inject => \&_terminate_keeper, needs => 'keeper' },
+		{
+			name => 'terminate-keeper',
+			weight => 3,
+			inject => \&_terminate_keeper,
+			needs => 'keeper'
+		},
 		{ name => 'step-clock', weight => 3, inject => \&_step_clock },
 		{ name => 'freeze-standby', weight => 2, inject => \&_freeze_standby },
 		{ name => 'cut-off-standby', weight => 2, inject => \&_cut_off_standby });
@@ -32,7 +37,8 @@ sub some_backend
 {
 	my ($node, $choice) = @_;
 	return _choose($node, $choice, 'a backend is busy',
-		"SELECT string_agg(pid::text, ' ') FROM pg_stat_activity WHERE $CLIENTS AND state <> 'idle'");
+		"SELECT string_agg(pid::text, ' ') FROM pg_stat_activity
+			WHERE $CLIENTS AND state <> 'idle'");
 }
 
 sub keeper
@@ -45,7 +51,8 @@ sub keeper
 sub cancel_all
 {
 	my ($node) = @_;
-	return _must($node, "SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE $CLIENTS");
+	return _must($node,
+		"SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE $CLIENTS");
 }
 
 sub _choose

@@ -66,7 +66,8 @@ sub consider_moving
 {
 	my ($self) = @_;
 	$self->hang_up
-	  if rand() < 0.5 && $self->is_connected && $self->{node} ne readlink "$self->{directory}/primary";
+	  if rand() < 0.5 && $self->is_connected
+	  && $self->{node} ne readlink "$self->{directory}/primary";
 	return;
 }
 
@@ -76,7 +77,8 @@ sub start
 	my ($self, $kind, $lock, $facts, @query) = @_;
 	return if !$self->is_connected;
 	$self->{pending} = $kind;
-	$self->{seconds} = $facts->{behind} ? $self->{patience} : $ANSWER_SECONDS + ($facts->{wait} // 0);
+	$self->{seconds} =
+	  $facts->{behind} ? $self->{patience} : $ANSWER_SECONDS + ($facts->{wait} // 0);
 	$self->{recorder}->begin($kind, $lock, $facts, $self->{origin});
 	$self->{connection}->send_query(@query);
 	return;
