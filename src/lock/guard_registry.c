@@ -190,6 +190,7 @@ guards_finish_grant(LfInstall install, const char *name, int64 token, TimestampT
 			guard->successor = token;
 			guard->superseded_at = now;
 			eviction_due_at = now;
+			awaits_eviction = true;
 		}
 	}
 	lock->grants_under_way--;

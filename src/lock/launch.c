@@ -118,6 +118,12 @@ ask_for_slot(void)
 	LWLockRelease(&idlest->lock);
 }
 
+bool
+launch_keeper_now(const Mailbox *mailbox)
+{
+	return launch_worker(mailbox->install, "lockfence keeper", "lockfence_keeper_main", NULL);
+}
+
 void
 launch_keeper(Mailbox *mailbox, TimestampTz now)
 {
@@ -132,8 +138,7 @@ launch_keeper(Mailbox *mailbox, TimestampTz now)
 		mailbox->lacks_slot = false;
 	}
 	LWLockRelease(&mailbox->lock);
-	if (!our_turn ||
-		launch_worker(mailbox->install, "lockfence keeper", "lockfence_keeper_main", NULL))
+	if (!our_turn || launch_keeper_now(mailbox))
 		return;
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);

@@ -12,6 +12,9 @@
 /* Starts one, unless it runs or someone else is starting it. Does not wait. */
 extern void launch_keeper(Mailbox *mailbox, TimestampTz now);
 
+/* The same, whoever else may be starting one. False if no slot is free. */
+extern bool launch_keeper_now(const Mailbox *mailbox);
+
 /* Starts a worker that finds the install in bgw_extra. False if no slot is free. */
 extern bool launch_worker(LfInstall install, const char *type, const char *function,
 						  BackgroundWorkerHandle **handle);

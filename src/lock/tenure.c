@@ -15,6 +15,7 @@
 
 #include "lock/clock.h"
 #include "lock/guard_registry.h"
+#include "lock/launch.h"
 #include "lock/tenure.h"
 
 /* Long enough for whoever asked for our slot to take it. */
@@ -94,6 +95,10 @@ end_tenure(int code, Datum argument)
 		}
 	}
 	LWLockRelease(&mailbox->lock);
+
+	/* Whoever waits for that eviction may be blocked on a row, and cannot call for a keeper. */
+	if (guards_await_eviction())
+		(void) launch_keeper_now(mailbox);
 }
 
 bool
