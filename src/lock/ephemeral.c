@@ -2,7 +2,7 @@
  * ephemeral.c
  *		Grants that end with this session.
  *
- * The session lists them, and posts their release as it exits. The list may say
+ * The session lists their locks, and posts their release as it exits. The list may say
  * too much: the lock table knows to which session a grant is tied now, and the
  * keeper goes by that.
  */
@@ -17,14 +17,8 @@
 
 #define FIRST_PRUNING 256
 
-typedef struct Tie
-{
-	int64 token;
-	char name[LF_MAX_NAME_BYTES + 1];
-} Tie;
-
 static Mailbox *tied_mailbox;
-static HTAB *ties;
+static HTAB *ties; /* of lock names */
 static int64 prune_at = FIRST_PRUNING;
 
 int64
@@ -46,15 +40,14 @@ release_ties(int code, Datum argument)
 {
 	int64 left = hash_get_num_entries(ties);
 	HASH_SEQ_STATUS scan;
-	const Tie *tie;
+	const char *name;
 
 	hash_seq_init(&scan, ties);
-	while ((tie = hash_seq_search(&scan)) != NULL)
+	while ((name = hash_seq_search(&scan)) != NULL)
 	{
-		Request request = {
-			.operation = OP_END_SESSION, .token = tie->token, .claim.session = session_id()};
+		Request request = {.operation = OP_END_SESSION, .claim.session = session_id()};
 
-		strlcpy(request.name, tie->name, sizeof(request.name));
+		strlcpy(request.name, name, sizeof(request.name));
 		call_errand(tied_mailbox, envelope_new(&request), --left == 0);
 	}
 }
@@ -64,47 +57,45 @@ static void
 prune_ties(const Mailbox *mailbox)
 {
 	HASH_SEQ_STATUS scan;
-	const Tie *tie;
+	const char *name;
 
 	hash_seq_init(&scan, ties);
-	while ((tie = hash_seq_search(&scan)) != NULL)
+	while ((name = hash_seq_search(&scan)) != NULL)
 	{
 		Lease lease;
 
 		/* Not by the clock: a renewal may be on its way into the table. */
-		if (mailbox != tied_mailbox || !store_peek(mailbox, tie->name, &lease) ||
-			lease.token != tie->token || lease.released || lease.expires_at == LEASE_ENDED)
-			ephemeral_forget(tie->token);
+		if (mailbox != tied_mailbox || !store_peek(mailbox, name, &lease) ||
+			lease.claim.session != session_id() || lease.released ||
+			lease.expires_at == LEASE_ENDED)
+			ephemeral_forget(name);
 	}
 	prune_at = Max(FIRST_PRUNING, 2 * hash_get_num_entries(ties));
 }
 
-void
-ephemeral_prepare(Mailbox *mailbox)
+bool
+ephemeral_remember(Mailbox *mailbox, const char *name)
 {
+	bool known;
+
 	if (ties == NULL)
 	{
-		HASHCTL options = {.keysize = sizeof(int64), .entrysize = sizeof(Tie)};
+		HASHCTL options = {.keysize = LF_MAX_NAME_BYTES + 1, .entrysize = LF_MAX_NAME_BYTES + 1};
 
-		ties = hash_create("lockfence ephemeral grants", 16, &options, HASH_ELEM | HASH_BLOBS);
+		ties = hash_create("lockfence ephemeral grants", 16, &options, HASH_ELEM | HASH_STRINGS);
 		before_shmem_exit(release_ties, 0);
 	}
 	if (mailbox != tied_mailbox || hash_get_num_entries(ties) >= prune_at)
 		prune_ties(mailbox);
 	tied_mailbox = mailbox;
+
+	(void) hash_search(ties, name, HASH_ENTER, &known);
+	return !known;
 }
 
 void
-ephemeral_remember(const char *name, int64 token)
-{
-	Tie *tie = hash_search(ties, &token, HASH_ENTER, NULL);
-
-	strlcpy(tie->name, name, sizeof(tie->name));
-}
-
-void
-ephemeral_forget(int64 token)
+ephemeral_forget(const char *name)
 {
 	if (ties != NULL)
-		(void) hash_search(ties, &token, HASH_REMOVE, NULL);
+		(void) hash_search(ties, name, HASH_REMOVE, NULL);
 }

@@ -10,10 +10,11 @@
 /* Not 0, and no other session's, on this server or another. */
 extern int64 session_id(void);
 
-/* Call before asking for a grant that may come tied: it does all that could fail or be slow. */
-extern void ephemeral_prepare(Mailbox *mailbox);
-
-extern void ephemeral_remember(const char *name, int64 token);
-extern void ephemeral_forget(int64 token);
+/*
+ * Call before asking for a grant that may come tied, since it can stand even if
+ * the call fails. Returns false if the lock was on the list already.
+ */
+extern bool ephemeral_remember(Mailbox *mailbox, const char *name);
+extern void ephemeral_forget(const char *name);
 
 #endif

@@ -85,13 +85,13 @@ acquire(const Request *request, Reply *reply)
 	Mailbox *mailbox = call_mailbox();
 
 	/* A retry inherits the tie of the call that it repeats. */
-	if (request->ephemeral || request->claim.request_id[0] != '\0')
-		ephemeral_prepare(mailbox);
-	if (!ask(mailbox, request, reply))
-		return false;
-	if (reply->tied)
-		ephemeral_remember(request->name, reply->token);
-	return true;
+	bool may_tie = request->ephemeral || request->claim.request_id[0] != '\0';
+	bool listed_now = may_tie && ephemeral_remember(mailbox, request->name);
+	bool granted = ask(mailbox, request, reply);
+
+	if (listed_now && !reply->tied)
+		ephemeral_forget(request->name);
+	return granted;
 }
 
 PG_FUNCTION_INFO_V1(lockfence_acquire);
@@ -198,7 +198,7 @@ lockfence_release(PG_FUNCTION_ARGS)
 		PG_RETURN_BOOL(false);
 	if (defer)
 		defer_release(mailbox, &request);
-	ephemeral_forget(request.token);
+	ephemeral_forget(request.name);
 	PG_RETURN_BOOL(true);
 }
 

@@ -81,11 +81,11 @@ run_errand(Batch *batch, Envelope *envelope, Lock *lock)
 	const Request *request = &envelope->request;
 	Lease *lease = &lock->lease;
 	bool tied = lease->claim.session == request->claim.session;
+	bool by_session = request->operation == OP_END_SESSION;
 
-	if (lease_is_grant(lease, request->token, batch->now))
+	if (lease_is_live(lease, batch->now) && (by_session ? tied : lease->token == request->token))
 	{
-		if (request->operation == OP_DEFERRED_RELEASE || envelope->withdrawable ||
-			(request->operation == OP_END_SESSION && tied))
+		if (request->operation != OP_UNDO || envelope->withdrawable)
 			end_grant(batch, lock, request->min_hold);
 		else if (envelope->moved_tie && tied)
 		{

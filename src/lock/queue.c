@@ -34,6 +34,7 @@ queue_add_waiter(Lock *lock, Envelope *envelope)
 			if (claim_repeats(&envelope->request.claim, &original->request.claim))
 			{
 				envelope->place = original->place;
+				envelope->request.ephemeral |= original->request.ephemeral;
 				successor = iter.cur;
 				break;
 			}
