@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "utils/hsearch.h"
 #include "utils/memutils.h"
 
 #include "lock/call.h"
@@ -18,17 +19,35 @@
 
 typedef struct DeferredRelease
 {
-	dlist_node link;
+	int64 token;
 	Mailbox *mailbox;
 	Envelope *envelope;
 } DeferredRelease;
 
-static dlist_head releases = DLIST_STATIC_INIT(releases);
+/* By token, so that a release() repeated for each row costs no more shared memory. */
+static HTAB *releases;
 
 bool
 has_deferred_release(void)
 {
-	return !dlist_is_empty(&releases);
+	return releases != NULL;
+}
+
+static void
+post_releases(void)
+{
+	int64 left = hash_get_num_entries(releases);
+	const DeferredRelease *release;
+	HASH_SEQ_STATUS scan;
+
+	hash_seq_init(&scan, releases);
+	while ((release = hash_seq_search(&scan)) != NULL)
+	{
+		left--;
+		if (release->envelope != NULL)
+			call_errand(release->mailbox, release->envelope, left == 0);
+	}
+	releases = NULL; /* it goes with the transaction's memory */
 }
 
 static void
@@ -45,27 +64,34 @@ at_transaction_event(XactEvent event, void *argument)
 
 	/* Callbacks run in no useful order, and our guards would hold up the next grant. */
 	lf_drop_guards();
-	while (has_deferred_release())
-	{
-		const DeferredRelease *release =
-			dlist_container(DeferredRelease, link, dlist_pop_head_node(&releases));
-
-		call_errand(release->mailbox, release->envelope, !has_deferred_release());
-	}
+	post_releases();
 }
 
 void
 defer_release(Mailbox *mailbox, const Request *request)
 {
 	static bool registered;
-	DeferredRelease *release = MemoryContextAlloc(TopTransactionContext, sizeof(DeferredRelease));
+	HASHCTL options = {.keysize = sizeof(int64),
+					   .entrysize = sizeof(DeferredRelease),
+					   .hcxt = TopTransactionContext};
+	DeferredRelease *release;
+	bool known;
 
 	if (!registered)
 		RegisterXactCallback(at_transaction_event, NULL);
 	registered = true;
+	if (releases == NULL)
+		releases =
+			hash_create("lockfence releases", 8, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 
-	release->mailbox = mailbox;
-	release->envelope = envelope_new(request);
-	release->envelope->request.operation = OP_DEFERRED_RELEASE;
-	dlist_push_tail(&releases, &release->link);
+	release = hash_search(releases, &request->token, HASH_ENTER, &known);
+	if (!known)
+		*release = (DeferredRelease){.token = request->token, .mailbox = mailbox};
+
+	/* The first call counts, as it would have if it had taken effect at once. */
+	if (release->envelope == NULL)
+	{
+		release->envelope = envelope_new(request);
+		release->envelope->request.operation = OP_DEFERRED_RELEASE;
+	}
 }
