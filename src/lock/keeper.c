@@ -75,6 +75,9 @@ start_serving(void)
 	(void) GetTopTransactionId();
 	batch.must_flush = batch.changes_durable_grant = true;
 	batch_commit(&batch);
+
+	/* Grants that were abandoned meanwhile must be withdrawn before they refuse anyone. */
+	(void) confirm_decided(mailbox);
 	return true;
 }
 
