@@ -3,7 +3,7 @@
 use strict;
 use warnings;
 
-use Lockfence::Calls qw(acquire);
+use Lockfence::Calls qw(acquire $IMPATIENT);
 use Lockfence::Session;
 use Lockfence::Trio;
 use Test::More;
@@ -49,7 +49,7 @@ subtest 'a standby shows the locks and refuses the calls' => sub {
 		'marks');
 	is($reader->outcome('SELECT grants FROM lockfence.stats'), '0', 'stats');
 
-	my $caller = Lockfence::Session->new($standby);
+	my $caller = Lockfence::Session->new($standby, options => $IMPATIENT);
 	for my $call (
 		q{SELECT lockfence.acquire('new', 'x')},
 		q{SELECT lockfence.try_acquire('leader', 'x')},
