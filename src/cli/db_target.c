@@ -177,7 +177,9 @@ db_target_create(const char *conninfo)
 {
 	const char *problem = conninfo ? find_syntax_problem(conninfo) : NULL;
 	PQconninfoOption *options;
-	DbTarget *target;
+
+	/* Never freed, since attempts that were left behind read it; static, so not a leak. */
+	static DbTarget *volatile target;
 
 	if (problem != NULL)
 	{
