@@ -2,16 +2,15 @@
 use strict;
 use warnings;
 
-use Carp             qw(croak);
 use Lockfence::Fence qw(fresh_table open_transaction);
 use Lockfence::Test  qw(:all);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $node  = new_node('main', conf => "lockfence.evict_after = 2s\n");
+my $node  = new_node('main', conf => "lockfence.evict_after = 100ms\n");
 my $clock = $node->basedir . '/clock';
 
-append_to_file($clock,         "+0\n");
+append_to_file($clock,           "+0\n");
 append_to_file("$clock.stepped", "-3600\n");
 $node->stop;
 {
@@ -23,15 +22,20 @@ $node->stop;
 }
 
 fresh_table($node, q{});
-my $stale     = open_transaction($node, 'INSERT INTO t VALUES (0, 1, 5)');
-my $observer  = session($node);
-my $successor = session($node)->start('INSERT INTO t VALUES (0, 1, 6)');
-wait_until('the successor to wait',
-	sub { $successor->is_done || $observer->sql('SELECT count(*) FROM pg_locks WHERE NOT granted') });
+sql(
+	$node, qq{
+	CREATE FUNCTION step_clock() RETURNS boolean LANGUAGE plpgsql AS \$\$
+	BEGIN
+		COPY (SELECT WHERE false) TO PROGRAM 'mv $clock.stepped $clock';
+		RETURN true;
+	END\$\$});
 
-rename "$clock.stepped", $clock or croak "could not replace $clock: $!";
-cmp_ok($observer->sql('SELECT extract(epoch FROM now())'), '<', time - 3000, 'the clock is back');
-is($successor->result->{state}, '00000', 'the successor gets through');
+# The successor moves the clock itself, between the start of its statement and its wait for the row.
+my $stale     = open_transaction($node, 'UPDATE t SET fence_token = 5 WHERE id = 1');
+my $successor = session($node);
+is($successor->sqlstate('UPDATE t SET fence_token = 6 WHERE id = 1 AND step_clock()'),
+	'00000', 'the successor gets through');
+cmp_ok($successor->sql('SELECT extract(epoch FROM now())'), '<', time - 3000, 'with the clock back');
 isnt($stale->sqlstate('COMMIT'), '00000', 'and the stale transaction is gone');
 
 done_testing();
