@@ -80,8 +80,12 @@ TRUNCATE event_1;
 SELECT lockfence.unprotect('event');
 SELECT count(*) FROM pg_trigger WHERE tgname LIKE '~lockfence%';
 
--- A partition can have a fence of its own instead.
+-- A partition gets no fence of its own. One that it brings works, but cannot be vouched for.
 SELECT lockfence.protect('event_2', 'epoch');
+ALTER TABLE event DETACH PARTITION event_2;
+SELECT lockfence.protect('event_2', 'epoch');
+ALTER TABLE event ATTACH PARTITION event_2 FOR VALUES FROM (20) TO (30);
+:state;
 INSERT INTO event VALUES (26, 1);
 INSERT INTO event VALUES (14, 1);
 TRUNCATE event;

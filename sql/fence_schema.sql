@@ -46,6 +46,19 @@ INSERT INTO plain VALUES (3, 7);
 ALTER TABLE plain ALTER fence_token TYPE bigint USING 12;
 INSERT INTO plain VALUES (2, 11);
 
+-- So it is when another column takes the key's place.
+ALTER TABLE plain ADD new_id text;
+UPDATE plain SET new_id = 'row ' || id, fence_token = 13;
+ALTER TABLE plain DROP id;
+ALTER TABLE plain RENAME new_id TO id;
+UPDATE plain SET fence_token = 12;
+
+-- Rows that were loaded while the fence was off count once it is on again.
+ALTER TABLE plain DISABLE TRIGGER ALL;
+INSERT INTO plain (id, fence_token) VALUES ('loaded', 20);
+ALTER TABLE plain ENABLE TRIGGER ALL;
+INSERT INTO plain (id, fence_token) VALUES ('loaded', 19);
+
 -- Marks go with their table, however it goes, and only if that commits.
 CREATE INDEX plain_id ON plain (id);
 DROP INDEX CONCURRENTLY plain_id;

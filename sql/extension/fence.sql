@@ -115,7 +115,7 @@ WITH RECURSIVE fence_triggers AS (
 )
 SELECT o.root::regclass AS table_name, o.token_column, o.per, o.lock,
        pg_catalog.bool_and(
-           c.relkind IN ('r', 'p') AND (c.oid = o.root OR c.relispartition)
+           c.relkind IN ('r', 'p') AND c.relispartition = (c.oid <> o.root)
            AND coalesce(t.events = 4 + 8 + 16 + 32 AND t.agree, false)
            AND NOT EXISTS (
                SELECT FROM pg_catalog.pg_trigger later

@@ -118,6 +118,7 @@ hold_table_mark(const Fence *fence, Mark *mark, int64 token)
 static void
 hold_key_mark(Fence *fence, Mark *mark, int64 token)
 {
+	lf_begin_fence_wait(fence, mark->id.key, token);
 	if (!mark->written_by_me)
 		lf_mark_read(mark);
 	if (!mark->exists && !fence->knows_floor)
@@ -125,8 +126,6 @@ hold_key_mark(Fence *fence, Mark *mark, int64 token)
 		fence->floor = lf_ensure_seeded(fence);
 		fence->knows_floor = true;
 	}
-
-	lf_begin_fence_wait(fence, mark->id.key, token);
 	lf_hold_key_mark(mark, token, fence->floor);
 	lf_end_fence_wait();
 }

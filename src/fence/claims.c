@@ -187,3 +187,21 @@ lf_claim_row(MarkId id, Oid relation, ItemPointerData version)
 												   .made_in = GetCurrentSubTransactionId()};
 	LWLockRelease(&mine->lock);
 }
+
+bool
+lf_is_claimed(MarkId id, int64 token)
+{
+	uint64 subject = lf_mark_hash(id);
+	bool found = false;
+
+	lf_attach_claims();
+	for (int i = 0; i < MaxBackends && !found; i++)
+	{
+		Claims *claims = &registry->backends[i];
+
+		LWLockAcquire(&claims->lock, LW_SHARED);
+		found = claims->database == MyDatabaseId && lf_claimed_token(claims, subject) >= token;
+		LWLockRelease(&claims->lock);
+	}
+	return found;
+}

@@ -63,6 +63,9 @@ extern void lf_attach_claims(void);
 extern void lf_claim_mark(MarkId id, int64 token);
 extern void lf_claim_row(MarkId id, Oid relation, ItemPointerData version);
 
+/* Whether some transaction has brought this token to the mark, or a higher one. */
+extern bool lf_is_claimed(MarkId id, int64 token);
+
 /* These two are safe in a signal handler. The first gives NULL for a prepared transaction. */
 extern Claims *lf_claims_of(const PGPROC *proc);
 extern int64 lf_claimed_token(const Claims *claims, uint64 subject); /* 0 if none */

@@ -8,18 +8,22 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/relation.h"
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "commands/event_trigger.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "fence/admit.h"
 #include "fence/install.h"
 #include "fence/marks.h"
 #include "fence/seed.h"
+#include "shared.h"
 
 /* The command that named the table has locked it. */
 static Oid
@@ -85,11 +89,26 @@ after_new_child(const RangeVar *parent)
 				errdetail("Writes to an inheritance child do not fire its parent's triggers."));
 }
 
+static bool
+is_new(Oid table)
+{
+	HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(table));
+	bool is_mine;
+
+	if (!HeapTupleIsValid(row))
+		return false;
+	is_mine = TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data));
+	ReleaseSysCache(row);
+	return is_mine;
+}
+
 static void
 after_create_table(const CreateStmt *statement)
 {
 	ListCell *cell;
 
+	if (statement->if_not_exists && !is_new(named_table(statement->relation)))
+		return;
 	if (statement->partbound != NULL)
 	{
 		after_new_partition(named_table(statement->relation));
@@ -113,6 +132,33 @@ after_column_rewrite(Oid table, const char *column, bool keeps_spelling)
 		reseed(&fence, table, is_key && !keeps_spelling);
 }
 
+/* Rows may have been loaded while the fence was off. */
+static void
+after_enable_trigger(Oid table, const char *name)
+{
+	Relation rel = relation_open(table, AccessShareLock);
+	const Trigger *trigger = lf_find_row_trigger(rel, lf_fence_function());
+	bool is_fence = trigger != NULL && (name == NULL || strcmp(name, trigger->tgname) == 0);
+	Fence fence;
+
+	relation_close(rel, AccessShareLock);
+	if (is_fence && find_fence(table, &fence))
+		reseed(&fence, table, false);
+}
+
+/* A restore with --disable-triggers switches all triggers off and on, also those on the marks. */
+static void
+keep_importing_marks(Oid table)
+{
+	if (table != lf_relation_oid("fence_marks"))
+		return;
+	SPI_connect();
+	if (SPI_execute("ALTER TABLE lockfence.fence_marks ENABLE ALWAYS TRIGGER import_mark", false,
+					0) != SPI_OK_UTILITY)
+		elog(ERROR, "could not enable the trigger on the marks");
+	SPI_finish();
+}
+
 static void
 after_alter_command(Oid table, const AlterTableCmd *command)
 {
@@ -130,6 +176,18 @@ after_alter_command(Oid table, const AlterTableCmd *command)
 			break;
 		case AT_AddInherit:
 			after_new_child((const RangeVar *) command->def);
+			break;
+		case AT_DisableTrigAll:
+			keep_importing_marks(table);
+			break;
+		case AT_EnableTrigAll:
+			keep_importing_marks(table);
+			after_enable_trigger(table, NULL);
+			break;
+		case AT_EnableTrigUser:
+		case AT_EnableTrig:
+		case AT_EnableAlwaysTrig:
+			after_enable_trigger(table, command->name);
 			break;
 		case AT_AddColumn:
 			if (!command->missing_ok)
@@ -163,8 +221,12 @@ after_rename(const RenameStmt *statement)
 	if (statement->renameType != OBJECT_COLUMN)
 		return;
 	table = named_table(statement->relation);
-	if (OidIsValid(table))
-		lf_rename_column_in_triggers(table, statement->subname, statement->newname);
+	if (!OidIsValid(table))
+		return;
+
+	/* It may take the place of a dropped key or token column. */
+	after_column_rewrite(table, statement->newname, false);
+	lf_rename_column_in_triggers(table, statement->subname, statement->newname);
 }
 
 /* Rows may have been written since an earlier trigger was dropped, which left its marks. */

@@ -166,7 +166,9 @@ token_of_blocker(const Watch *watch, const Claims *claims, const LOCKTAG *awaite
 {
 	if (claims->database != MyDatabaseId)
 		return 0;
-	if (watch->scope == WHOLE_TABLE)
+
+	/* Whoever seeds a per-key fence holds up all keys, but is stale only on its own. */
+	if (watch->scope == WHOLE_TABLE || (watch->scope == ONE_KEY && lf_is_table_gate(awaited)))
 		return lf_claimed_token(claims, watch->subject);
 	if (watch->scope == ONE_KEY)
 		return token_for_key(claims, watch->table, watch->subject);
@@ -254,6 +256,10 @@ judge_holders(Watch *watch, const PGPROC *waiter, const LOCKTAG *awaited)
 	if (waiter->waitLock == lock && memcmp(&tag, &lock->tag, sizeof(tag)) == 0)
 	{
 		LOCKMASK conflicts = GetLocksMethodTable(lock)->conflictTab[waiter->waitLockMode];
+
+		/* A stale writer may be holding up DDL, behind which we are queued. */
+		if (tag.locktag_type == LOCKTAG_RELATION)
+			conflicts |= LOCKBIT_ON(RowExclusiveLock);
 
 		for (PROCLOCK *holder = compat_next_proclock(lock, NULL); holder != NULL;
 			 holder = compat_next_proclock(lock, holder))

@@ -72,6 +72,10 @@ check_table(Relation root, const Fence *fence)
 	Oid function = lf_fence_function();
 	ListCell *cell;
 
+	if (root->rd_rel->relispartition)
+		refuse_table(root, "It is a partition, and only the partitioned table's fence sees all of "
+						   "a statement that names that table.");
+
 	foreach(cell, find_all_inheritors(fence->table, ShareRowExclusiveLock, NULL))
 	{
 		Relation member = table_open(lfirst_oid(cell), NoLock);

@@ -12,6 +12,7 @@
 #include "utils/resowner.h"
 
 #include "compat.h"
+#include "fence/claims.h"
 #include "fence/protocol.h"
 
 /* The objsubid of our advisory locks. SQL can only reach 1 and 2. */
@@ -46,6 +47,12 @@ lf_is_fence_lock(const LOCKTAG *tag)
 {
 	return tag->locktag_type == LOCKTAG_ADVISORY && tag->locktag_field4 >= TABLE_HOLD &&
 		   tag->locktag_field4 <= KEY_GATE;
+}
+
+bool
+lf_is_table_gate(const LOCKTAG *tag)
+{
+	return lf_is_fence_lock(tag) && tag->locktag_field4 == TABLE_GATE;
 }
 
 /* A lock belongs to the subtransaction, as the write does; a portal may fail without it. */
@@ -167,7 +174,7 @@ lf_hold_table_mark(Mark *mark, int64 token)
 }
 
 void
-lf_wait_for_raiser(Oid table, int64 token)
+lf_wait_for_raiser(Oid table, int64 token, bool may_evict)
 {
 	LOCKTAG hold = table_tag(table, TABLE_HOLD);
 	LOCKTAG gate = table_tag(table, TABLE_GATE);
@@ -179,7 +186,7 @@ lf_wait_for_raiser(Oid table, int64 token)
 		Mark mark = {.id.table = table};
 
 		lf_mark_read(&mark);
-		if (mark.token > token)
+		if (mark.token > token || (may_evict && !lf_is_claimed(mark.id, token)))
 			return;
 		lock(&gate, ShareLock);
 	}

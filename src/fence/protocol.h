@@ -19,12 +19,17 @@
 extern bool lf_hold_table_mark(Mark *mark, int64 token);
 extern void lf_hold_key_mark(Mark *mark, int64 token, int64 floor);
 
-/* Waits until nobody else is raising a whole-table mark, unless the token is stale anyway. */
-extern void lf_wait_for_raiser(Oid table, int64 token);
+/*
+ * Waits until nobody else is raising a whole-table mark, unless the token is
+ * stale anyway. A statement that may touch no row must not evict the raiser, so
+ * it does not wait either if its token is the highest there.
+ */
+extern void lf_wait_for_raiser(Oid table, int64 token, bool may_evict);
 
 /* True if the table has no base mark. Others then wait for this transaction to make it. */
 extern bool lf_reserve_seeding(Oid table);
 
 extern bool lf_is_fence_lock(const LOCKTAG *tag);
+extern bool lf_is_table_gate(const LOCKTAG *tag);
 
 #endif

@@ -213,7 +213,7 @@ prepare_for_row_locks(Relation rel, const Fence *fence, MemoryContext lifetime)
 
 	/* Better now than later with a row locked, which the raiser may want. */
 	if (fence->key_column == NULL)
-		lf_wait_for_raiser(fence->table, token);
+		lf_wait_for_raiser(fence->table, token, fence->lock == NULL);
 }
 
 static void

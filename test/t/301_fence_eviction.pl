@@ -99,6 +99,17 @@ evicts(open_transaction($node, "INSERT INTO t VALUES (9, 2, 99); $insert_5"),
 	$insert_6, 'a high token for another key does not shield a stale one');
 
 fresh_table($node, q{});
+my $writer = open_transaction($node, $insert_5);
+my $ddl    = session($node)->start('CREATE INDEX ON t (id)');
+wait_until_blocked($node, $ddl);
+evicts($writer, q{SELECT lockfence.raise_fence('t', 6)}, 'raise_fence gets past queued DDL');
+is($ddl->result->{state}, '00000', 'which is spared');
+
+fresh_table($node, $FENCE_KINDS{'per key'});
+sql($node, 'DELETE FROM lockfence.fence_marks');
+evicts(open_transaction($node, $insert_5), $insert_6, 'the stale writer is the first of all');
+
+fresh_table($node, q{});
 my $stale = open_transaction($node, "SET lockfence.token = 5; TRUNCATE t; $insert_5");
 evicts($stale, q{SELECT lockfence.raise_fence('t', 6)}, 'raise_fence gets past a TRUNCATE');
 

@@ -52,6 +52,17 @@ for my $kind (sort keys %FENCE_KINDS) {
 	  for $update_6, "SELECT lockfence.raise_fence('t', 6 $key)";
 }
 
+fresh_table($node, q{});
+spares($insert_6, 'UPDATE t SET fence_token = 9 WHERE false', 'no row is touched', '00000');
+
+fresh_table($node, q{}, 'partitioned');
+spares($insert_5, 'CREATE TABLE IF NOT EXISTS t_rest PARTITION OF t DEFAULT',
+	'DDL that does nothing', '00000');
+
+fresh_table($node, $FENCE_KINDS{'per key'});
+sql($node, 'DELETE FROM lockfence.fence_marks');
+spares('INSERT INTO t VALUES (0, 2, 5)', $insert_6, "another key's writer is the first of all");
+
 fresh_table($node, $FENCE_KINDS{'per key'});
 spares("UPDATE t SET fence_token = 5 WHERE id = 3; $lock_row", $update_6, "another key's writer");
 spares(

@@ -89,6 +89,14 @@ system_or_bail(@{ $restore_with{plain} }, "$directory/partial", $node->connstr('
 is(sql($node, 'SELECT token FROM lockfence.marks ORDER BY 1', db => 'partial'),
 	"2\n10\n30\n40", 'a table left out of a dump takes only its own marks');
 
+sql($node, q{SELECT lockfence.reset_fence('t', 1); SET lockfence.token = 1; TRUNCATE t},
+	db => 'partial');
+system_or_bail(qw(pg_dump -a --disable-triggers -T manual -T), '"a b".*', '-f', "$directory/data",
+	$node->connstr('postgres'));
+system_or_bail(@{ $restore_with{plain} }, "$directory/data", $node->connstr('partial'));
+is(sqlstate($node, 'INSERT INTO t VALUES (0, 1, 9)', db => 'partial'),
+	'LF001', 'a restore of data alone merges its marks with those that are there');
+
 $node->backup('base');
 my $standby = PostgreSQL::Test::Cluster->new('standby');
 $standby->init_from_backup($node, 'base', has_streaming => 1);
