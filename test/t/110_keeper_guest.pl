@@ -34,8 +34,14 @@ subtest 'a terminated keeper' => sub {
 	is($server->outcome($take), 'ERROR 55P03', 'and keeps others out');
 	cmp_ok($server->hold('later'), '>', $quick, 'its tokens go on rising');
 
-	$server->run('SELECT pg_cancel_backend($1)', $server->keeper);
-	is($server->release('job', $token), 't', 'a cancel does no harm either');
+	my ($keeper, $caller) = ($server->keeper, $server->session);
+	$server->freeze($keeper);
+	$server->await_sleep($caller->start(q{SELECT lockfence.is_held('job', $1)}, $token),
+		'Extension');
+	$server->run('SELECT pg_cancel_backend($1)', $keeper);
+	$server->thaw($keeper);
+	is($caller->finish, 't', 'a cancel does no harm either');
+	$server->release('job', $token);
 };
 
 subtest 'a keeper that is terminated again and again under load' => sub {
@@ -214,6 +220,11 @@ subtest 'a schema that an ordinary role owns' => sub {
 	$session->run('CREATE ROLE squatter; CREATE SCHEMA lockfence AUTHORIZATION squatter');
 	is($session->outcome($install), 'ERROR 42501', 'is refused by the install');
 	$session->run('ALTER SCHEMA lockfence OWNER TO CURRENT_USER');
+	for my $grantee (qw(squatter PUBLIC)) {
+		$session->run("GRANT CREATE ON SCHEMA lockfence TO $grantee");
+		is($session->outcome($install), 'ERROR 42501', "so is one in which $grantee can create");
+		$session->run("REVOKE CREATE ON SCHEMA lockfence FROM $grantee");
+	}
 	is($session->outcome($install), q{}, "a superuser's is accepted");
 };
 

@@ -80,6 +80,20 @@ subtest 'with the keeper frozen, and the connection slot used again' => sub {
 	is($server->release('own', $token), 't', "only the ended session's lock is freed");
 };
 
+subtest 'a waiter that is terminated after a watch has reported its token' => sub {
+	my $token  = $server->hold('job');
+	my $waiter = $server->enqueue_with($server->session,
+		q{CALL lockfence.wait_for('job', 'tied', '1 hour', ephemeral => true)});
+
+	$server->freeze($waiter->pid);
+	$server->release('job', $token);
+	is($server->holder('job'), 'tied', 'has the grant');
+	$server->run('SELECT pg_terminate_backend($1)', $waiter->pid);
+	$server->thaw($waiter->pid);
+	$server->await_exit($waiter->pid);
+	is($server->holder('job'), 'NULL', 'and takes it along');
+};
+
 subtest 'what the end of a session takes with it' => sub {
 	my $session = $server->session;
 

@@ -123,6 +123,22 @@ subtest 'a keeper that does not answer' => sub {
 	is($next->finish, 1, 'and releases when it is back');
 };
 
+subtest 'a release that is repeated' => sub {
+	my ($token, $writer) = ($server->hold('repeated'), $server->session);
+	my $repeat = q{SELECT count(lockfence.release('repeated', $1)) FROM generate_series(1, $2)};
+
+	$writer->run('BEGIN; INSERT INTO work VALUES (0)');
+	$writer->run(q{SELECT lockfence.release('repeated', $1, '1 hour')}, $token);
+	$writer->run($repeat, $token, 10);
+	my $before = $server->shared_kilobytes($writer->pid);
+	$writer->run($repeat, $token, 3000);
+	cmp_ok($server->shared_kilobytes($writer->pid) - $before,
+		'<', 1500, 'uses no more shared memory');
+	$writer->run('COMMIT');
+	is($server->run(q{SELECT lockfence.try_acquire('repeated', 'b')}),
+		'NULL', "keeps the first call's min_hold");
+};
+
 subtest 'read, write and release in one transaction' => sub {
 	$server->run('CREATE TABLE counter AS SELECT 0 AS n');
 	is($server->pgbench(<<~'SQL', '--client=6', '--transactions=50'), q{}, 'six clients count');

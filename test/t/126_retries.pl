@@ -184,6 +184,18 @@ subtest 'the ephemeral tie' => sub {
 	is($server->release('job', $queue{last}->finish), 't', 'whose end frees the lock');
 };
 
+subtest 'a queued retry that leaves ephemeral out' => sub {
+	my $token    = $server->hold('job');
+	my $original = $server->enqueue_with($server->session, $tied_call);
+	my $retry    = $server->enqueue_with($server->session, $call);
+
+	end_session($original);
+	$server->release('job', $token);
+	$token = $retry->finish;
+	end_session($retry);
+	is($server->release('job', $token), 'f', 'inherits the tie');
+};
+
 subtest "another role's call with the same id" => sub {
 	$server->run('CREATE ROLE stranger LOGIN; GRANT USAGE ON SCHEMA lockfence TO stranger');
 	my $token    = $server->hold('job');

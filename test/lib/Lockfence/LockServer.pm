@@ -150,6 +150,11 @@ sub wakeups {
 	return $total;
 }
 
+sub shared_kilobytes {
+	my ($self, $pid) = @_;
+	return _process_status($pid, 'RssShmem');
+}
+
 # Stops one of the server's processes. It is stopped while asleep, so that it
 # holds no lightweight lock.
 sub freeze {
