@@ -245,6 +245,23 @@ run(void)
 	}
 }
 
+static void
+report_failure(void)
+{
+	const ErrorData *error;
+
+	MemoryContextSwitchTo(TopMemoryContext);
+	HOLD_INTERRUPTS();
+	LWLockReleaseAll();
+	error = CopyErrorData();
+
+	/* After a cancel, the next keeper will manage the same requests. */
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		return;
+	tenure_note_failure();
+	fail_undecided(mailbox, error->message, false);
+}
+
 void
 lockfence_keeper_main(Datum argument)
 {
@@ -264,11 +281,7 @@ lockfence_keeper_main(Datum argument)
 	}
 	PG_CATCH();
 	{
-		MemoryContextSwitchTo(TopMemoryContext);
-		HOLD_INTERRUPTS();
-		LWLockReleaseAll();
-		tenure_note_failure();
-		fail_undecided(mailbox, CopyErrorData()->message, false);
+		report_failure();
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
