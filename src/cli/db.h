@@ -16,6 +16,7 @@
 #define SQLSTATE_NO_KEEPER "LF004"
 #define SQLSTATE_ON_STANDBY "25006"
 #define SQLSTATE_NOT_ALLOWED "42501"
+#define SQLSTATE_CLASS_BAD_VALUE "22"
 
 #define DB_MAX_INTERRUPTS 3
 
@@ -99,6 +100,17 @@ extern DbStatus db_query(Db *db, const char *sql, int count, const char *const *
 extern DbStatus db_send(Db *db, const char *sql, int count, const char *const *values,
 						const DbLimit *limit, DbError *error);
 extern DbStatus db_receive(Db *db, const DbLimit *limit, PGresult **result, DbError *error);
+
+/* db_queue.c */
+
+/*
+ * db_receive for a call that queues.  It gives up, with DB_UNREACHABLE, once
+ * another host is the primary.  An interrupt withdraws the call, but a grant
+ * that arrives within withdraw_time is still returned, to be given back.  Any
+ * end but an answer closes db.  The limit must have room for one more interrupt.
+ */
+extern DbStatus db_await_turn(Db *db, const DbLimit *limit, Millis withdraw_time, PGresult **result,
+							  DbError *error);
 
 /* db_error.c */
 

@@ -8,7 +8,6 @@
 #define SQLSTATE_NO_SCHEMA "3F000"
 #define SQLSTATE_NO_TABLE "42P01"
 #define SQLSTATE_NO_FUNCTION "42883"
-#define SQLSTATE_CLASS_BAD_VALUE "22"
 
 DbStatus
 db_fail(DbError *error, DbStatus status, const char *text)

@@ -13,8 +13,9 @@ struct DbTarget
 {
 	Millis connect_time;
 	int host_count;
-	char **conninfos;	   /* a complete connection string for each host */
-	atomic_int first_host; /* where the next connection starts looking */
+	char **conninfos;		   /* a complete connection string for each host */
+	atomic_int first_host;	   /* where the next connection starts looking */
+	_Atomic(Millis) next_look; /* when a queued call may next check which host is the primary */
 };
 
 /* Waits for events on fd: DB_OK, DB_TIMED_OUT or DB_INTERRUPTED. */

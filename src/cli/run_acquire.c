@@ -5,8 +5,6 @@
  * found again instead of being waited for.
  */
 #include <stdio.h>
-#include <sys/random.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "duration.h"
@@ -19,8 +17,6 @@
 /* Even --no-wait retries through an outage this long, or as long as a lease if that is less. */
 #define OUTAGE_PATIENCE 10000
 #define RETRY_PAUSE 250
-#define LOOK_AROUND_EVERY 5000
-#define LOOK_AROUND_TIME 2000
 #define WITHDRAW_TIME 1000
 #define MOST_WASTED_GRANTS 3
 
@@ -28,7 +24,7 @@ typedef struct Request
 {
 	Lease *lease;
 	char holder[256];
-	char id[33];
+	RandomId id;
 	Millis wait_until;
 	Millis retry_until;
 } Request;
@@ -45,65 +41,10 @@ static bool
 identify(Request *request)
 {
 	char host[200] = "";
-	unsigned char random[16];
 
 	gethostname(host, sizeof(host) - 1);
 	snprintf(request->holder, sizeof(request->holder), "%s:%ld", host, (long) getpid());
-	if (getentropy(random, sizeof(random)) != 0)
-		return false;
-	for (size_t i = 0; i < sizeof(random); i++)
-		snprintf(request->id + 2 * i, 3, "%02x", random[i]);
-	return true;
-}
-
-/* A frozen server looks like a long queue, until another host is the primary. */
-static bool
-primary_has_moved(const Db *db, Millis deadline)
-{
-	Db probe = {.target = db->target};
-	DbLimit limit = limit_or_signal(millis_min(deadline, clock_now() + LOOK_AROUND_TIME));
-	DbError ignored;
-	bool moved;
-
-	if (db_target_host_count(db->target) == 1)
-		return false;
-	limit.interrupts[limit.interrupt_count++] = (struct pollfd){PQsocket(db->conn), POLLIN, 0};
-	moved = db_connect(&probe, &limit, &ignored) == DB_OK && probe.host != db->host;
-	db_close(&probe);
-	return moved;
-}
-
-/* Leaves the queue, but still listens: a grant that is on its way has to be given back. */
-static DbStatus
-withdraw(Lease *lease, PGresult **result)
-{
-	DbLimit limit = {.deadline = clock_now() + WITHDRAW_TIME};
-	DbStatus status;
-
-	shutdown(PQsocket(lease->db.conn), SHUT_WR);
-	status = db_receive(&lease->db, &limit, result, &lease->error);
-	db_close(&lease->db);
-	return status;
-}
-
-static DbStatus
-await_grant(Lease *lease, Millis deadline, PGresult **result)
-{
-	for (;;)
-	{
-		DbLimit limit = limit_or_signal(millis_min(deadline, clock_now() + LOOK_AROUND_EVERY));
-		DbStatus status = db_receive(&lease->db, &limit, result, &lease->error);
-
-		if (status == DB_INTERRUPTED)
-			return withdraw(lease, result);
-		if (status != DB_TIMED_OUT)
-			return status;
-		if (clock_now() >= deadline || primary_has_moved(&lease->db, deadline))
-		{
-			db_abandon(&lease->db);
-			return status;
-		}
-	}
+	return make_random_id(&request->id);
 }
 
 static bool
@@ -127,13 +68,13 @@ call_wait_for(const Request *request, Millis wait_until)
 	const DurationText wait_text = duration_format(wait);
 	const char *const values[] = {
 		options->name, options->holder ? options->holder : request->holder, ttl_text.text,
-		wait_until == NEVER ? NULL : wait_text.text, request->id};
+		wait_until == NEVER ? NULL : wait_text.text, request->id.text};
 	DbLimit limit = limit_or_signal(now + wait + DB_ANSWER_TIME);
 	PGresult *result = NULL;
 
 	if (db_send(&lease->db, "CALL lockfence.wait_for($1, $2, $3, $4, $5)", 5, values, &limit,
 				&lease->error) != DB_OK ||
-		await_grant(lease, limit.deadline, &result) != DB_OK)
+		db_await_turn(&lease->db, &limit, WITHDRAW_TIME, &result, &lease->error) != DB_OK)
 		return false;
 
 	snprintf(lease->token, sizeof(lease->token), "%s", PQgetvalue(result, 0, 0));

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "exit_code.h"
@@ -43,6 +44,18 @@ parse_number(const char *text, int64_t max, int64_t *number)
 	errno = 0;
 	*number = strtoll(text, NULL, 10);
 	return errno == 0 && *number <= max;
+}
+
+bool
+make_random_id(RandomId *id)
+{
+	unsigned char bytes[sizeof(id->text) / 2];
+
+	if (getentropy(bytes, sizeof(bytes)) != 0)
+		return false;
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		snprintf(id->text + 2 * i, 3, "%02x", bytes[i]);
+	return true;
 }
 
 bool

@@ -18,6 +18,14 @@ extern char *format_text(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Reads a number of plain digits, from 0 to max. */
 extern bool parse_number(const char *text, int64_t max, int64_t *number);
 
+typedef struct RandomId
+{
+	char text[33];
+} RandomId;
+
+/* 128 bits in hexadecimal.  False only if the kernel has no random numbers to give. */
+extern bool make_random_id(RandomId *id);
+
 /* A pipe that never blocks and that no command inherits. */
 extern bool open_pipe(int ends[2]);
 extern void drain_pipe(int fd);

@@ -146,6 +146,18 @@ subtest 'a waiter whose database connection breaks' => sub {
 	is(outcome(answer_on($socket)), '201', 'queues again by itself');
 };
 
+subtest 'a retry that finds no connection to queue on' => sub {
+	my $small = Lockfence::Serve->start($database, @patient, qw(--queue-pool 1));
+	my @claim = ('retried', holder => 'owner', key => 'k', wait => 1);
+	my $token = answer_on($small->queue(@claim))->{json}{token};
+	my ($next) = queue_up($small, 'retried', 'next');
+
+	is(answer_on($small->queue(@claim))->{json}{token}, $token, 'gets its grant, past those who wait for it');
+	is(outcome(answer_on($small->queue(@claim, key => 'other'))), '409 lock-held', 'another key does not');
+	is_deeply([ serve_all($small, 'retried', $token, $next) ], [201], 'and the waiter follows');
+	$small->stop;
+};
+
 subtest 'more waiters than connections' => sub {
 	my $small = Lockfence::Serve->start("$database application_name=small",
 		@patient, qw(--pool 2 --queue-pool 2));

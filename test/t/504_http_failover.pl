@@ -2,6 +2,7 @@
 use strict;
 use warnings;
 
+use Lockfence::Client qw(await_waiters freeze_node thaw_nodes);
 use Lockfence::Serve qw(answer_on outcome);
 use Lockfence::Test  qw(:all);
 use Lockfence::Trio;
@@ -58,6 +59,25 @@ subtest 'a deposed primary that still runs' => sub {
 	is(outcome(with_retries(sub { $server->renew('leader', $token) })),
 		'200', 'the holder renews on the new primary');
 	cmp_ok(keyed_acquire('next')->{json}{token}, '>', $token + 1e9, 'whose tokens are higher');
+	$trio->rejoin($old);
+};
+
+subtest 'waiters on a primary that freezes and is deposed' => sub {
+	my $patient = Lockfence::Serve->start($trio->connstr . q{ options='-c lockfence.timeout=60s'});
+	my %held    = map { $_ => $patient->hold($_) } qw(one two);
+	my %waiter  = map { $_ => $patient->queue($_) } keys %held;
+	my $old     = $trio->primary;
+	await_waiters($old, $_, 1) for keys %held;
+	freeze_node($old);
+	$trio->promote;
+
+	for my $name (sort keys %held) {
+		ok(await_waiters($trio->primary, $name, 1), 'move to the new primary, with no other traffic');
+		sql($trio->primary, "SELECT lockfence.release('$name', $held{$name})", options => '-c lockfence.timeout=60s');
+		is(outcome(answer_on($waiter{$name})), '201', 'and get the lock there');
+	}
+	thaw_nodes();
+	$patient->stop;
 	$trio->rejoin($old);
 };
 

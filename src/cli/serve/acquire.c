@@ -12,9 +12,6 @@
 #include "acquire.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <sys/random.h>
-#include <sys/socket.h>
 
 #include "../duration.h"
 #include "call.h"
@@ -24,6 +21,7 @@
 
 #define DEFAULT_TTL 10000
 #define TRY_INTERVAL 250
+#define TRY_ACQUIRE "SELECT lockfence.try_acquire($1, $2, $3, request_id => $4)"
 
 typedef enum Outcome
 {
@@ -40,13 +38,19 @@ typedef struct Claim
 	Request *request;
 	const char *holder;
 	const char *request_id;
-	char random_id[40];
+	RandomId random_id;
 	Millis ttl;
 	Millis wait;
 	Millis arrival;
 	int64_t token;
 	DbError error;
 } Claim;
+
+static bool
+has_own_key(const Claim *claim)
+{
+	return claim->request_id != claim->random_id.text;
+}
 
 static struct pollfd
 hang_up_event(const Claim *claim)
@@ -81,32 +85,28 @@ take_token(Claim *claim, PGresult *result)
 }
 
 static Outcome
-try_once(Claim *claim)
+call_try_acquire(Claim *claim, const char *sql)
 {
 	DurationText ttl = duration_format(claim->ttl);
 	const Statement statement = {
-		"SELECT lockfence.try_acquire($1, $2, $3, request_id => $4)",
-		{claim->request->name, claim->holder, ttl.text, claim->request_id}};
+		sql, {claim->request->name, claim->holder, ttl.text, claim->request_id}};
 	PGresult *result = call_database(LANE_GENERAL, &statement, &claim->error);
 
 	return result != NULL ? take_token(claim, result) : OUTCOME_FAILED;
 }
 
-/*
- * Closes only the sending half. The server takes that for a client's death and
- * withdraws the call, but a token that was already on its way still arrives.
- */
 static Outcome
-withdraw(Claim *claim, Db *db)
+try_once(Claim *claim)
 {
-	DbLimit limit = call_limit(clock_now());
-	PGresult *result;
-	DbStatus status;
+	return call_try_acquire(claim, TRY_ACQUIRE);
+}
 
-	shutdown(PQsocket(db->conn), SHUT_WR);
-	status = db_receive(db, &limit, &result, &claim->error);
-	db_close(db);
-	return status == DB_OK ? take_token(claim, result) : OUTCOME_INTERRUPTED;
+/* A retry must not wait behind those who wait for its own grant, nor pass them to a free lock. */
+static Outcome
+find_earlier_grant(Claim *claim)
+{
+	return call_try_acquire(claim,
+							TRY_ACQUIRE " FROM lockfence.locks WHERE name = $1 AND holder = $2");
 }
 
 static Outcome
@@ -123,15 +123,13 @@ call_wait_for(Claim *claim, Db *db)
 	DbStatus status = call_send(db, &statement, &limit, &claim->error);
 
 	if (status == DB_OK)
-		status = db_receive(db, &limit, &result, &claim->error);
+		status = db_await_turn(db, &limit, call_timeout(), &result, &claim->error);
 	if (status == DB_OK)
 		return take_token(claim, result);
 	if (status == DB_INTERRUPTED)
-		return withdraw(claim, db);
+		return OUTCOME_INTERRUPTED;
 	if (db_error_is(&claim->error, SQLSTATE_LOCK_HELD))
 		return OUTCOME_HELD;
-	if (status == DB_TIMED_OUT)
-		db_abandon(db);
 	return call_failed(db, &claim->error) ? OUTCOME_NOT_QUEUED : OUTCOME_FAILED;
 }
 
@@ -159,6 +157,7 @@ static Outcome
 wait_in_line(Claim *claim, Waiter *waiter)
 {
 	Millis end = claim->arrival + claim->wait;
+	bool may_be_retry = has_own_key(claim);
 
 	while (!has_hung_up(claim) && !drain_has_begun())
 	{
@@ -167,7 +166,11 @@ wait_in_line(Claim *claim, Waiter *waiter)
 
 		if (outcome != OUTCOME_NOT_QUEUED)
 			return outcome;
-		outcome = place.first ? try_once(claim) : OUTCOME_HELD;
+		if (place.first)
+			outcome = try_once(claim);
+		else
+			outcome = may_be_retry ? find_earlier_grant(claim) : OUTCOME_HELD;
+		may_be_retry = false;
 		if (outcome != OUTCOME_HELD || clock_now() >= end)
 			return outcome;
 		line_wait(waiter, millis_min(end, clock_now() + TRY_INTERVAL));
@@ -198,7 +201,7 @@ wait_for_lock(Claim *claim)
 static void
 give_back(Claim *claim)
 {
-	if (claim->request_id == claim->random_id)
+	if (!has_own_key(claim))
 		PQclear(lease_release(claim->request->name, claim->token, &claim->error));
 }
 
@@ -244,27 +247,14 @@ answer_claim(Claim *claim, Outcome outcome)
 		answer_problem(answer, PROBLEM_SHUTTING_DOWN, "the wait was ended; ask again");
 }
 
-/* False only if the kernel has no random numbers to give. */
-static bool
-make_up_request_id(Claim *claim)
-{
-	uint64_t random[2];
-
-	claim->request_id = claim->random_id;
-	if (getentropy(random, sizeof(random)) != 0)
-		return false;
-	snprintf(claim->random_id, sizeof(claim->random_id), "%" PRIx64 "-%" PRIx64, random[0],
-			 random[1]);
-	return true;
-}
-
 void
 handle_acquire(Request *request)
 {
 	static const char *const fields[] = {"holder", "seconds", "wait", NULL};
 	Claim claim = {.request = request, .ttl = DEFAULT_TTL, .arrival = clock_now()};
 
-	if (make_up_request_id(&claim) && request_check_query(request, NULL) &&
+	claim.request_id = claim.random_id.text;
+	if (make_random_id(&claim.random_id) && request_check_query(request, NULL) &&
 		request_idempotency_key(request, &claim.request_id) &&
 		request_parse_body(request, fields) && request_holder(request, &claim.holder) &&
 		request_duration(request, "seconds", REQUEST_MIN_LEASE_SECONDS, &claim.ttl) &&

@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define SQLSTATE_CLASS_BAD_VALUE "22"
 #define LOG_INTERVAL 1000
 
 static Millis database_timeout;
@@ -25,6 +24,12 @@ void
 call_init(Millis timeout)
 {
 	database_timeout = timeout;
+}
+
+Millis
+call_timeout(void)
+{
+	return database_timeout;
 }
 
 DbLimit

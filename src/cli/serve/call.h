@@ -26,6 +26,7 @@ typedef struct Digits
 extern const char *digits_of(Digits *digits, int64_t number);
 
 extern void call_init(Millis timeout);
+extern Millis call_timeout(void);
 
 /* A limit of the database's time to answer, counted from "start". */
 extern DbLimit call_limit(Millis start);
