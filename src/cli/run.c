@@ -170,7 +170,13 @@ run_under_lease(Run *run)
 	}
 	if (!await_end(run, &end))
 	{
-		message("the watchdog process died, so the command was killed");
+		bool has_started = run->job.group != 0;
+
+		/* Nobody is left to see a killed group go, so its lock is left to the lease. */
+		message("the watchdog process died, so the command was %s",
+				has_started ? "killed" : "not started");
+		if (!has_started)
+			release(run, 0);
 		return EXIT_SYSTEM;
 	}
 

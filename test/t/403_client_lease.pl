@@ -4,6 +4,7 @@ use warnings;
 
 use Lockfence::Client qw(:all);
 use Lockfence::Test   qw(:all);
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 use Time::HiRes qw(time);
 
@@ -30,6 +31,17 @@ subtest 'kill -9' => sub {
 		ok(wait_until('the group is gone', sub { $job->group_is_gone }), "they die with: @{$victims}");
 		is($job->code, $victims->[0] eq 'pid' ? 'signal 9' : 71, 'the exit code');
 	}
+};
+
+subtest 'the watchdog is killed in the queue' => sub {
+	my $holder = start_job('unused', qw(--ttl 1h));
+	my $waiter = queue_job('unused', qw(--ttl 1h));
+	await_waiters($node, 'unused', 1);
+	kill 'KILL', split q{ }, slurp_file("/proc/$waiter->{pid}/task/$waiter->{pid}/children");
+	$holder->finish_command->code;
+
+	like($waiter->code . $waiter->err, qr/\A71.*not started/, 'the command does not start');
+	is(is_listed($node, 'unused'), 0, 'and the grant is given back');
 };
 
 subtest 'lockfence is stopped, or its grant is ended' => sub {
