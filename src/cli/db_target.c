@@ -65,6 +65,21 @@ find_syntax_problem(const char *conninfo)
 }
 
 /*
+ * A URI in PGDATABASE, or "user= password=...", puts a password into a value
+ * that libpq and the server quote in their errors.  Returns its keyword.
+ */
+static const char *
+find_misplaced_password(const PQconninfoOption *options)
+{
+	for (; options->keyword != NULL; options++)
+		if (options->val != NULL && strchr(options->dispchar, '*') == NULL &&
+			strcmp(options->keyword, "options") != 0 &&
+			(is_uri(options->val) || strstr(options->val, "password=") != NULL))
+			return options->keyword;
+	return NULL;
+}
+
+/*
  * libpq has no call that merges the options without connecting.  But it stops
  * just short of the network when it meets an invalid target_session_attrs.
  */
@@ -74,16 +89,22 @@ merge_options(const char *conninfo)
 	const char *const keywords[] = {"dbname", "target_session_attrs", NULL};
 	const char *const values[] = {conninfo, NO_SUCH_SESSION, NULL};
 	PGconn *conn = allocated(PQconnectStartParams(keywords, values, true));
-	PQconninfoOption *options = NULL;
+	PQconninfoOption *options = allocated(PQconninfo(conn));
+	const char *misplaced = find_misplaced_password(options);
 	DbError error;
 
 	db_fail(&error, DB_UNREACHABLE, PQerrorMessage(conn));
-	if (strstr(error.message, NO_SUCH_SESSION) != NULL)
-		options = allocated(PQconninfo(conn));
-	else
-		message("%s", error.message);
 	PQfinish(conn);
-	return options;
+	if (misplaced != NULL)
+		message("invalid %s (not shown, as it may hold a password): give a connection string "
+				"with -d, and write an empty value as ''",
+				misplaced);
+	else if (strstr(error.message, NO_SUCH_SESSION) == NULL)
+		message("%s", error.message);
+	else
+		return options;
+	PQconninfoFree(options);
+	return NULL;
 }
 
 static const char *

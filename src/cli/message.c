@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "duration.h"
 #include "exit_code.h"
 #include "text.h"
 
@@ -61,4 +62,20 @@ option_error(const char *command, int option, char *const *argv)
 		(optopt > 0x7F || word[2] == optopt))
 		return usage_error(command, "option %.*s takes no value", length, word);
 	return usage_error(command, "unknown option -%c", optopt);
+}
+
+int
+option_duration(const char *command, const char *option, Millis shortest, Millis *duration)
+{
+	const char *problem = duration_parse(optarg, duration);
+
+	/* The value stays out of it if it is the next option: that may hold a password. */
+	if (problem != NULL && optarg[0] == '-' && strchr("0123456789", optarg[1]) == NULL)
+		return usage_error(command, "option %s needs a value", option);
+	if (problem != NULL)
+		return usage_error(command, "invalid %s \"%s\": %s", option, optarg, problem);
+	if (*duration < shortest)
+		return usage_error(command, "%s must be at least %s", option,
+						   duration_format(shortest).text);
+	return EXIT_OK;
 }

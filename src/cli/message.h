@@ -2,6 +2,7 @@
 #ifndef LOCKFENCE_CLI_MESSAGE_H
 #define LOCKFENCE_CLI_MESSAGE_H
 
+#include "clock.h"
 #include "system.h"
 
 /* Writes "lockfence: ..." as one line, control characters escaped.  Thread-safe. */
@@ -15,5 +16,10 @@ extern int usage_error(const char *command, const char *format, ...) PRINTF_LIKE
  * string that starts with ':'.  Returns EXIT_USAGE.
  */
 extern int option_error(const char *command, int option, char *const *argv);
+
+/* Reads the value that getopt_long() just found.  Returns EXIT_OK, or EXIT_USAGE after a message.
+ */
+extern int option_duration(const char *command, const char *option, Millis shortest,
+						   Millis *duration);
 
 #endif

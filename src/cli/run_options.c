@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "commands.h"
-#include "duration.h"
 #include "exit_code.h"
 #include "message.h"
 
@@ -74,21 +73,6 @@ static const char help[] =
 	"    lockfence run --pgoptions nightly-report -- psql -f report.sql\n";
 
 static int
-read_duration(const char *option, Millis shortest, Millis *duration)
-{
-	const char *problem = duration_parse(optarg, duration);
-
-	/* The value stays out of it if it is the next option: that may hold a password. */
-	if (problem != NULL && optarg[0] == '-' && strchr("0123456789", optarg[1]) == NULL)
-		return usage_error("run", "option %s needs a value", option);
-	if (problem != NULL)
-		return usage_error("run", "invalid %s \"%s\": %s", option, optarg, problem);
-	if (*duration < shortest)
-		return usage_error("run", "%s must be at least %s", option, duration_format(shortest).text);
-	return EXIT_OK;
-}
-
-static int
 read_busy_code(RunOptions *options)
 {
 	int64_t code;
@@ -113,21 +97,21 @@ read_option(int option, char **argv, RunOptions *options)
 			options->conninfo = optarg;
 			return EXIT_OK;
 		case OPTION_TTL:
-			return read_duration("--ttl", SHORTEST_TTL, &options->ttl);
+			return option_duration("run", "--ttl", SHORTEST_TTL, &options->ttl);
 		case 'n':
 			options->wait = 0;
 			return EXIT_OK;
 		case 'w':
-			return read_duration("--wait", 0, &options->wait);
+			return option_duration("run", "--wait", 0, &options->wait);
 		case 'E':
 			return read_busy_code(options);
 		case OPTION_HOLDER:
 			options->holder = optarg;
 			return EXIT_OK;
 		case OPTION_MIN_HOLD:
-			return read_duration("--min-hold", 0, &options->min_hold);
+			return option_duration("run", "--min-hold", 0, &options->min_hold);
 		case OPTION_PROGRESS_TIMEOUT:
-			return read_duration("--progress-timeout", 1, &options->progress_timeout);
+			return option_duration("run", "--progress-timeout", 1, &options->progress_timeout);
 		case OPTION_PGOPTIONS:
 			options->pgoptions = true;
 			return EXIT_OK;

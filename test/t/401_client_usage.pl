@@ -109,6 +109,8 @@ subtest 'passwords' => sub {
 		(
 			map { [ 'list', '-d', $_ ] } "$uri&user=guarded&password=sesame",
 			'password=open sesame',
+			'user= password=sesame',
+			'sslmode= password=sesame',
 			q{password='sesame},
 			"$uri&password=sesame%zz",
 			"postgresql://u:open\@sesame\@/postgres?host=$host",
@@ -122,12 +124,16 @@ subtest 'passwords' => sub {
 		[qw(list --db-url=password=sesame)],
 		[qw(list password=sesame)],
 		[qw(--dbname=password=sesame list)],
+		[qw(serve --timeout --dbname=password=sesame)],
 		[qw(run --ttl --dbname=password=sesame a -- true)]
 	  )
 	{
 		my $run = lockfence(@{$arguments});
 		like($run->code . $run->err, qr/\A6[49]lockfence:(?!.*sesame)/s, "no password from @{$arguments}");
 	}
+
+	local $ENV{PGDATABASE} = 'postgresql://u:sesame@/postgres';
+	like(lockfence('list')->err, qr/\Alockfence: invalid dbname(?!.*sesame)/s, 'nor from a URI in PGDATABASE');
 };
 
 subtest 'the statement that is missing' => sub {

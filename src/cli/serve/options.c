@@ -6,9 +6,7 @@
 
 #include <getopt.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "../duration.h"
 #include "../exit_code.h"
 #include "../message.h"
 
@@ -79,24 +77,11 @@ static const char help[] =
 static int
 read_count(const char *option, int minimum, int *count)
 {
-	char *end;
-	long value = strtol(optarg, &end, 10);
+	int64_t value;
 
-	if (end == optarg || *end != '\0' || value < minimum || value > MAX_POOL)
+	if (!parse_number(optarg, MAX_POOL, &value) || value < minimum)
 		return usage_error("serve", "%s must be a number from %d to %d", option, minimum, MAX_POOL);
 	*count = (int) value;
-	return EXIT_OK;
-}
-
-static int
-read_timeout(const char *option, Millis *timeout)
-{
-	const char *problem = duration_parse(optarg, timeout);
-
-	if (problem != NULL)
-		return usage_error("serve", "invalid %s \"%s\": %s", option, optarg, problem);
-	if (*timeout == 0)
-		return usage_error("serve", "%s must be above zero", option);
 	return EXIT_OK;
 }
 
@@ -129,9 +114,9 @@ read_option(ServeOptions *options, int option, char **argv)
 		case OPTION_QUEUE_POOL:
 			return read_count("--queue-pool", 1, &options->queue_pool);
 		case OPTION_TIMEOUT:
-			return read_timeout("--timeout", &options->timeout);
+			return option_duration("serve", "--timeout", 1, &options->timeout);
 		case OPTION_CLIENT_TIMEOUT:
-			return read_timeout("--client-timeout", &options->client_timeout);
+			return option_duration("serve", "--client-timeout", 1, &options->client_timeout);
 		case 'h':
 			fputs(help, stdout);
 			options->help_shown = true;

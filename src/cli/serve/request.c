@@ -8,8 +8,6 @@
 #include "request.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "../duration.h"
@@ -108,15 +106,9 @@ request_query_token(Request *request, int64_t *token)
 {
 	const char *text =
 		MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, "token");
-	char *end;
 
-	if (text == NULL || !isdigit((unsigned char) text[0]))
-		return refuse_token(request);
-	errno = 0;
-	*token = strtoll(text, &end, 10);
-	if (errno != 0 || *end != '\0' || *token < 1)
-		return refuse_token(request);
-	return true;
+	return (text != NULL && parse_number(text, INT64_MAX, token) && *token > 0) ||
+		   refuse_token(request);
 }
 
 bool
