@@ -8,6 +8,7 @@
 #define SQLSTATE_NO_SCHEMA "3F000"
 #define SQLSTATE_NO_TABLE "42P01"
 #define SQLSTATE_NO_FUNCTION "42883"
+#define SQLSTATE_TRANSACTION_TIMEOUT "25P04"
 
 DbStatus
 db_fail(DbError *error, DbStatus status, const char *text)
@@ -48,6 +49,7 @@ db_error_is_transient(const DbError *error)
 		SQLSTATE_NO_QUORUM,
 		SQLSTATE_NO_KEEPER,
 		SQLSTATE_ON_STANDBY,
+		SQLSTATE_TRANSACTION_TIMEOUT,
 		"08", /* connection trouble, as a pooler reports it */
 		"40", /* rolled back */
 		"53", /* out of resources */
@@ -79,7 +81,7 @@ suggest_fix(PGconn *conn, const DbError *error)
 				PQdb(conn));
 	else if (db_error_is(error, SQLSTATE_NOT_ALLOWED) && strstr(error->message, "force_release"))
 		suggest_grant(conn, "EXECUTE ON FUNCTION lockfence.force_release(text, bigint)");
-	else if (db_error_is(error, SQLSTATE_NOT_ALLOWED))
+	else if (db_error_is(error, SQLSTATE_NOT_ALLOWED) && !strstr(error->message, "for lock \""))
 		suggest_grant(conn, "USAGE ON SCHEMA lockfence");
 }
 
