@@ -30,9 +30,6 @@ sql(
 		RETURN true;
 	END\$\$});
 
-# With the mark at 5 already, the successor first waits for the row and not for a raiser.
-sql($node, q{SELECT lockfence.raise_fence('t', 5)});
-
 # The successor moves the clock itself, between the start of its statement and its wait for the row.
 my $stale     = open_transaction($node, 'UPDATE t SET fence_token = 5 WHERE id = 1');
 my $successor = session($node);
