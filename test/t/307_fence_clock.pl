@@ -7,7 +7,8 @@ use Lockfence::Test  qw(:all);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $node  = new_node('main', conf => "lockfence.evict_after = 100ms\n");
+# The deadlock check would wake a timer that had stalled, and hide the fault.
+my $node  = new_node('main', conf => "lockfence.evict_after = 100ms\ndeadlock_timeout = 1h\n");
 my $clock = $node->basedir . '/clock';
 
 append_to_file($clock,           "+0\n");
