@@ -29,7 +29,7 @@ PG_CPPFLAGS = -Isrc -DLOCKFENCE_VERSION='"$(LOCKFENCE_VERSION)"'
 override with_llvm = no
 
 # The extension script, and the scripts that upgrade earlier versions.
-SCRIPT_PARTS := $(wildcard $(patsubst %,sql/extension/%.sql,schema locks fence health rights))
+SCRIPT_PARTS := $(patsubst %,sql/extension/%.sql,schema locks fence health rights)
 DATA_built = lockfence--$(LOCKFENCE_VERSION).sql
 DATA := $(wildcard sql/lockfence--*--*.sql)
 
@@ -43,15 +43,14 @@ CLIENT_CPPFLAGS = $(PG_CPPFLAGS) -I$(includedir) $(filter -D% -U%,$(CPPFLAGS)) -
 CLIENT_LIBS = -L$(libdir) -lpq -lm
 ifeq ($(with_http),yes)
 CLIENT_SOURCES += $(wildcard src/cli/serve/*.c)
-CLIENT_CPPFLAGS += $(if $(wildcard src/cli/serve/*.c),-DWITH_HTTP)
+CLIENT_CPPFLAGS += -DWITH_HTTP
 CLIENT_CPPFLAGS += $(shell pkg-config --cflags $(HTTP_PACKAGES) 2>/dev/null)
 CLIENT_LIBS += $(shell pkg-config --libs $(HTTP_PACKAGES) 2>/dev/null || echo -lmicrohttpd -ljansson)
 else ifneq ($(with_http),no)
 $(error with_http must be yes or no)
 endif
 CLIENT_OBJS := $(sort $(CLIENT_SOURCES:.c=.o))
-SCRIPTS_built = $(if $(CLIENT_OBJS),lockfence)
-MAN_PAGE := $(wildcard docs/lockfence.1)
+SCRIPTS_built = lockfence
 
 # What `make installcheck` runs.  Both drivers look for expected/ in the output directory.
 REGRESS := $(sort $(basename $(notdir $(filter-out $(DATA),$(wildcard sql/*.sql)))))
@@ -83,16 +82,7 @@ lockfence: $(CLIENT_OBJS)
 	$(CC) $(CFLAGS) -pthread $^ $(LDFLAGS) $(LDFLAGS_EX) $(CLIENT_LIBS) -o $@
 
 $(DATA_built): $(SCRIPT_PARTS)
-	cat $^ </dev/null >$@
-
-install: install-man
-install-man:
-	$(MKDIR_P) '$(DESTDIR)$(mandir)/man1'
-	$(if $(MAN_PAGE),$(INSTALL_DATA) $(MAN_PAGE) '$(DESTDIR)$(mandir)/man1/')
-
-uninstall: uninstall-man
-uninstall-man:
-	rm -f '$(DESTDIR)$(mandir)/man1/lockfence.1'
+	cat $^ >$@
 
 # A property test names the objects it tests on a comment line, " * Links: src/a.o src/b.o".
 property-tests: $(PROPERTY_TESTS)
@@ -106,7 +96,7 @@ print-library-flags:
 print-client-flags:
 	@printf '%s\n' $(CFLAGS) $(CLIENT_CPPFLAGS)
 
-.PHONY: FORCE install-man uninstall-man property-tests print-library-flags print-client-flags
+.PHONY: FORCE property-tests print-library-flags print-client-flags
 .DELETE_ON_ERROR:
 
 endif
