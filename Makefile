@@ -25,21 +25,24 @@ endif
 
 # The library.  JIT could inline none of it, so it ships no bitcode and needs no clang.
 MODULE_big = lockfence
-OBJS := $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/lock/*.c src/fence/*.c)))
+OBJS := $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/common/*.c src/lock/*/*.c src/fence/*.c)))
 PG_CPPFLAGS = -Isrc -DLOCKFENCE_VERSION='"$(LOCKFENCE_VERSION)"'
 override with_llvm = no
+ifeq ($(shell uname -s),Linux)
+SHLIB_LINK = -Wl,--version-script=src/lockfence.map
+endif
 
-# The extension script, and the scripts that upgrade earlier versions.
-SCRIPT_PARTS := $(patsubst %,sql/extension/%.sql,schema locks fence health rights)
-DATA_built = lockfence--$(LOCKFENCE_VERSION).sql
-DATA := $(wildcard sql/lockfence--*--*.sql)
+# The released scripts, and the update to this version.  A fresh install runs them all in turn.
+SCRIPT_PARTS := $(sort $(wildcard sql/$(LOCKFENCE_VERSION)/*.sql))
+DATA_built = lockfence--1.0.0--$(LOCKFENCE_VERSION).sql
+DATA := $(wildcard sql/lockfence--*.sql)
 
 # The client.  PGXS's PROGRAM would share OBJS and the server's headers with the library.
 HTTP_PACKAGES = libmicrohttpd jansson
 ifndef with_http
 with_http := $(shell pkg-config --exists $(HTTP_PACKAGES) 2>/dev/null && echo yes || echo no)
 endif
-CLIENT_SOURCES := $(wildcard src/cli/*.c)
+CLIENT_SOURCES := $(wildcard $(patsubst %,src/cli/%/*.c,common db commands run) src/cli/*.c)
 CLIENT_CPPFLAGS = $(PG_CPPFLAGS) -I$(includedir) $(filter -D% -U%,$(CPPFLAGS)) -D_GNU_SOURCE
 CLIENT_LIBS = -L$(libdir) -lpq -lm
 ifeq ($(with_http),yes)
@@ -62,7 +65,7 @@ ISOLATION_OPTS = --inputdir=test --outputdir=. $(REGRESS_OPTS)
 PROPERTY_TESTS := $(patsubst %.c,%.test,$(wildcard test/property/*.c))
 DEPENDENCY_FILES := $(wildcard src/*.d src/*/*.d src/*/*/*.d test/property/*.d)
 EXTRA_CLEAN = .build-flags $(DEPENDENCY_FILES) $(PROPERTY_TESTS) \
-	$(wildcard src/cli/*.o src/cli/serve/*.o) tmp_check lockfence-*.zip
+	$(wildcard src/cli/*.o src/cli/*/*.o) tmp_check lockfence-*.zip
 
 include $(PGXS)
 -include $(DEPENDENCY_FILES)
@@ -82,8 +85,8 @@ $(CLIENT_OBJS): %.o: %.c .build-flags
 lockfence: $(CLIENT_OBJS)
 	$(CC) $(CFLAGS) -pthread $^ $(LDFLAGS) $(LDFLAGS_EX) $(CLIENT_LIBS) -o $@
 
-$(DATA_built): $(SCRIPT_PARTS)
-	cat $^ >$@
+$(DATA_built): $(SCRIPT_PARTS) sql/$(LOCKFENCE_VERSION)
+	cat $(SCRIPT_PARTS) >$@
 
 # A property test names the objects it tests on a comment line, " * Links: src/a.o src/b.o".
 property-tests: $(PROPERTY_TESTS)

@@ -6,8 +6,8 @@
 
 #include "fmgr.h"
 
-#include "compat.h"
-#include "settings.h"
+#include "common/compat.h"
+#include "common/settings.h"
 
 PG_MODULE_MAGIC;
 

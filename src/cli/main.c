@@ -5,13 +5,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "commands.h"
-#include "db.h"
-#include "exit_code.h"
-#include "message.h"
+#include "cli/commands/commands.h"
+#include "cli/common/exit_code.h"
+#include "cli/common/message.h"
+#include "cli/db/db.h"
 
 #ifdef WITH_HTTP
-#include "serve/serve.h"
+#include "cli/serve/serve.h"
 #else
 static int
 serve_main(int argc, char **argv)

@@ -12,16 +12,16 @@
 #include "lib/stringinfo.h"
 #include "utils/memutils.h"
 
-#include "arguments.h"
-#include "errors.h"
+#include "common/arguments.h"
+#include "common/errors.h"
+#include "common/stats.h"
 #include "fence/admit.h"
 #include "fence/claims.h"
 #include "fence/eviction.h"
 #include "fence/mark_map.h"
 #include "fence/protocol.h"
 #include "fence/seed.h"
-#include "lock/guard.h"
-#include "stats.h"
+#include "lock/for_fence.h"
 
 static MemoryContext held_memory;
 static mark_map_hash *held_marks;

@@ -15,10 +15,10 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 
-#include "compat.h"
+#include "common/compat.h"
+#include "common/monotonic.h"
+#include "common/stats.h"
 #include "fence/claims.h"
-#include "monotonic.h"
-#include "stats.h"
 
 /* The rest is kept for whole tables, whose claims also cover the keys that found no room. */
 #define ROOM_FOR_KEYS (MAX_MARK_CLAIMS - 32)

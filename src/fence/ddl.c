@@ -19,11 +19,11 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "common/shared.h"
 #include "fence/admit.h"
 #include "fence/install.h"
 #include "fence/marks.h"
 #include "fence/seed.h"
-#include "shared.h"
 
 /* The command that named the table has locked it. */
 static Oid

@@ -22,9 +22,9 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
+#include "common/compat.h"
+#include "common/shared.h"
 #include "fence/definition.h"
-#include "shared.h"
 
 #define MAX_ARGUMENTS 3 /* token column, key column, lock */
 

@@ -22,13 +22,13 @@
 #include "utils/builtins.h"
 #include "utils/timeout.h"
 
-#include "compat.h"
+#include "common/compat.h"
+#include "common/monotonic.h"
+#include "common/settings.h"
 #include "fence/claims.h"
 #include "fence/eviction.h"
 #include "fence/protocol.h"
 #include "fence/tick.h"
-#include "monotonic.h"
-#include "settings.h"
 
 #define MIN_TICK_MS 10
 #define MAX_TICK_MS 100

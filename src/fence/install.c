@@ -22,7 +22,7 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "fence/install.h"
 
 #define COLUMN_ARGUMENTS 2 /* the token column and the key column come first */

@@ -23,9 +23,9 @@
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
+#include "common/compat.h"
+#include "common/relations.h"
 #include "fence/marks.h"
-#include "relations.h"
 #include "fence/row_hint.h"
 
 enum

@@ -9,8 +9,8 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "arguments.h"
-#include "compat.h"
+#include "common/arguments.h"
+#include "common/compat.h"
 #include "fence/admit.h"
 #include "fence/install.h"
 #include "fence/marks.h"

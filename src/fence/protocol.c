@@ -11,7 +11,7 @@
 #include "storage/lmgr.h"
 #include "utils/resowner.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "fence/claims.h"
 #include "fence/protocol.h"
 

@@ -10,7 +10,7 @@
 
 #include "storage/bufmgr.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "fence/row_hint.h"
 
 static bool

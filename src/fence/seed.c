@@ -14,7 +14,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "fence/mark_map.h"
 #include "fence/protocol.h"
 #include "fence/seed.h"

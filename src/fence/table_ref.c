@@ -16,7 +16,7 @@
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
-#include "compat.h"
+#include "common/compat.h"
 
 #define NO_TABLE "-"
 

@@ -12,8 +12,8 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "arguments.h"
-#include "compat.h"
+#include "common/arguments.h"
+#include "common/compat.h"
 #include "fence/admit.h"
 #include "fence/target.h"
 

@@ -9,12 +9,12 @@
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
-#include "arguments.h"
+#include "common/arguments.h"
+#include "common/settings.h"
 #include "fence/admit.h"
 #include "fence/eviction.h"
 #include "fence/target.h"
-#include "lock/guard.h"
-#include "settings.h"
+#include "lock/for_fence.h"
 
 PG_FUNCTION_INFO_V1(lockfence_use_token);
 Datum

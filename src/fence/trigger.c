@@ -12,14 +12,14 @@
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 
-#include "errors.h"
+#include "common/errors.h"
+#include "common/settings.h"
 #include "fence/admit.h"
 #include "fence/claims.h"
 #include "fence/eviction.h"
 #include "fence/planned_token.h"
 #include "fence/protocol.h"
 #include "fence/reset.h"
-#include "settings.h"
 
 /* Kept from row to row of one statement on one table. */
 typedef struct RowState

@@ -12,7 +12,7 @@ use HTTP::Tiny;
 use IPC::Run;
 use JSON::PP        qw(decode_json);
 use Lockfence::Test qw(free_port wait_until);
-use Lockfence::Trio;
+use Lockfence::Cluster;
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
 my @NAMES = qw(a b c);
@@ -127,7 +127,7 @@ sub _start_etcd {
 sub _configuration {
 	my ($self, $name)     = @_;
 	my ($port, $api_port) = @{ $self->{$name} }{qw(port api_port)};
-	my $documented = Lockfence::Trio::documented('Patroni', 'yaml') =~ s/^/    /gmr;
+	my $documented = Lockfence::Cluster::documented('Patroni', 'yaml') =~ s/^/    /gmr;
 	my $superuser  = getpwuid $<;
 
 	return <<"YAML";

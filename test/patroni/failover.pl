@@ -10,7 +10,7 @@ use List::Util       qw(max uniq);
 use Lockfence::Calls qw(acquire);
 use Lockfence::Session;
 use Lockfence::Test qw(wait_until);
-use Lockfence::Trio;
+use Lockfence::Cluster;
 use PatroniCluster;
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
@@ -90,7 +90,7 @@ sub overlaps {
 my $leader = $cluster->await_whole;
 my $admin  = connect_to_leader();
 $admin->run($_)
-	for Lockfence::Trio::documented('Settings', 'sql') =~ s/\bapp\b/postgres/gr =~ /([^;]+);/g;
+	for Lockfence::Cluster::documented('Settings', 'sql') =~ s/\bapp\b/postgres/gr =~ /([^;]+);/g;
 $admin->run($_)
 	for 'CREATE TABLE counters (name text PRIMARY KEY, count int, fence_token bigint)',
 	q{INSERT INTO counters VALUES ('lock 0', 0), ('lock 1', 0)},

@@ -2,7 +2,7 @@
  * Properties of the client's duration parser, against a model that uses a
  * regular expression for the syntax and wide integers for the value.
  *
- * Links: src/cli/duration.o
+ * Links: src/cli/common/duration.o
  */
 #include <inttypes.h>
 #include <regex.h>
@@ -10,8 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/duration.h"
-#include "cli/system.h"
+#include "cli/common/duration.h"
+#include "cli/common/system.h"
 
 #define ROUNDS 100000
 #define REFUSED (-1)

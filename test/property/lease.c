@@ -7,12 +7,12 @@
  * were promised, and after every step the two must agree. Times and durations cluster on the
  * boundaries, where the mistakes are.
  *
- * Links: src/lock/lease.o
+ * Links: src/lock/model/lease.o
  */
 #include "postgres_fe.h"
 
 #include "common/pg_prng.h"
-#include "lock/lease.h"
+#include "lock/model/lease.h"
 
 #define HISTORIES 2000
 #define STEPS 200

@@ -7,11 +7,11 @@
  * JSON body needs a preflight, which is never granted; and a page whose own
  * name was rebound to loopback still sends that name as the Host.
  */
-#include "access.h"
+#include "cli/serve/access.h"
 
 #include <string.h>
 
-#include "listener.h"
+#include "cli/serve/listener.h"
 
 #define BLANKS " \t"
 

@@ -7,8 +7,8 @@
 #ifndef LOCKFENCE_SERVE_ACCESS_H
 #define LOCKFENCE_SERVE_ACCESS_H
 
-#include "credentials.h"
-#include "request.h"
+#include "cli/serve/credentials.h"
+#include "cli/serve/request.h"
 
 extern bool access_check_caller(Request *request, const Credentials *credentials, bool public_path);
 extern bool access_check_content_type(Request *request);

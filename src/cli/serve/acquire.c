@@ -9,15 +9,15 @@
  * not, or that finds no connection, tries from time to time if it is the first
  * here for its lock: waiters for other locks must not keep it from a free one.
  */
-#include "acquire.h"
+#include "cli/serve/acquire.h"
 
 #include <inttypes.h>
 
-#include "../duration.h"
-#include "call.h"
-#include "drain.h"
-#include "lease.h"
-#include "line.h"
+#include "cli/common/duration.h"
+#include "cli/serve/call.h"
+#include "cli/serve/drain.h"
+#include "cli/serve/lease.h"
+#include "cli/serve/line.h"
 
 #define DEFAULT_TTL 10000
 #define TRY_INTERVAL 250

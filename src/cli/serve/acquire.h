@@ -5,7 +5,7 @@
 #ifndef LOCKFENCE_SERVE_ACQUIRE_H
 #define LOCKFENCE_SERVE_ACQUIRE_H
 
-#include "request.h"
+#include "cli/serve/request.h"
 
 extern void handle_acquire(Request *request);
 

@@ -2,7 +2,7 @@
  * answer.c
  *		What a request is told: a result, or an RFC 9457 problem.
  */
-#include "answer.h"
+#include "cli/serve/answer.h"
 
 #include <stdarg.h>
 #include <string.h>

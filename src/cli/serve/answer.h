@@ -8,7 +8,7 @@
 #include <jansson.h>
 #include <microhttpd.h>
 
-#include "../system.h"
+#include "cli/common/system.h"
 
 typedef enum Problem
 {

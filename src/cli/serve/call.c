@@ -2,7 +2,7 @@
  * call.c
  *		Running a statement for a request, and saying why it failed.
  */
-#include "call.h"
+#include "cli/serve/call.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>

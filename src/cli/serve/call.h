@@ -5,8 +5,8 @@
 #ifndef LOCKFENCE_SERVE_CALL_H
 #define LOCKFENCE_SERVE_CALL_H
 
-#include "answer.h"
-#include "pool.h"
+#include "cli/serve/answer.h"
+#include "cli/serve/pool.h"
 
 #define CALL_MAX_VALUES 5
 

@@ -9,13 +9,13 @@
  * libmicrohttpd calls client_close() before it closes the socket, so under the
  * mutex a listed socket is never another connection's.
  */
-#include "clients.h"
+#include "cli/serve/clients.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "../system.h"
+#include "cli/common/system.h"
 
 struct Client
 {

@@ -2,7 +2,7 @@
  * condition.c
  *		Condition variables whose timeouts ignore changes of the wall clock.
  */
-#include "condition.h"
+#include "cli/serve/condition.h"
 
 #include <time.h>
 

@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-#include "../clock.h"
+#include "cli/common/clock.h"
 
 extern void condition_init(pthread_cond_t *condition);
 

@@ -2,7 +2,7 @@
  * credentials.c
  *		The bearer secret and the TLS files.
  */
-#include "credentials.h"
+#include "cli/serve/credentials.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "../message.h"
+#include "cli/common/message.h"
 
 #define MAX_FILE_BYTES 262144
 #define ADVISED_SECRET_BYTES 16

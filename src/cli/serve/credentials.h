@@ -7,7 +7,7 @@
 
 #include <stddef.h>
 
-#include "options.h"
+#include "cli/serve/options.h"
 
 #define SECRET_MAX_BYTES 1024
 

@@ -6,18 +6,18 @@
  * on_request() once with the headers, once for each piece of the body, and
  * once at its end; it takes an answer only at the first and the last.
  */
-#include "daemon.h"
+#include "cli/serve/daemon.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "../message.h"
-#include "access.h"
-#include "clients.h"
-#include "drain.h"
-#include "routes.h"
+#include "cli/common/message.h"
+#include "cli/serve/access.h"
+#include "cli/serve/clients.h"
+#include "cli/serve/drain.h"
+#include "cli/serve/routes.h"
 
 /* jansson recurses up to 2,048 levels deep. Pages that stay untouched cost nothing. */
 #define THREAD_STACK_BYTES ((size_t) 2 * 1024 * 1024)

@@ -7,7 +7,7 @@
 
 #include <microhttpd.h>
 
-#include "credentials.h"
+#include "cli/serve/credentials.h"
 
 /* Takes over the socket. The credentials must outlast the daemon. NULL after a message. */
 extern struct MHD_Daemon *daemon_start(int listener, Credentials *credentials, int max_connections);

@@ -2,14 +2,14 @@
  * drain.c
  *		Telling every thread that the server is shutting down.
  */
-#include "drain.h"
+#include "cli/serve/drain.h"
 
 #include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "../exit_code.h"
-#include "../system.h"
+#include "cli/common/exit_code.h"
+#include "cli/common/system.h"
 
 static atomic_bool begun;
 

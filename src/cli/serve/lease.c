@@ -2,12 +2,12 @@
  * lease.c
  *		Requests about a grant that exists: renew, release, inspect.
  */
-#include "lease.h"
+#include "cli/serve/lease.h"
 
 #include <inttypes.h>
 
-#include "../duration.h"
-#include "call.h"
+#include "cli/common/duration.h"
+#include "cli/serve/call.h"
 
 int64_t
 lease_seconds_left(Lane lane, const char *name, int64_t token)

@@ -5,8 +5,8 @@
 #ifndef LOCKFENCE_SERVE_LEASE_H
 #define LOCKFENCE_SERVE_LEASE_H
 
-#include "pool.h"
-#include "request.h"
+#include "cli/serve/pool.h"
+#include "cli/serve/request.h"
 
 extern void handle_renew(Request *request);
 extern void handle_release(Request *request);

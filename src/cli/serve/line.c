@@ -5,7 +5,7 @@
  * Queueing in the database takes a connection, so only the front of the line
  * is seated there. The rest wait here and move up in order.
  */
-#include "line.h"
+#include "cli/serve/line.h"
 
 #include <string.h>
 

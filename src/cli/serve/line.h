@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-#include "condition.h"
+#include "cli/serve/condition.h"
 
 typedef struct Waiter
 {

@@ -2,7 +2,7 @@
  * listener.c
  *		Addresses, and the listening socket.
  */
-#include "listener.h"
+#include "cli/serve/listener.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../message.h"
+#include "cli/common/message.h"
 
 #define MAX_PORT 65535
 

@@ -2,14 +2,14 @@
  * monitoring.c
  *		/healthz and /metrics.
  */
-#include "monitoring.h"
+#include "cli/serve/monitoring.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "call.h"
-#include "drain.h"
+#include "cli/serve/call.h"
+#include "cli/serve/drain.h"
 
 static struct
 {

@@ -5,8 +5,8 @@
 #ifndef LOCKFENCE_SERVE_MONITORING_H
 #define LOCKFENCE_SERVE_MONITORING_H
 
-#include "../db.h"
-#include "request.h"
+#include "cli/db/db.h"
+#include "cli/serve/request.h"
 
 /* Whether a grant would be confirmed now. If not, the reason is logged and in *error. */
 extern bool can_grant(DbError *error);

@@ -2,13 +2,13 @@
  * options.c
  *		The command line of "lockfence serve".
  */
-#include "options.h"
+#include "cli/serve/options.h"
 
 #include <getopt.h>
 #include <stdio.h>
 
-#include "../exit_code.h"
-#include "../message.h"
+#include "cli/common/exit_code.h"
+#include "cli/common/message.h"
 
 #define MAX_POOL 256
 

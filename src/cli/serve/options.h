@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-#include "../clock.h"
+#include "cli/common/clock.h"
 
 typedef struct ServeOptions
 {

@@ -6,13 +6,13 @@
  * while that many others are open: if the server runs out of connections, it
  * is waiters who go without. line.c bounds the number of waiters.
  */
-#include "pool.h"
+#include "cli/serve/pool.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "../system.h"
-#include "condition.h"
+#include "cli/common/system.h"
+#include "cli/serve/condition.h"
 
 #define SURPLUS_IDLE_TIME 10000
 

@@ -5,7 +5,7 @@
 #ifndef LOCKFENCE_SERVE_POOL_H
 #define LOCKFENCE_SERVE_POOL_H
 
-#include "../db.h"
+#include "cli/db/db.h"
 
 typedef enum Lane
 {

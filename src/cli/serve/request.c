@@ -5,13 +5,13 @@
  * Unknown fields and parameters are refused: a misspelt "seconds" would
  * otherwise get a shorter lease than the client believes it has.
  */
-#include "request.h"
+#include "cli/serve/request.h"
 
 #include <ctype.h>
 #include <string.h>
 
-#include "../duration.h"
-#include "../text.h"
+#include "cli/common/duration.h"
+#include "cli/common/text.h"
 
 #define MAX_SECONDS ((int) (DURATION_MAX / 1000))
 

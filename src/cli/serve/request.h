@@ -7,8 +7,8 @@
 #ifndef LOCKFENCE_SERVE_REQUEST_H
 #define LOCKFENCE_SERVE_REQUEST_H
 
-#include "../clock.h"
-#include "answer.h"
+#include "cli/common/clock.h"
+#include "cli/serve/answer.h"
 
 #define REQUEST_MAX_BODY_BYTES 16384
 

@@ -2,14 +2,14 @@
  * routes.c
  *		Which function answers which method and path.
  */
-#include "routes.h"
+#include "cli/serve/routes.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "acquire.h"
-#include "lease.h"
-#include "monitoring.h"
+#include "cli/serve/acquire.h"
+#include "cli/serve/lease.h"
+#include "cli/serve/monitoring.h"
 
 /* A test holds docs/openapi.json against this table. */
 static const Route routes[] = {

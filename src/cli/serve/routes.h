@@ -5,7 +5,7 @@
 #ifndef LOCKFENCE_SERVE_ROUTES_H
 #define LOCKFENCE_SERVE_ROUTES_H
 
-#include "request.h"
+#include "cli/serve/request.h"
 
 typedef struct Route
 {

@@ -6,7 +6,7 @@
  * picks a handler, and call.c runs its SQL on a connection from pool.c.
  * Nothing about a lock is kept here, so any number of servers can run.
  */
-#include "serve.h"
+#include "cli/serve/serve.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,15 +14,15 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "../exit_code.h"
-#include "../message.h"
-#include "call.h"
-#include "clients.h"
-#include "daemon.h"
-#include "drain.h"
-#include "line.h"
-#include "listener.h"
-#include "monitoring.h"
+#include "cli/common/exit_code.h"
+#include "cli/common/message.h"
+#include "cli/serve/call.h"
+#include "cli/serve/clients.h"
+#include "cli/serve/daemon.h"
+#include "cli/serve/drain.h"
+#include "cli/serve/line.h"
+#include "cli/serve/listener.h"
+#include "cli/serve/monitoring.h"
 
 #define MAX_CLIENTS 1024
 #define MIN_CLIENTS 16

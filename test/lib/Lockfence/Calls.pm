@@ -7,7 +7,7 @@ use warnings;
 
 use Exporter qw(import);
 use Lockfence::Session;
-use Lockfence::Trio;
+use Lockfence::Cluster;
 use Test::More;
 
 our @EXPORT_OK = qw(
@@ -32,7 +32,7 @@ sub advance_as_documented {
 	my ($node, $highest) = @_;
 	$node->safe_psql(
 		'postgres',
-		Lockfence::Trio::documented('Advancing tokens', 'sql'),
+		Lockfence::Cluster::documented('Advancing tokens', 'sql'),
 		extra_params => [ '-v', "highest=$highest" ]
 	);
 	return;

@@ -1,0 +1,255 @@
+/*
+ * Finding the primary before a deadline.
+ *
+ * libpq looks names up with a call that cannot be interrupted, so each host is
+ * tried in a thread of its own, which the caller can walk away from.  A host
+ * gets a head start; the next one begins when it fails or the head start is
+ * over, and the first to prove a primary wins.  While any host is silent the
+ * others are asked again, for one of them may be promoted in its place.  A
+ * thread that was left behind ends at its connect_timeout and cleans up.
+ *
+ * A thread hands over its connection by writing its host number to a pipe.
+ */
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/common/system.h"
+#include "cli/db/internal.h"
+
+/* The attempts of one db_connect().  Freed by whoever leaves it last. */
+typedef struct Race
+{
+	atomic_int users;
+	int finished[2]; /* a pipe that carries the host of each finished attempt */
+	const DbTarget *target;
+	struct Attempt
+	{
+		struct Race *race;
+		int host;
+		_Atomic(PGconn *) conn;
+		bool running; /* this and has_failed are the caller's alone */
+		bool has_failed;
+	} attempts[];
+} Race;
+
+typedef struct Attempt Attempt;
+
+static atomic_int running_attempts;
+
+static Race *
+create_race(const DbTarget *target)
+{
+	Race *race = allocated(calloc(1, sizeof(Race) + sizeof(Attempt) * (size_t) target->host_count));
+
+	if (!open_pipe(race->finished))
+	{
+		free(race);
+		return NULL;
+	}
+	race->users = 1;
+	race->target = target;
+	return race;
+}
+
+static void
+leave_race(Race *race)
+{
+	if (atomic_fetch_sub(&race->users, 1) > 1)
+		return;
+	for (int host = 0; host < race->target->host_count; host++)
+		PQfinish(race->attempts[host].conn);
+	close(race->finished[0]);
+	close(race->finished[1]);
+	free(race);
+}
+
+static void *
+run_attempt(void *argument)
+{
+	Attempt *attempt = argument;
+	Race *race = attempt->race;
+
+	attempt->conn = allocated(PQconnectdb(race->target->conninfos[attempt->host]));
+	write_quietly(race->finished[1], &attempt->host, sizeof(attempt->host));
+	leave_race(race);
+	running_attempts--;
+	return NULL;
+}
+
+static bool
+start_attempt(Race *race, int host, FILE *reasons)
+{
+	Attempt *attempt = &race->attempts[host];
+	pthread_t thread;
+	sigset_t all;
+	sigset_t before;
+	int failure;
+
+	attempt->race = race;
+	attempt->host = host;
+	attempt->running = true;
+	race->users++;
+	running_attempts++;
+
+	/* The thread inherits this mask, so signals stay with the caller. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	failure = pthread_create(&thread, NULL, run_attempt, attempt);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+	if (failure == 0)
+	{
+		pthread_detach(thread);
+		return true;
+	}
+	race->users--;
+	running_attempts--;
+	fprintf(reasons, "could not start a thread: %s\n", strerror(failure));
+	return false;
+}
+
+/* The server's notices would land amid the command's output, unescaped. */
+static void
+ignore_notice(void *argument, const char *text)
+{
+	(void) argument;
+	(void) text;
+}
+
+static void
+take_connection(Db *db, Attempt *attempt)
+{
+	db->conn = atomic_exchange(&attempt->conn, NULL);
+	db->host = attempt->host;
+	db->target->first_host = attempt->host;
+	PQsetnonblocking(db->conn, true);
+	PQsetNoticeProcessor(db->conn, ignore_notice, NULL);
+}
+
+/* Returns whether this is the host's first failure. */
+static bool
+note_failure(Attempt *attempt, FILE *reasons)
+{
+	PGconn *conn = atomic_exchange(&attempt->conn, NULL);
+	bool first = !attempt->has_failed;
+
+	if (first)
+		fputs(PQerrorMessage(conn), reasons);
+	PQfinish(conn);
+	attempt->has_failed = true;
+	return first;
+}
+
+/* Waits for an attempt to finish. */
+static DbStatus
+await_attempt(Race *race, DbLimit limit, Millis until, Attempt **finished)
+{
+	DbStatus status;
+	int host = 0;
+
+	limit.deadline = millis_min(limit.deadline, until);
+	status = db_wait(race->finished[0], POLLIN, &limit);
+	if (status != DB_OK)
+		return status;
+	if (read(race->finished[0], &host, sizeof(host)) != sizeof(host))
+		return DB_TIMED_OUT;
+	*finished = &race->attempts[host];
+	(*finished)->running = false;
+	return DB_OK;
+}
+
+static DbStatus
+run_race(Db *db, Race *race, const DbLimit *limit, FILE *reasons)
+{
+	int count = db->target->host_count;
+	int next = db->target->first_host;
+	Millis head_start = millis_min(HEAD_START, (limit->deadline - clock_now()) / count / 2);
+	Millis next_turn = 0;
+
+	for (int failed = 0; failed < count;)
+	{
+		Attempt *attempt = NULL;
+		DbStatus status;
+
+		if (clock_now() >= next_turn)
+		{
+			if (!race->attempts[next].running && !start_attempt(race, next, reasons))
+				return DB_UNREACHABLE;
+			next = (next + 1) % count;
+			next_turn = clock_now() + millis_max(head_start, 1);
+		}
+
+		status = await_attempt(race, *limit, next_turn, &attempt);
+		if (status == DB_OK && PQstatus(attempt->conn) == CONNECTION_OK)
+		{
+			take_connection(db, attempt);
+			return DB_OK;
+		}
+		if (status == DB_OK && note_failure(attempt, reasons))
+		{
+			failed++;
+			if (!race->attempts[next].has_failed)
+				next_turn = 0;
+		}
+		else if (status == DB_INTERRUPTED || clock_now() >= limit->deadline)
+		{
+			fputs("no primary accepted the connection in time\n", reasons);
+			return status == DB_INTERRUPTED ? DB_INTERRUPTED : DB_TIMED_OUT;
+		}
+	}
+	return DB_UNREACHABLE;
+}
+
+DbStatus
+db_connect(Db *db, const DbLimit *limit, DbError *error)
+{
+	Race *race;
+	FILE *reasons;
+	char *text = NULL;
+	size_t size = 0;
+	DbStatus status;
+
+	if (db->conn != NULL)
+		return DB_OK;
+	race = create_race(db->target);
+	if (race == NULL)
+		return db_fail(error, DB_UNREACHABLE, strerror(errno));
+
+	reasons = allocated(open_memstream(&text, &size));
+	status = run_race(db, race, limit, reasons);
+	leave_race(race);
+	fclose(reasons);
+	if (status != DB_OK)
+		db_fail(error, status, allocated(text));
+	free(text);
+	return status;
+}
+
+void
+db_close(Db *db)
+{
+	PQfinish(db->conn);
+	db->conn = NULL;
+}
+
+void
+db_abandon(Db *db)
+{
+	int host = db->host;
+
+	/* Unless another thread has found a better host meanwhile. */
+	if (db->conn != NULL)
+		atomic_compare_exchange_strong(&db->target->first_host, &host,
+									   (db->host + 1) % db->target->host_count);
+	db_close(db);
+}
+
+bool
+db_attempts_linger(void)
+{
+	return running_attempts > 0;
+}

@@ -1,0 +1,125 @@
+/*
+ * Talking to the primary, never for longer than a deadline.
+ *
+ * A DbTarget may be shared by threads.  A Db belongs to one thread at a time.
+ */
+#ifndef LOCKFENCE_CLI_DB_H
+#define LOCKFENCE_CLI_DB_H
+
+#include <libpq-fe.h>
+#include <stdbool.h>
+
+#include "cli/common/clock.h"
+
+#define SQLSTATE_LOCK_HELD "55P03"
+#define SQLSTATE_NO_QUORUM "LF003"
+#define SQLSTATE_NO_KEEPER "LF004"
+#define SQLSTATE_ON_STANDBY "25006"
+#define SQLSTATE_NOT_ALLOWED "42501"
+#define SQLSTATE_CLASS_BAD_VALUE "22"
+
+#define DB_MAX_INTERRUPTS 3
+
+/* Time for an answer: a little over the default lockfence.timeout, whose error says more. */
+#define DB_ANSWER_TIME 6000
+
+/* The hosts that may be the primary. */
+typedef struct DbTarget DbTarget;
+
+typedef struct Db
+{
+	PGconn *conn; /* NULL while closed */
+	DbTarget *target;
+	int host; /* which of the target's hosts conn leads to */
+} Db;
+
+/* What ends a wait: the deadline, or an event on one of the descriptors. */
+typedef struct DbLimit
+{
+	Millis deadline;
+	int interrupt_count;
+	struct pollfd interrupts[DB_MAX_INTERRUPTS];
+} DbLimit;
+
+typedef enum DbStatus
+{
+	DB_OK,
+	DB_REFUSED,		/* the server answered with an error: see sqlstate */
+	DB_UNREACHABLE, /* no connection could be made, or it broke */
+	DB_TIMED_OUT,
+	DB_INTERRUPTED
+} DbStatus;
+
+/* Why a call did not return DB_OK.  Holds no password. */
+typedef struct DbError
+{
+	DbStatus status;
+	char sqlstate[6]; /* empty unless DB_REFUSED */
+	char message[2048];
+	char detail[1024];
+	char hint[512];
+} DbError;
+
+/* db_target.c */
+
+/*
+ * Reads conninfo (a database name, key=value pairs, a URI, or NULL), the PG*
+ * variables and the service file.  Returns NULL, after a message, if they are
+ * malformed.  The target lasts as long as the program.
+ */
+extern DbTarget *db_target_create(const char *conninfo);
+extern int db_target_host_count(const DbTarget *target);
+
+/* Long enough for every host to have its connect_timeout. */
+extern Millis db_target_connect_time(const DbTarget *target);
+
+/* db_connect.c */
+
+/* Connects db, whose target is set, to the primary.  Does nothing if it is open. */
+extern DbStatus db_connect(Db *db, const DbLimit *limit, DbError *error);
+extern void db_close(Db *db);
+
+/* Closes db, and has later connections try the other hosts first. */
+extern void db_abandon(Db *db);
+
+/* Whether a thread is still busy with a connection attempt that was given up. */
+extern bool db_attempts_linger(void);
+
+/* db_query.c */
+
+/*
+ * Runs one statement with text parameters, connecting first if db is closed.
+ * On DB_OK the caller clears *result.  After a timeout or an interrupt db is
+ * closed, which withdraws a waiting call; so it is after an error that another
+ * host might not give (no quorum, a standby, a broken connection).
+ */
+extern DbStatus db_query(Db *db, const char *sql, int count, const char *const *values,
+						 const DbLimit *limit, PGresult **result, DbError *error);
+
+/* The halves of db_query.  db_receive may be called again after a timeout or an interrupt. */
+extern DbStatus db_send(Db *db, const char *sql, int count, const char *const *values,
+						const DbLimit *limit, DbError *error);
+extern DbStatus db_receive(Db *db, const DbLimit *limit, PGresult **result, DbError *error);
+
+/* db_queue.c */
+
+/*
+ * db_receive for a call that queues.  It gives up, with DB_UNREACHABLE, once
+ * another host is the primary.  An interrupt withdraws the call, but a grant
+ * that arrives within withdraw_time is still returned, to be given back.  Any
+ * end but an answer closes db.  The limit must have room for one more interrupt.
+ */
+extern DbStatus db_await_turn(Db *db, const DbLimit *limit, Millis withdraw_time, PGresult **result,
+							  DbError *error);
+
+/* db_error.c */
+
+extern bool db_error_is(const DbError *error, const char *sqlstate);
+
+/* Whether the same call may succeed later, or on another host. */
+extern bool db_error_is_transient(const DbError *error);
+
+/* Prints the error and what would fix it.  Returns the exit code for it. */
+extern int db_error_report(const Db *db, const DbError *error);
+
+#endif

@@ -1,0 +1,121 @@
+/* The signals that lockfence run receives: they end a wait, or go to the command. */
+#include "cli/run/signals.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "cli/common/system.h"
+
+static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+static const int job_control_signals[] = {SIGTSTP, SIGCONT, SIGWINCH};
+
+static int wakeup[2] = {-1, -1};
+static volatile sig_atomic_t caught;
+static volatile sig_atomic_t interrupt_typed;
+static volatile SignalRelay relay_to;
+
+static void
+on_signal(int signal_number, siginfo_t *info, void *context)
+{
+	(void) context;
+	for (size_t i = 0; i < COUNT_OF(ending_signals); i++)
+		if (signal_number == ending_signals[i])
+		{
+			caught = signal_number;
+			interrupt_typed = signal_number == SIGINT && info->si_code != SI_USER;
+			write_quietly(wakeup[1], "", 1);
+		}
+	if (relay_to != NULL)
+		relay_to(signal_number);
+}
+
+/* What nohup or a shell set to be ignored stays ignored. */
+static void
+catch_unless_ignored(const int *signals, size_t count)
+{
+	struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+	struct sigaction before;
+
+	sigfillset(&action.sa_mask);
+	for (size_t i = 0; i < count; i++)
+		if (sigaction(signals[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+			sigaction(signals[i], &action, NULL);
+}
+
+bool
+signals_catch(void)
+{
+	if (!open_pipe(wakeup))
+		return false;
+
+	/* A message that cannot be written is no reason to stop renewing. */
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	catch_unless_ignored(ending_signals, COUNT_OF(ending_signals));
+	return true;
+}
+
+int
+signals_caught(void)
+{
+	return caught;
+}
+
+bool
+signals_interrupt_was_typed(void)
+{
+	return interrupt_typed;
+}
+
+int
+signals_fd(void)
+{
+	return wakeup[0];
+}
+
+void
+signals_forget(void)
+{
+	drain_pipe(wakeup[0]);
+}
+
+bool
+signals_sleep(Millis duration)
+{
+	struct pollfd fd = {.fd = wakeup[0], .events = POLLIN};
+
+	return poll_until(&fd, 1, clock_now() + duration) == 0;
+}
+
+bool
+signals_relay_after(void (*start)(const void *), const void *argument, SignalRelay relay)
+{
+	sigset_t all;
+	sigset_t before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	if (caught == 0)
+	{
+		relay_to = relay;
+		catch_unless_ignored(job_control_signals, COUNT_OF(job_control_signals));
+
+		/* The command may take the terminal, and renewals must go on without it. */
+		signal(SIGTTIN, SIG_IGN);
+		signal(SIGTTOU, SIG_IGN);
+		start(argument);
+	}
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return relay_to != NULL;
+}
+
+void
+signals_suffer(int signal_number, bool whole_group)
+{
+	struct sigaction standard = {.sa_handler = SIG_DFL};
+	struct sigaction before;
+
+	sigaction(signal_number, &standard, &before);
+	kill(whole_group ? 0 : getpid(), signal_number);
+	sigaction(signal_number, &before, NULL);
+}

@@ -1,0 +1,37 @@
+/* The signals that lockfence run receives: they end a wait, or go to the command. */
+#ifndef LOCKFENCE_CLI_RUN_SIGNALS_H
+#define LOCKFENCE_CLI_RUN_SIGNALS_H
+
+#include <stdbool.h>
+
+#include "cli/common/clock.h"
+
+/* Called in the signal handler. */
+typedef void (*SignalRelay)(int signal_number);
+
+extern bool signals_catch(void);
+
+/* The last signal that would have ended the program, or 0. */
+extern int signals_caught(void);
+
+/* Whether that signal is the terminal's Ctrl-C. */
+extern bool signals_interrupt_was_typed(void);
+
+/* Readable once there is one. */
+extern int signals_fd(void);
+extern void signals_forget(void);
+
+/* Returns false if a signal cut the sleep short. */
+extern bool signals_sleep(Millis duration);
+
+/*
+ * Calls start(), and from then on hands every signal to relay, those of job
+ * control too.  Does neither, and returns false, if a signal came first.
+ */
+extern bool signals_relay_after(void (*start)(const void *), const void *argument,
+								SignalRelay relay);
+
+/* Suffers a signal's default action, alone or with this process's whole group. */
+extern void signals_suffer(int signal_number, bool whole_group);
+
+#endif

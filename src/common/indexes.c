@@ -1,0 +1,85 @@
+/*
+ * indexes.c
+ *		Index entries for rows that are written below the executor.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "catalog/index.h"
+#include "catalog/pg_am.h"
+#include "utils/rel.h"
+
+#include "common/indexes.h"
+#include "common/relations.h"
+
+typedef struct OpenIndex
+{
+	Relation relation;
+	IndexInfo *info;
+} OpenIndex;
+
+static OpenIndex *
+open_index(Relation table, Oid id)
+{
+	OpenIndex *index = palloc(sizeof(OpenIndex));
+
+	index->relation = index_open(id, RowExclusiveLock);
+	index->info = BuildIndexInfo(index->relation);
+	if (index->info->ii_Expressions != NIL || index->info->ii_Predicate != NIL ||
+		(index->info->ii_Am != HASH_AM_OID && index->info->ii_Am != BTREE_AM_OID))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot maintain index \"%s\" on table \"%s.%s\"",
+					   RelationGetRelationName(index->relation), LF_SCHEMA,
+					   RelationGetRelationName(table)),
+				errdetail("Only hash and B-tree indexes on plain columns are maintained."),
+				errhint("Drop the index."));
+	return index;
+}
+
+List *
+lf_open_indexes(Relation table)
+{
+	List *ids = RelationGetIndexList(table);
+	List *indexes = NIL;
+	ListCell *cell;
+
+	foreach(cell, ids)
+		indexes = lappend(indexes, open_index(table, lfirst_oid(cell)));
+	list_free(ids);
+	return indexes;
+}
+
+void
+lf_close_indexes(List *indexes)
+{
+	ListCell *cell;
+
+	foreach(cell, indexes)
+		index_close(((OpenIndex *) lfirst(cell))->relation, NoLock);
+	list_free_deep(indexes);
+}
+
+void
+lf_index_row(const List *indexes, Relation table, HeapTuple row)
+{
+	const ListCell *cell;
+
+	if (HeapTupleIsHeapOnly(row))
+		return;
+	foreach(cell, indexes)
+	{
+		const OpenIndex *index = lfirst(cell);
+		IndexInfo *info = index->info;
+		Datum keys[INDEX_MAX_KEYS];
+		bool nulls[INDEX_MAX_KEYS];
+
+		if (!info->ii_ReadyForInserts)
+			continue;
+		for (int i = 0; i < info->ii_NumIndexAttrs; i++)
+			keys[i] =
+				heap_getattr(row, info->ii_IndexAttrNumbers[i], RelationGetDescr(table), &nulls[i]);
+		(void) index_insert(index->relation, keys, nulls, &row->t_self, table,
+							info->ii_Unique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, info);
+	}
+}

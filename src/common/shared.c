@@ -1,0 +1,143 @@
+/*
+ * shared.c
+ *		Shared memory, without shared_preload_libraries.
+ *
+ * A library loaded after server start cannot reserve shared memory, but a few
+ * bytes always fit in the server's slack. They hold the handle of a dynamic
+ * area, which is pinned, so that it lasts until the server stops. A process
+ * maps it on first use and keeps it. AddinShmemInitLock guards the root.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/shmem.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "common/compat.h"
+#include "common/monotonic.h"
+#include "common/shared.h"
+
+typedef struct Root
+{
+	int tranche;
+	bool has_area;
+	dsa_handle area;
+	dshash_table_handle tables[LF_TABLE_COUNT];
+	bool has_clock;
+	int64 clock_offset;
+} Root;
+
+static Root *root;
+static dsa_area *area;
+static dshash_table *tables[LF_TABLE_COUNT];
+static LfInstall *latest_state[LF_TABLE_COUNT];
+
+static void
+attach(void)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(TopMemoryContext);
+	dsa_area *attached;
+	bool found;
+
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	root = ShmemInitStruct("lockfence", sizeof(Root), &found);
+	if (!found)
+		*root = (Root){.tranche = LWLockNewTrancheId()};
+	LWLockRegisterTranche(root->tranche, "lockfence");
+
+	if (root->has_area)
+		attached = dsa_attach(root->area);
+	else
+	{
+		attached = dsa_create(root->tranche);
+		dsa_pin(attached);
+		root->area = dsa_get_handle(attached);
+		root->has_area = true;
+	}
+	dsa_pin_mapping(attached);
+	area = attached;
+	LWLockRelease(AddinShmemInitLock);
+	MemoryContextSwitchTo(caller_context);
+}
+
+dsa_area *
+lf_shared_area(void)
+{
+	if (area == NULL)
+		attach();
+	return area;
+}
+
+void
+lf_shared_init_lock(LWLock *lock)
+{
+	(void) lf_shared_area();
+	LWLockInitialize(lock, root->tranche);
+}
+
+dshash_table *
+lf_shared_table(LfSharedTable which, size_t key_size, size_t entry_size)
+{
+	MemoryContext caller_context;
+	dshash_parameters parameters;
+
+	if (tables[which] != NULL)
+		return tables[which];
+
+	(void) lf_shared_area();
+	parameters = compat_dshash_parameters(key_size, entry_size, root->tranche);
+	caller_context = MemoryContextSwitchTo(TopMemoryContext);
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	if (DsaPointerIsValid(root->tables[which]))
+		tables[which] = dshash_attach(area, &parameters, root->tables[which], NULL);
+	else
+	{
+		tables[which] = dshash_create(area, &parameters, NULL);
+		root->tables[which] = dshash_get_hash_table_handle(tables[which]);
+	}
+	LWLockRelease(AddinShmemInitLock);
+	MemoryContextSwitchTo(caller_context);
+	return tables[which];
+}
+
+void *
+lf_shared_state(LfSharedTable which, LfInstall install, size_t size,
+				void (*initialize)(void *state))
+{
+	LfInstall *state = latest_state[which];
+	dshash_table *table;
+	bool found;
+
+	if (state != NULL && state->database == install.database && state->leases == install.leases)
+		return state;
+
+	table = lf_shared_table(which, sizeof(LfInstall), size);
+	state = dshash_find_or_insert(table, &install, &found);
+	if (!found)
+	{
+		memset(state + 1, 0, size - sizeof(LfInstall));
+		initialize(state);
+	}
+	dshash_release_lock(table, state);
+	latest_state[which] = state;
+	return state;
+}
+
+int64
+lf_shared_clock_offset(void)
+{
+	static bool known;
+
+	if (!known)
+	{
+		(void) lf_shared_area();
+		LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+		if (!root->has_clock)
+			root->clock_offset = GetCurrentTimestamp() - lf_monotonic_now();
+		root->has_clock = true;
+		LWLockRelease(AddinShmemInitLock);
+		known = true;
+	}
+	return root->clock_offset;
+}

@@ -1,0 +1,176 @@
+/*
+ * health.c
+ *		The facts behind the health view that SQL cannot see, or shows only
+ *		to privileged roles.
+ *
+ * This file only counts; the view judges.  Nothing here starts
+ * the keeper or waits for it, so the view answers when lock calls do not.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "catalog/pg_type.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "replication/logicallauncher.h"
+#include "replication/syncrep.h"
+#include "replication/walreceiver.h"
+#include "replication/walsender.h"
+#include "replication/walsender_private.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+
+#include "common/result_row.h"
+#include "common/settings.h"
+#include "lock/ipc/launch.h"
+
+/* Who is at the other end of this server's WAL senders. */
+typedef struct Receivers
+{
+	int32 standbys;				   /* promotable, synchronous or not */
+	int32 synchronous;			   /* whose flush confirms a commit, promotable or not */
+	ArrayBuildState *unpromotable; /* sender pids of the synchronous others */
+} Receivers;
+
+typedef struct WorkerSlots
+{
+	int32 free;
+	int32 keepers; /* of any database */
+} WorkerSlots;
+
+PG_FUNCTION_INFO_V1(lockfence_health_facts);
+
+/* The number of confirmations that synchronous_standby_names asks for. */
+static int32
+configured_confirmations(void)
+{
+	return SyncRepConfig != NULL ? SyncRepConfig->num_sync : 0;
+}
+
+/*
+ * The standbys that synchronous_standby_names lists by name.  One list usually
+ * serves every node, so it may include this one.
+ */
+static int32
+count_listed_standbys(void)
+{
+	int32 listed = 0;
+	const char *name;
+
+	if (SyncRepConfig == NULL)
+		return 0;
+
+	name = SyncRepConfig->member_names;
+	for (int i = 0; i < SyncRepConfig->nmembers; i++)
+	{
+		if (strcmp(name, "*") != 0 && pg_strcasecmp(name, cluster_name) != 0)
+			listed++;
+		name += strlen(name) + 1;
+	}
+	return listed;
+}
+
+/* Only logical replication connects its sender to a database. */
+static bool
+is_logical_sender(pid_t pid)
+{
+	const PGPROC *proc = BackendPidGetProc(pid);
+
+	return proc != NULL && OidIsValid(proc->databaseId);
+}
+
+static void
+count_receiver(WalSnd *sender, Receivers *receivers)
+{
+	pid_t pid;
+	bool streaming;
+	bool synchronous;
+	bool replays;
+	bool promotable;
+
+	SpinLockAcquire(&sender->mutex);
+	pid = sender->pid;
+	streaming = sender->state == WALSNDSTATE_STREAMING || sender->state == WALSNDSTATE_STOPPING;
+	synchronous = sender->sync_standby_priority > 0 && sender->flush != InvalidXLogRecPtr;
+	replays = sender->apply != InvalidXLogRecPtr;
+	SpinLockRelease(&sender->mutex);
+
+	if (pid == 0 || !streaming)
+		return;
+
+	/* pg_receivewal stores WAL, and so never reports a replay position. */
+	promotable = replays && !is_logical_sender(pid);
+	if (promotable)
+		receivers->standbys++;
+	if (synchronous)
+		receivers->synchronous++;
+	if (synchronous && !promotable)
+		accumArrayResult(receivers->unpromotable, Int32GetDatum(pid), false, INT4OID,
+						 CurrentMemoryContext);
+}
+
+static Receivers
+count_receivers(void)
+{
+	Receivers receivers = {.unpromotable = initArrayResult(INT4OID, CurrentMemoryContext, false)};
+
+	for (int i = 0; i < max_wal_senders; i++)
+		count_receiver(&WalSndCtl->walsnds[i], &receivers);
+	return receivers;
+}
+
+/*
+ * The slot array is private to the postmaster's code, so count the workers
+ * that run.  The pids are read without a lock: a worker that starts or exits
+ * meanwhile makes the answer no staler than it is a moment later.
+ */
+static WorkerSlots
+count_worker_slots(void)
+{
+	WorkerSlots slots = {.free = max_worker_processes};
+
+	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
+	{
+		pid_t pid = ProcGlobal->allProcs[i].pid;
+		const char *type = pid != 0 ? GetBackgroundWorkerTypeByPid(pid) : NULL;
+
+		if (type == NULL)
+			continue;
+		slots.free--;
+		if (strcmp(type, "lockfence keeper") == 0)
+			slots.keepers++;
+	}
+
+	/* The logical replication launcher has its slot, and awaits promotion. */
+	if (RecoveryInProgress() && max_logical_replication_workers > 0)
+		slots.free--;
+	slots.free = Max(slots.free, 0);
+	return slots;
+}
+
+Datum
+lockfence_health_facts(PG_FUNCTION_ARGS)
+{
+	Receivers receivers = count_receivers();
+	WorkerSlots slots = count_worker_slots();
+	Datum values[] = {
+		CStringGetTextDatum(LOCKFENCE_VERSION),
+		Int32GetDatum(lf_min_standbys()),
+		Int32GetDatum(configured_confirmations()),
+		Int32GetDatum(count_listed_standbys()),
+		Int32GetDatum(receivers.standbys),
+		Int32GetDatum(receivers.synchronous),
+		makeArrayResult(receivers.unpromotable, CurrentMemoryContext),
+		BoolGetDatum(WalRcvStreaming()),
+		BoolGetDatum(lf_keeper_pid() != 0),
+		Int32GetDatum(slots.free),
+		Int32GetDatum(slots.keepers),
+	};
+	bool nulls[lengthof(values)] = {false};
+
+	PG_RETURN_DATUM(lf_result_row(fcinfo, lengthof(values), values, nulls));
+}

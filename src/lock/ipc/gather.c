@@ -1,0 +1,103 @@
+/*
+ * gather.c
+ *		Keeps busy callers in one batch.
+ *
+ * However small it is, a batch costs a commit, and usually a flush on every node.
+ * Left alone, callers that come straight back split into groups that take turns,
+ * and pay that once for each group. So after a batch with a crowd of them, the
+ * keeper holds the next one until they are back, or it is full.
+ *
+ * It waits only for those who have lately come back in about the time of a call,
+ * never for arrivals that it could merely hope for. And it waits for PATIENCE at
+ * most after the commit, and as long again after the answers. Only the moment at
+ * which a batch starts depends on this file, and no guarantee does.
+ */
+#include "postgres.h"
+
+#include "lock/ipc/clock.h"
+#include "lock/ipc/gather.h"
+
+#define PATIENCE MILLISECONDS(2)
+
+/* A larger batch would save little more. */
+#define FULL_BATCH 64
+#define FULL_UNFLUSHED_BATCH 8
+
+/* In a backend. */
+static TimestampTz prompt_until;
+static bool last_call_was_prompt;
+static uint64 expected_after; /* the batch whose successor waits for us, or 0 */
+
+/* One prompt call says little: a worker releases, acquires at once, and then goes to work. */
+static bool
+note_call(TimestampTz now)
+{
+	bool prompt = now < prompt_until;
+	bool brisk = prompt && last_call_was_prompt;
+
+	last_call_was_prompt = prompt;
+	return brisk;
+}
+
+void
+gather_note_reply(const Envelope *envelope)
+{
+	TimestampTz now = lf_clock_now();
+
+	prompt_until = now + Min(2 * (now - envelope->posted_at), PATIENCE);
+	expected_after = envelope->expected_after;
+}
+
+bool
+gather_note_post(Mailbox *mailbox, Envelope *envelope)
+{
+	Gathering *gathering = &mailbox->gathering;
+
+	envelope->brisk = note_call(envelope->posted_at);
+	if (gathering->ends_at != DT_NOBEGIN)
+	{
+		gathering->missing -= expected_after == gathering->after;
+		if (gathering->missing == 0 || --gathering->room == 0)
+			gathering->ends_at = DT_NOBEGIN;
+	}
+	expected_after = 0;
+	return envelope->posted_at >= gathering->ends_at;
+}
+
+void
+gather_begin(Mailbox *mailbox, const List *decided, bool flushed)
+{
+	int full = flushed ? FULL_BATCH : FULL_UNFLUSHED_BATCH;
+	Proof usual_proof = flushed ? PROOF_NEW_COMMIT : PROOF_NONE;
+	Gathering gathering = {.after = mailbox->batches, .room = full, .ends_at = DT_NOBEGIN};
+	const ListCell *cell;
+
+	foreach_envelope(envelope, mailbox, STAGE_POSTED)
+	{
+		if (--gathering.room == 0)
+			break;
+	}
+	foreach(cell, decided)
+	{
+		Envelope *envelope = lfirst(cell);
+
+		if (envelope->brisk && !envelope->given_up && envelope->proof == usual_proof &&
+			!request_is_errand(&envelope->request))
+		{
+			envelope->expected_after = gathering.after;
+			gathering.missing++;
+		}
+	}
+	if (gathering.missing >= CROWD && gathering.missing < FULL_BATCH && gathering.room > 0)
+		gathering.ends_at = lf_clock_now() + PATIENCE;
+	mailbox->gathering = gathering;
+}
+
+void
+gather_note_answer(Mailbox *mailbox, const Envelope *envelope, TimestampTz now)
+{
+	Gathering *gathering = &mailbox->gathering;
+
+	if (envelope->expected_after == gathering->after && gathering->ends_at != DT_NOBEGIN)
+		gathering->ends_at = now + PATIENCE;
+}

@@ -1,0 +1,296 @@
+/*
+ * guard_registry.c
+ *		Where guarded transactions and the keeper keep out of each other's way.
+ *
+ * For each lock, a guarded commit and a grant exclude one another. A backend
+ * announces its commit here, then checks its grant in the table, and withdraws
+ * once the commit is visible. The keeper announces a grant here, and withdraws
+ * once that is visible. Whichever comes second finds the other: the keeper then
+ * tries again later, and the backend fails.
+ *
+ * The registry is a shared hash table rather than heavyweight locks, so that a
+ * transaction may have any number of guards, and so that the keeper can see
+ * their tokens. An entry's partition lock protects it and its guards.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "nodes/pg_list.h"
+#include "utils/json.h"
+
+#include "common/stats.h"
+#include "lock/ipc/clock.h"
+#include "lock/ipc/guard_registry.h"
+
+/* While transactions stand superseded, so that a change of evict_after applies. */
+#define EVICTION_RECHECK_INTERVAL MILLISECONDS(250)
+
+typedef struct GuardKey
+{
+	LfInstall install;
+	uint64 name_hash;
+} GuardKey;
+
+typedef struct GuardedLock
+{
+	GuardKey key;
+	dsa_pointer first;
+	int grants_under_way; /* more than one only if names share a hash */
+} GuardedLock;
+
+struct SharedGuard
+{
+	GuardKey key;
+	dsa_pointer self;
+	dsa_pointer next;
+	int64 token;
+	int pid;
+	bool committing;
+	bool evicted;
+	int64 successor; /* the token that superseded it, or 0 */
+	TimestampTz superseded_at;
+	char name[FLEXIBLE_ARRAY_MEMBER];
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
+#define foreach_guard(guard, lock)                                                                 \
+	for (SharedGuard *guard = guard_at((lock)->first); (guard) != NULL;                            \
+		 (guard) = guard_at((guard)->next))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* In the keeper. A new one looks at once for what the last one left. */
+static TimestampTz eviction_due_at;
+static bool awaits_eviction;
+
+static dshash_table *
+registry(void)
+{
+	return lf_shared_table(LF_TABLE_GUARDS, sizeof(GuardKey), sizeof(GuardedLock));
+}
+
+static SharedGuard *
+guard_at(dsa_pointer address)
+{
+	return dsa_get_address(lf_shared_area(), address);
+}
+
+static GuardKey
+key_of(LfInstall install, const char *name)
+{
+	return (GuardKey){.install = install,
+					  .name_hash =
+						  hash_bytes_extended((const unsigned char *) name, (int) strlen(name), 0)};
+}
+
+static GuardedLock *
+enter(GuardKey key)
+{
+	bool found;
+	GuardedLock *lock = dshash_find_or_insert(registry(), &key, &found);
+
+	if (!found)
+		*lock = (GuardedLock){.key = key};
+	return lock;
+}
+
+static bool
+is_unused(const GuardedLock *lock)
+{
+	return !DsaPointerIsValid(lock->first) && lock->grants_under_way == 0;
+}
+
+static void
+leave(GuardedLock *lock)
+{
+	if (is_unused(lock))
+		dshash_delete_entry(registry(), lock);
+	else
+		dshash_release_lock(registry(), lock);
+}
+
+SharedGuard *
+guard_register(LfInstall install, const char *name, int64 token)
+{
+	size_t name_size = strlen(name) + 1;
+	dsa_pointer address = dsa_allocate0(lf_shared_area(), sizeof(SharedGuard) + name_size);
+	SharedGuard *guard = guard_at(address);
+	GuardedLock *lock;
+
+	guard->key = key_of(install, name);
+	guard->self = address;
+	guard->token = token;
+	guard->pid = MyProcPid;
+	memcpy(guard->name, name, name_size);
+
+	lock = enter(guard->key);
+	guard->next = lock->first;
+	lock->first = address;
+	leave(lock);
+	return guard;
+}
+
+void
+guard_unregister(SharedGuard *guard)
+{
+	GuardedLock *lock = dshash_find(registry(), &guard->key, true);
+	dsa_pointer *link = &lock->first;
+
+	while (*link != guard->self)
+		link = &guard_at(*link)->next;
+	*link = guard->next;
+	leave(lock);
+	dsa_free(lf_shared_area(), guard->self);
+}
+
+const char *
+guard_lock_name(const SharedGuard *guard)
+{
+	return guard->name;
+}
+
+bool
+guard_begin_commit(SharedGuard *guard)
+{
+	GuardedLock *lock = enter(guard->key);
+	bool allowed = lock->grants_under_way == 0 && guard->successor == 0;
+
+	guard->committing = allowed;
+	leave(lock);
+	return allowed;
+}
+
+bool
+guards_permit_grant(LfInstall install, const char *name)
+{
+	GuardedLock *lock = enter(key_of(install, name));
+	bool permitted = true;
+
+	foreach_guard(guard, lock)
+	{
+		if (guard->committing && strcmp(guard->name, name) == 0)
+			permitted = false;
+	}
+	lock->grants_under_way += permitted;
+	leave(lock);
+	return permitted;
+}
+
+void
+guards_finish_grant(LfInstall install, const char *name, int64 token, TimestampTz now)
+{
+	GuardedLock *lock = enter(key_of(install, name));
+
+	foreach_guard(guard, lock)
+	{
+		if (guard->successor == 0 && guard->token < token && strcmp(guard->name, name) == 0)
+		{
+			guard->successor = token;
+			guard->superseded_at = now;
+			eviction_due_at = now;
+			awaits_eviction = true;
+		}
+	}
+	lock->grants_under_way--;
+	leave(lock);
+}
+
+static GuardedLock *
+next_lock_of(dshash_seq_status *scan, LfInstall install)
+{
+	GuardedLock *lock;
+
+	while ((lock = dshash_seq_next(scan)) != NULL)
+	{
+		if (memcmp(&lock->key.install, &install, sizeof(install)) == 0)
+			return lock;
+	}
+	dshash_seq_term(scan);
+	return NULL;
+}
+
+void
+guards_abandon_grants(LfInstall install)
+{
+	dshash_seq_status scan;
+	GuardedLock *lock;
+
+	dshash_seq_init(&scan, registry(), true);
+	while ((lock = next_lock_of(&scan, install)) != NULL)
+	{
+		lock->grants_under_way = 0;
+		if (is_unused(lock))
+			dshash_delete_current(&scan);
+	}
+}
+
+/*
+ * The caller holds the partition lock, which the victim needs to end its
+ * transaction. So the signal cannot hit a later one.
+ */
+static void
+evict(SharedGuard *guard)
+{
+	StringInfoData quoted_name;
+
+	initStringInfo(&quoted_name);
+	escape_json(&quoted_name, guard->name);
+	ereport(LOG, errmsg("lockfence is evicting process %d", guard->pid),
+			errdetail("Its transaction is guarded by token %lld of lock %s, which has since been "
+					  "granted with token %lld.",
+					  (long long) guard->token, quoted_name.data, (long long) guard->successor));
+	(void) kill(guard->pid, SIGTERM);
+	guard->evicted = true;
+}
+
+void
+guards_evict(LfInstall install, int evict_after)
+{
+	TimestampTz now = lf_clock_now();
+	List *victims = NIL;
+	dshash_seq_status scan;
+	const GuardedLock *lock;
+
+	eviction_due_at = NEVER;
+	awaits_eviction = false;
+	dshash_seq_init(&scan, registry(), true);
+	while ((lock = next_lock_of(&scan, install)) != NULL)
+	{
+		foreach_guard(guard, lock)
+		{
+			TimestampTz due_at =
+				evict_after < 0 ? NEVER : guard->superseded_at + MILLISECONDS(evict_after);
+
+			if (guard->successor == 0 || guard->evicted)
+				continue;
+			if (now < due_at)
+			{
+				eviction_due_at =
+					Min(eviction_due_at, Min(due_at, now + EVICTION_RECHECK_INTERVAL));
+				awaits_eviction = evict_after >= 0;
+			}
+			else if (list_member_int(victims, guard->pid))
+				guard->evicted = true;
+			else
+			{
+				evict(guard);
+				victims = lappend_int(victims, guard->pid);
+			}
+		}
+	}
+	lf_stats_add(install, LF_STAT_EVICTIONS, list_length(victims));
+}
+
+TimestampTz
+guards_eviction_due_at(void)
+{
+	return eviction_due_at;
+}
+
+bool
+guards_await_eviction(void)
+{
+	return awaits_eviction;
+}

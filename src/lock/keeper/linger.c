@@ -1,0 +1,59 @@
+/*
+ * linger.c
+ *		Keeps the keeper awake for a moment after a batch.
+ *
+ * Waking a process on an idle processor takes about as long as a whole call's
+ * work in the keeper. A caller on the same machine is often back sooner than
+ * that is worth, so the keeper watches its latch briefly before it sleeps, and
+ * lets anyone else have the processor meanwhile.
+ *
+ * That is a loss if nobody comes, or if another process keeps the processor.
+ * Each such miss doubles the number of batches until the next try.
+ */
+#include "postgres.h"
+
+#include <sched.h>
+
+#include "miscadmin.h"
+#include "storage/latch.h"
+
+#include "common/monotonic.h"
+#include "lock/keeper/linger.h"
+
+#define LINGER_MICROSECONDS 200
+#define MAX_BACKOFF 1024
+
+static int backoff;
+static int turns_to_skip;
+
+static bool
+latch_is_set(void)
+{
+	return ((volatile Latch *) MyLatch)->is_set;
+}
+
+bool
+linger(void)
+{
+	int64 until;
+	bool in_time = true;
+
+	if (latch_is_set())
+		return true;
+	if (turns_to_skip > 0)
+	{
+		turns_to_skip--;
+		return false;
+	}
+
+	until = lf_monotonic_now() + LINGER_MICROSECONDS;
+	while (in_time && !latch_is_set())
+	{
+		(void) sched_yield();
+		in_time = lf_monotonic_now() < until;
+	}
+
+	backoff = in_time ? backoff * 7 / 8 : Min(2 * backoff + 1, MAX_BACKOFF);
+	turns_to_skip = in_time ? 0 : backoff;
+	return latch_is_set();
+}

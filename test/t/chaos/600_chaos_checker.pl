@@ -1,0 +1,193 @@
+# The history checker, on small made-up histories: each guarantee's violations
+# are found, and the nearest legal histories are let through.
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin qw($RealBin);
+use lib "$RealBin/../../chaos/lib";
+
+use File::Temp qw(tempdir);
+use Test::More;
+
+use Chaos::Checker;
+use Chaos::History qw(read_lines);
+use Chaos::System qw(write_file);
+
+# Unless a line says otherwise, it is a request of its own, on node a.
+sub verdict_on
+{
+	my @lines = @_;
+	my $checker = Chaos::Checker->new(bound => 2);
+	my $number = 0;
+	$checker->add_line(s/\A(\S+ \S+ \S+)/"$1 node=a request=" . ++$number/er) for @lines;
+	return $checker->verdict;
+}
+
+sub breaks
+{
+	my ($guarantee, $name, @lines) = @_;
+	return is(join(' ', verdict_on(@lines)->violated), $guarantee, "$guarantee is broken: $name");
+}
+
+sub legal
+{
+	my ($name, @lines) = @_;
+	return is(join(' ', verdict_on(@lines)->violated), '', "legal: $name");
+}
+
+# Other clients' calls succeed from second 1 to second 9.
+my @BUSY = map { "$_ read other => $_ ok 0" } map { 1 + $_ / 20 } 0 .. 160;
+my $GRANT = '1 acquire L ttl=10 => 2 ok 1';
+my $RESTART = '3 restart - => 4 ok clocks-agree';
+my $SKEWED_RESTART = '3 restart - => 4 ok clocks-differ';
+
+subtest 'one holder' => sub {
+	my $rival = '5 acquire L ttl=10 => 6 ok 2';
+	breaks(1, 'a second grant within the lease', $GRANT, $rival);
+	breaks(1, 'a second grant after a failover', $GRANT, $RESTART, $rival);
+	breaks(1, 'a refused release frees nothing', '1 acquire L ttl=10 => 2 ok 1',
+		'3 release L token=9 => 4 no -', $rival);
+	breaks(1, 'a renewed lease', '1 acquire L ttl=2 => 2 ok 1', '2 renew L token=1 ttl=9 => 3 ok 1',
+		$rival);
+	breaks(1, 'an old token is honoured', '7 is_held L token=1 => 8 ok 1', $rival);
+	legal('an answer that came after the lease', $GRANT, '5 acquire L ttl=10 => 11.5 ok 2');
+	legal('an unknown release', $GRANT, '3 release L token=1 => Inf unknown killed', $rival);
+	legal('an unknown renewal', '1 acquire L ttl=2 => 2 ok 1',
+		'2 renew L token=1 ttl=9 => 3 unknown LF003', $rival);
+	legal('a failover between clocks that differ', $GRANT, $SKEWED_RESTART, $rival);
+	legal('a crash forgets a grant that is not durable',
+		'1 acquire L ttl=10 volatile=1 => 2 ok 1', $RESTART, $rival);
+
+	my $ephemeral = '1 acquire L ttl=10 ephemeral=1 by=s => 2 ok 1';
+	legal('an ephemeral grant whose session fell silent', $ephemeral, $rival);
+	breaks(1, 'an ephemeral grant whose session lived', $ephemeral, $rival,
+		'7 read L by=s => 8 ok 0');
+};
+
+subtest 'tokens only rise' => sub {
+	my $high = '1 acquire M ttl=1 => 2 ok 7';
+	breaks(2, 'a lower token on another lock', $high, '3 acquire L ttl=1 => 4 ok 6');
+	breaks(2, 'one token twice', $high, '1 acquire L ttl=1 => 2 ok 7');
+	legal('calls that overlap', $high, '1.5 acquire L ttl=1 => 4 ok 6');
+	legal('a retry of an earlier request', $high,
+		'0.5 acquire L ttl=9 request=r => 0.6 unknown lost',
+		'3 acquire L ttl=9 request=r => 4 ok 6');
+	legal('a deposed primary grants without durability', $high,
+		'0.5 deposed - => 5 ok -', '3 acquire L ttl=1 volatile=1 => 4 ok 6');
+};
+
+subtest 'a returned token is already safe' => sub {
+	my $window = '3 no-quorum - => 6 ok -';
+	breaks(3, 'a grant with no quorum', $window, '4 acquire L ttl=1 => 5 ok 1');
+	breaks(3, 'is_held with no quorum', $GRANT, $window, '4 is_held L token=1 => 5 ok 1');
+	breaks(3, 'a grant lost in a crash', $GRANT, $RESTART, '5 renew L token=1 ttl=1 => 6 no -');
+	breaks(3, 'a release lost in a crash', $GRANT, '2 release L token=1 => 2.5 ok 1',
+		$RESTART, '5 is_held L token=1 => 6 ok 1');
+	legal('a call sent before the quorum went', $window, '2.9 acquire L ttl=1 => 5 ok 1');
+	legal('a call answered after it returned', $window, '4 acquire L ttl=1 => 6.1 ok 1');
+	legal('a call to the successor', $window, '4 acquire L ttl=1 node=b => 5 ok 1');
+	legal('a refusal by a deposed primary', '3 deposed - node=b => 7 ok -',
+		$GRANT, '5 renew L token=1 ttl=1 node=b => 6 no -');
+};
+
+subtest 'lock calls stand outside the transaction' => sub {
+	my $blocked = '1 acquire L ttl=1 behind=caller => 9 unknown timeout';
+	breaks(4, 'ROLLBACK undid a grant', '1 acquire L ttl=10 rolled_back=1 => 2 ok 1',
+		'3 is_held L token=1 => 4 no -');
+	breaks(4, "the caller's write was committed", '1 leftovers L => 2 ok 1');
+	breaks(4, 'a stalled caller blocks another', $blocked, @BUSY);
+	legal('the whole machine stalled', $blocked);
+};
+
+subtest "leases run on the server's clock" => sub {
+	my $late = '13 is_held L token=1 => 14 ok 1';
+	breaks(5, 'a lease ended early', $GRANT, '5 is_held L token=1 => 6 no -');
+	breaks(5, 'a guard was refused early', $GRANT, '5 guard L token=1 => 6 no LF001');
+	breaks(5, 'a clock step stretched a lease', $GRANT, '3 fault - name=step-clock => 4 ok -',
+		$late);
+	breaks(5, 'an ended lease came back', $GRANT, '11.1 is_held L token=1 => 11.2 no -',
+		'11.3 renew L token=1 ttl=1 => 11.4 ok 1');
+	breaks(5, "a waiter's lease ran from its arrival", $GRANT,
+		'3 acquire L ttl=5 wait=20 => 12 ok 2', '13 is_held L token=2 => 14 no -');
+	legal('an unknown renewal took effect', $GRANT, '3 renew L token=1 ttl=5 => 4 unknown lost',
+		$late);
+	legal('a restart between clocks that differ', $GRANT, $SKEWED_RESTART, $late);
+	legal('either answer while the end is in doubt', $GRANT,
+		'11.1 is_held L token=1 => 11.9 no -', '11.2 is_held L token=1 => 11.8 ok 1');
+};
+
+subtest 'waiters are served in order' => sub {
+	my $waiter = '1 acquire L ttl=0.1 wait=20 request=w';
+	my $seen = '2 queue L => 3 ok w';
+	my $newcomer = '4 acquire L ttl=0.1 => 5 ok 1';
+	breaks(6, 'a newcomer went first', "$waiter => 9 ok 2", $seen, $newcomer);
+	breaks(6, 'a waiter was passed over for good', "$waiter => 21 no -", $seen, $newcomer);
+	breaks(6, 'two waiters changed places', "$waiter => 9 ok 2",
+		'1 acquire L ttl=0.1 wait=20 request=x => 5 ok 1', '2 queue L => 3 ok w,x');
+	legal('the waiter had not been seen to arrive', "$waiter => 9 ok 2", $newcomer);
+	legal('the waiter may have left', "$waiter => 9 unknown 57014", $seen, $newcomer);
+
+	my @held = ('0.5 acquire L ttl=60 => 0.6 ok 1', "$waiter => 21 no -", @BUSY);
+	breaks(6, 'a release woke nobody', @held, '3 release L token=1 => 4 ok 1');
+	legal('the release may have been lost', @held, '3 release L token=1 => 4 unknown lost');
+};
+
+subtest 'no write after a higher token' => sub {
+	my $fresh = '1 write L fenced=1 token=2 => 2 ok 1';
+	breaks(7, 'a stale write', $fresh, '3 write L fenced=1 token=1 => 4 ok 1');
+	breaks(7, 'a write below a raised fence', '1 raise L fenced=1 token=2 => 2 ok 1',
+		'3 write L fenced=1 token=1 => 4 ok 1');
+	legal('overlapping commits', $fresh, '1.5 write L fenced=1 token=1 => 4 ok 1');
+	legal('another key', $fresh, '3 write M fenced=1 token=1 => 4 ok 1');
+	legal('a higher write that may have failed', '1 write L fenced=1 token=2 => 2 unknown lost',
+		'3 write L fenced=1 token=1 => 4 ok 1');
+
+	my $first = '1 write L fenced=1 token=2 count=5 => 4 ok 5';
+	breaks(7, 'overlapping commits, by version', $first,
+		'1 write L fenced=1 token=1 count=6 => 4 ok 6');
+	breaks(7, 'a lost update', $first, '5 write L fenced=1 token=3 count=5 => 6 ok 6');
+	breaks(7, 'a vanished write', $first, '5 write L fenced=1 token=3 count=5 => 6 ok 5');
+	legal('an unknown write in between', $first, '5 write L fenced=1 token=3 count=7 => 6 ok 7');
+};
+
+subtest 'no guarded commit after the next grant' => sub {
+	my $next = '3 acquire L ttl=1 => 4 ok 2';
+	breaks(8, 'a late commit', $next, '5 write L guarded=1 token=1 => 6 ok -');
+	breaks(8, "the successor's read missed a commit",
+		'3 write L guarded=1 token=1 count=5 version=5 => 6 ok -',
+		'5 write L guarded=1 token=2 count=5 version=6 => 7 ok -');
+	legal('a commit that raced with the grant', $next, '3.5 write L guarded=1 token=1 => 6 ok -');
+	legal('a late commit of unknown outcome', $next,
+		'5 write L guarded=1 token=1 => 6 unknown lost');
+};
+
+subtest 'a stalled transaction delays by a bounded time' => sub {
+	my $blocked = '1 raise L token=2 behind=writer => 9 unknown timeout';
+	breaks(9, 'the successor stayed blocked', $blocked, @BUSY);
+	legal('a short delay', '1 raise L token=2 behind=writer => 2.5 ok 1', @BUSY);
+	legal('a delay for want of a quorum', $blocked, '2 no-quorum - => 8.5 ok -', @BUSY);
+};
+
+subtest 'the report' => sub {
+	my $report = verdict_on($GRANT, '5 acquire L ttl=10 => 6 ok 2', @BUSY)->report;
+	is(scalar(() = $report =~ /^  \d.* => /mg), 2, 'the counterexample is just the two grants');
+
+	my @shortfalls =
+	  verdict_on($GRANT, map { "$_ acquire L ttl=1 => $_ unknown LF003" } 3 .. 9)->shortfalls;
+	ok((grep { $_ eq 'only 1 of 8 acquire calls succeeded' } @shortfalls),
+		'little success fails a run');
+	ok((grep { /guarantee 9/ } @shortfalls), 'so does a guarantee that was never tested');
+	ok(!eval { verdict_on('1 acquire L => 2 perhaps 1'); 1 }, 'a malformed line is refused');
+};
+
+subtest 'the history of a killed client' => sub {
+	my $directory = tempdir(CLEANUP => 1);
+	write_file("$directory/1", '>', "$GRANT\n3 release L token=1 => 4.1 o");
+	write_file("$directory/2", '>', '5 acquire L tt');
+	my @lines;
+	read_lines($directory, sub { push @lines, @_ });
+	is_deeply(\@lines, [ $GRANT, '3 release L token=1 => Inf unknown killed' ],
+		'a call that was sent is unknown, and one that was not is dropped');
+};
+
+done_testing();

@@ -1,0 +1,156 @@
+# A release in a transaction that has written takes effect at its end.
+
+use strict;
+use warnings FATAL => 'all';
+
+use Lockfence::Server;
+use Test::More;
+
+my $server = Lockfence::Server->new('max_prepared_transactions = 2');
+
+$server->run(
+	q{CREATE TABLE work (token bigint);
+	  CREATE TABLE slow_commit (id int);
+	  CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql
+	  AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+	  CREATE CONSTRAINT TRIGGER pause AFTER INSERT ON slow_commit INITIALLY DEFERRED
+	  FOR EACH ROW EXECUTE FUNCTION pause();
+	  CREATE TABLE failed_commit (id int UNIQUE INITIALLY DEFERRED);
+
+	  -- Counts the last holder's rows at the first moment it could.
+	  CREATE FUNCTION take_over(last bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+	  DECLARE
+	      mine bigint := lockfence.acquire('job', 'next', '1 hour', '1 hour');
+	      seen bigint := (SELECT count(*) FROM work WHERE token = last);
+	  BEGIN
+	      PERFORM lockfence.release('job', mine);
+	      RETURN seen;
+	  END $$}
+);
+
+# Returns a session that has written and released, its token, and the next holder.
+sub write_and_release {
+	my (%keywords) = @_;
+	my $token      = $server->hold('job');
+	my $next       = $server->enqueue_with($server->session, 'SELECT take_over($1)', $token);
+	my $writer     = $server->session(%keywords);
+
+	$writer->run("BEGIN; INSERT INTO work VALUES ($token); SAVEPOINT released");
+	$writer->run(q{SELECT lockfence.release('job', $1)}, $token);
+	return ($writer, $token, $next);
+}
+
+# How the transaction ends, and how many of its rows the next holder sees.
+my %endings = (
+	'COMMIT'              => [ 1, sub { shift->run('COMMIT'); } ],
+	'COMMIT AND CHAIN'    => [ 1, sub { shift->run('COMMIT AND CHAIN'); } ],
+	'ROLLBACK'            => [ 0, sub { shift->run('ROLLBACK'); } ],
+	'a COMMIT that fails' =>
+		[ 0, sub { shift->outcome('INSERT INTO failed_commit VALUES (1), (1); COMMIT'); } ],
+	'a dead client'                     => [ 0, sub { shift->hang_up; } ],
+	'pg_terminate_backend'              => [ 0, sub { $server->terminate(shift->pid); } ],
+	'COMMIT with the keeper terminated' =>
+		[ 1, sub { $server->terminate($server->keeper); shift->run('COMMIT'); } ]
+);
+
+for my $ending (sort keys %endings) {
+	subtest $ending => sub {
+		my ($rows, $end) = @{ $endings{$ending} };
+		my ($writer, $token, $next) = write_and_release();
+
+		is($server->is_held('job', $token), 't', 'the grant stands until then');
+		$end->($writer);
+		is($next->finish, $rows, "the next holder sees $rows row(s)");
+	};
+}
+
+subtest 'savepoints' => sub {
+	my ($writer, $token, $next) = write_and_release();
+
+	$writer->outcome('SELECT 1 / 0');
+	is($server->is_held('job', $token), 't', 'an error in one releases nothing');
+	$writer->run('ROLLBACK TO released; RELEASE released');
+	is($server->is_held('job', $token), 't', 'nor does its end');
+	$writer->run('COMMIT');
+	is($next->finish, 1, 'the release was not rolled back with it');
+};
+
+subtest 'a slow COMMIT' => sub {
+	my ($writer, $token, $next) = write_and_release();
+
+	$server->run('SELECT pg_advisory_lock(1)');
+	$writer->start('INSERT INTO slow_commit VALUES (1); COMMIT');
+	$server->await_sleep($writer, 'Lock');
+	is($server->is_held('job', $token), 't', 'keeps the lock through deferred triggers');
+	$server->run('SELECT pg_advisory_unlock(1)');
+	$writer->finish;
+	is($next->finish, 1, 'and the next holder sees the write');
+};
+
+subtest 'PREPARE TRANSACTION' => sub {
+	my ($writer, $token, $next) = write_and_release();
+
+	is($writer->outcome(q{PREPARE TRANSACTION 'released'}), 'ERROR 0A000', 'is refused');
+	is($next->finish, 0, 'which aborts the transaction, and so releases');
+
+	$writer->run('BEGIN; INSERT INTO work VALUES (0)');
+	$token = $writer->run(q{SELECT lockfence.acquire('job', 'writer', '1 hour')});
+	$writer->run(q{SELECT lockfence.release('job', $1)}, $token + 1);
+	is($writer->outcome(q{PREPARE TRANSACTION 'acquired'}),
+		q{}, 'is allowed with no release pending');
+	$server->run(q{ROLLBACK PREPARED 'acquired'});
+	is($server->release('job', $token), 't', 'and its grant is not rolled back');
+};
+
+subtest 'a lock that has moved on in the meantime' => sub {
+	my ($writer, $token, $next) = write_and_release();
+
+	$server->run(q{SELECT lockfence.force_release('job')});
+	$next->finish;
+	my $successor = $server->hold('job');
+	is($writer->outcome('COMMIT'),          q{}, 'does not fail the commit');
+	is($server->release('job', $successor), 't', 'and stays with its new holder');
+};
+
+subtest 'a keeper that does not answer' => sub {
+	my ($writer, $token, $next) = write_and_release();
+	my $keeper = $server->keeper;
+
+	$writer->run('SET lockfence.timeout = 200; SET client_min_messages = error');
+	$server->freeze($keeper);
+	is($writer->outcome('COMMIT'), q{}, 'neither fails nor stalls the commit');
+	$server->thaw($keeper);
+	is($next->finish, 1, 'and releases when it is back');
+};
+
+subtest 'a release that is repeated' => sub {
+	my ($token, $writer) = ($server->hold('repeated'), $server->session);
+	my $repeat = q{SELECT count(lockfence.release('repeated', $1)) FROM generate_series(1, $2)};
+
+	$writer->run('BEGIN; INSERT INTO work VALUES (0)');
+	$writer->run(q{SELECT lockfence.release('repeated', $1, '1 hour')}, $token);
+	$writer->run($repeat, $token, 10);
+	my $before = $server->shared_kilobytes($writer->pid);
+	$writer->run($repeat, $token, 3000);
+	cmp_ok($server->shared_kilobytes($writer->pid) - $before,
+		'<', 1500, 'uses no more shared memory');
+	$writer->run('COMMIT');
+	is($server->run(q{SELECT lockfence.try_acquire('repeated', 'b')}),
+		'NULL', "keeps the first call's min_hold");
+};
+
+subtest 'read, write and release in one transaction' => sub {
+	$server->run('CREATE TABLE counter AS SELECT 0 AS n');
+	is($server->pgbench(<<~'SQL', '--client=6', '--transactions=50'), q{}, 'six clients count');
+		SELECT lockfence.acquire('counter', 'client', '1 hour', '1 hour') AS token \gset
+		BEGIN;
+		SELECT n FROM counter \gset
+		UPDATE counter SET n = :n + 1;
+		SELECT lockfence.release('counter', :token);
+		\sleep 200 us
+		COMMIT;
+		SQL
+	is($server->run('SELECT n FROM counter'), 300, 'and lose no update');
+};
+
+done_testing();
