@@ -2,12 +2,12 @@
  * acquire.c
  *		Requests for a lock, with or without a wait.
  *
- * Every claim has a request id, the client's or a random one, so it is safe to
+ * Every acquisition has a request id, the client's or a random one, so it is safe to
  * repeat when the connection to the database breaks.
  *
- * A waiter that is seated (see line.c) queues in the database. One that is
- * not, or that finds no connection, tries from time to time if it is the first
- * here for its lock: waiters for other locks must not keep it from a free one.
+ * A waiter queues in the database if it gets a connection (see waiters.c). If
+ * not, it tries from time to time while it is the first here for its lock:
+ * waiters for other locks must not keep it from a free one.
  */
 #include "cli/serve/acquire.h"
 
@@ -17,7 +17,7 @@
 #include "cli/serve/call.h"
 #include "cli/serve/drain.h"
 #include "cli/serve/lease.h"
-#include "cli/serve/line.h"
+#include "cli/serve/waiters.h"
 
 #define DEFAULT_TTL 10000
 #define TRY_INTERVAL 250
@@ -27,13 +27,13 @@ typedef enum Outcome
 {
 	OUTCOME_GRANTED,
 	OUTCOME_HELD,
-	OUTCOME_FAILED,		 /* see the claim's error */
+	OUTCOME_FAILED,		 /* see the acquisition's error */
 	OUTCOME_INTERRUPTED, /* by a hang-up or the drain */
 	OUTCOME_NOT_QUEUED,	 /* for want of a connection */
-	OUTCOME_LINE_FULL
+	OUTCOME_TOO_MANY_WAITERS
 } Outcome;
 
-typedef struct Claim
+typedef struct Acquisition
 {
 	Request *request;
 	const char *holder;
@@ -44,153 +44,153 @@ typedef struct Claim
 	Millis arrival;
 	int64_t token;
 	DbError error;
-} Claim;
+} Acquisition;
 
 static bool
-has_own_key(const Claim *claim)
+has_own_key(const Acquisition *wanted)
 {
-	return claim->request_id != claim->random_id.text;
+	return wanted->request_id != wanted->random_id.text;
 }
 
 static struct pollfd
-hang_up_event(const Claim *claim)
+hang_up_event(const Acquisition *wanted)
 {
-	return (struct pollfd){.fd = request_socket(claim->request), .events = POLLRDHUP};
+	return (struct pollfd){.fd = request_socket(wanted->request), .events = POLLRDHUP};
 }
 
 static bool
-has_hung_up(const Claim *claim)
+has_hung_up(const Acquisition *wanted)
 {
-	struct pollfd event = hang_up_event(claim);
+	struct pollfd event = hang_up_event(wanted);
 
 	return poll(&event, 1, 0) > 0;
 }
 
 static DbLimit
-interruptible_limit(const Claim *claim, Millis start)
+interruptible_limit(const Acquisition *wanted, Millis start)
 {
 	DbLimit limit = call_limit(start);
 
-	limit.interrupts[limit.interrupt_count++] = hang_up_event(claim);
+	limit.interrupts[limit.interrupt_count++] = hang_up_event(wanted);
 	limit.interrupts[limit.interrupt_count++] = drain_event();
 	return limit;
 }
 
 static Outcome
-take_token(Claim *claim, PGresult *result)
+take_token(Acquisition *wanted, PGresult *result)
 {
-	claim->token = call_integer(result, 0);
+	wanted->token = call_integer(result, 0);
 	PQclear(result);
-	return claim->token != 0 ? OUTCOME_GRANTED : OUTCOME_HELD;
+	return wanted->token != 0 ? OUTCOME_GRANTED : OUTCOME_HELD;
 }
 
 static Outcome
-call_try_acquire(Claim *claim, const char *sql)
+call_try_acquire(Acquisition *wanted, const char *sql)
 {
-	DurationText ttl = duration_format(claim->ttl);
+	DurationText ttl = duration_format(wanted->ttl);
 	const Statement statement = {
-		sql, {claim->request->name, claim->holder, ttl.text, claim->request_id}};
-	PGresult *result = call_database(LANE_GENERAL, &statement, &claim->error);
+		sql, {wanted->request->name, wanted->holder, ttl.text, wanted->request_id}};
+	PGresult *result = call_database(CALL_SHORT, &statement, &wanted->error);
 
-	return result != NULL ? take_token(claim, result) : OUTCOME_FAILED;
+	return result != NULL ? take_token(wanted, result) : OUTCOME_FAILED;
 }
 
 static Outcome
-try_once(Claim *claim)
+try_once(Acquisition *wanted)
 {
-	return call_try_acquire(claim, TRY_ACQUIRE);
+	return call_try_acquire(wanted, TRY_ACQUIRE);
 }
 
 /* A retry must not wait behind those who wait for its own grant, nor pass them to a free lock. */
 static Outcome
-find_earlier_grant(Claim *claim)
+find_earlier_grant(Acquisition *wanted)
 {
-	return call_try_acquire(claim,
+	return call_try_acquire(wanted,
 							TRY_ACQUIRE " FROM lockfence.locks WHERE name = $1 AND holder = $2");
 }
 
 static Outcome
-call_wait_for(Claim *claim, Db *db)
+call_wait_for(Acquisition *wanted, Db *db)
 {
-	Millis end = claim->arrival + claim->wait;
-	DurationText ttl = duration_format(claim->ttl);
+	Millis end = wanted->arrival + wanted->wait;
+	DurationText ttl = duration_format(wanted->ttl);
 	DurationText wait = duration_format(millis_max(end - clock_now(), 0));
 	const Statement statement = {
 		"CALL lockfence.wait_for($1, $2, $3, $4, $5)",
-		{claim->request->name, claim->holder, ttl.text, wait.text, claim->request_id}};
-	DbLimit limit = interruptible_limit(claim, end);
+		{wanted->request->name, wanted->holder, ttl.text, wait.text, wanted->request_id}};
+	DbLimit limit = interruptible_limit(wanted, end);
 	PGresult *result = NULL;
-	DbStatus status = call_send(db, &statement, &limit, &claim->error);
+	DbStatus status = call_send(db, &statement, &limit, &wanted->error);
 
 	if (status == DB_OK)
-		status = db_await_turn(db, &limit, call_timeout(), &result, &claim->error);
+		status = db_await_turn(db, &limit, call_timeout(), &result, &wanted->error);
 	if (status == DB_OK)
-		return take_token(claim, result);
+		return take_token(wanted, result);
 	if (status == DB_INTERRUPTED)
 		return OUTCOME_INTERRUPTED;
-	if (db_error_is(&claim->error, SQLSTATE_LOCK_HELD))
+	if (db_error_is(&wanted->error, SQLSTATE_LOCK_HELD))
 		return OUTCOME_HELD;
-	return call_failed(db, &claim->error) ? OUTCOME_NOT_QUEUED : OUTCOME_FAILED;
+	return call_failed(db, &wanted->error) ? OUTCOME_NOT_QUEUED : OUTCOME_FAILED;
 }
 
 static Outcome
-queue_in_database(Claim *claim)
+queue_in_database(Acquisition *wanted)
 {
-	DbLimit limit = interruptible_limit(claim, clock_now());
+	DbLimit limit = interruptible_limit(wanted, clock_now());
 	Db db;
-	DbStatus status = pool_take(LANE_WAITER, &db, &limit, &claim->error);
+	DbStatus status = pool_take(CALL_WAITING, &db, &limit, &wanted->error);
 	Outcome outcome;
 
 	if (status == DB_INTERRUPTED)
 		return OUTCOME_INTERRUPTED;
 	if (status != DB_OK)
 	{
-		call_log(&db, &claim->error);
+		call_log(&db, &wanted->error);
 		return status == DB_TIMED_OUT ? OUTCOME_FAILED : OUTCOME_NOT_QUEUED;
 	}
-	outcome = call_wait_for(claim, &db);
-	pool_return(LANE_WAITER, &db);
+	outcome = call_wait_for(wanted, &db);
+	pool_return(CALL_WAITING, &db);
 	return outcome;
 }
 
 static Outcome
-wait_in_line(Claim *claim, Waiter *waiter)
+wait_for_turn(Acquisition *wanted, Waiter *waiter)
 {
-	Millis end = claim->arrival + claim->wait;
-	bool may_be_retry = has_own_key(claim);
+	Millis end = wanted->arrival + wanted->wait;
+	bool may_be_retry = has_own_key(wanted);
 
-	while (!has_hung_up(claim) && !drain_has_begun())
+	while (!has_hung_up(wanted) && !drain_has_begun())
 	{
-		Place place = line_place(waiter);
-		Outcome outcome = place.seated ? queue_in_database(claim) : OUTCOME_NOT_QUEUED;
+		Place place = waiters_place(waiter);
+		Outcome outcome = place.may_connect ? queue_in_database(wanted) : OUTCOME_NOT_QUEUED;
 
 		if (outcome != OUTCOME_NOT_QUEUED)
 			return outcome;
 		if (place.first)
-			outcome = try_once(claim);
+			outcome = try_once(wanted);
 		else
-			outcome = may_be_retry ? find_earlier_grant(claim) : OUTCOME_HELD;
+			outcome = may_be_retry ? find_earlier_grant(wanted) : OUTCOME_HELD;
 		may_be_retry = false;
 		if (outcome != OUTCOME_HELD || clock_now() >= end)
 			return outcome;
-		line_wait(waiter, millis_min(end, clock_now() + TRY_INTERVAL));
+		waiters_sleep(waiter, millis_min(end, clock_now() + TRY_INTERVAL));
 	}
 	return OUTCOME_INTERRUPTED;
 }
 
 static Outcome
-wait_for_lock(Claim *claim)
+wait_for_lock(Acquisition *wanted)
 {
 	Waiter waiter;
 	Outcome outcome;
 
-	if (!line_join(&waiter, claim->request->name))
+	if (!waiters_join(&waiter, wanted->request->name))
 	{
-		outcome = try_once(claim);
-		return outcome == OUTCOME_HELD ? OUTCOME_LINE_FULL : outcome;
+		outcome = try_once(wanted);
+		return outcome == OUTCOME_HELD ? OUTCOME_TOO_MANY_WAITERS : outcome;
 	}
-	outcome = wait_in_line(claim, &waiter);
-	line_leave(&waiter);
+	outcome = wait_for_turn(wanted, &waiter);
+	waiters_leave(&waiter);
 	return outcome;
 }
 
@@ -199,50 +199,52 @@ wait_for_lock(Claim *claim)
  * the client's own key: a retry, through any server, may have that token now.
  */
 static void
-give_back(Claim *claim)
+release_unreported(Acquisition *wanted)
 {
-	if (!has_own_key(claim))
-		PQclear(lease_release(claim->request->name, claim->token, &claim->error));
+	if (!has_own_key(wanted))
+		PQclear(lease_release(wanted->request->name, wanted->token, &wanted->error));
 }
 
 static void
-answer_granted(Claim *claim)
+answer_granted(Acquisition *wanted)
 {
-	Request *request = claim->request;
+	Request *request = wanted->request;
 
 	/* The lease began after the arrival. If that was long ago, the database knows better. */
-	Millis elapsed = clock_now() - claim->arrival;
-	int64_t seconds = elapsed < 500 ? (millis_max(claim->ttl - elapsed, 0) + 999) / 1000
-									: lease_seconds_left(LANE_HOLDER, request->name, claim->token);
+	Millis elapsed = clock_now() - wanted->arrival;
+	int64_t seconds = elapsed < 500
+						  ? (millis_max(wanted->ttl - elapsed, 0) + 999) / 1000
+						  : lease_seconds_left(CALL_BY_HOLDER, request->name, wanted->token);
 
-	if (claim->wait > 0 && has_hung_up(claim))
-		give_back(claim);
+	if (wanted->wait > 0 && has_hung_up(wanted))
+		release_unreported(wanted);
 	else
-		answer_grant(&request->answer, MHD_HTTP_CREATED, claim->token, seconds);
+		answer_grant(&request->answer, MHD_HTTP_CREATED, wanted->token, seconds);
 }
 
 static void
 answer_held(Request *request)
 {
-	int64_t seconds = lease_seconds_left(LANE_GENERAL, request->name, 0);
+	int64_t seconds = lease_seconds_left(CALL_SHORT, request->name, 0);
 
 	answer_problem(&request->answer, PROBLEM_LOCK_HELD, "held for %" PRId64 " more second%s",
 				   seconds, seconds == 1 ? "" : "s");
 }
 
 static void
-answer_claim(Claim *claim, Outcome outcome)
+answer_outcome(Acquisition *wanted, Outcome outcome)
 {
-	Answer *answer = &claim->request->answer;
+	Answer *answer = &wanted->request->answer;
 
 	if (outcome == OUTCOME_GRANTED)
-		answer_granted(claim);
+		answer_granted(wanted);
 	else if (outcome == OUTCOME_HELD)
-		answer_held(claim->request);
+		answer_held(wanted->request);
 	else if (outcome == OUTCOME_FAILED)
-		call_answer_failure(answer, &claim->error);
-	else if (outcome == OUTCOME_LINE_FULL)
-		answer_problem(answer, PROBLEM_TOO_MANY_WAITERS, "the lock is held, and the line is full");
+		call_answer_failure(answer, &wanted->error);
+	else if (outcome == OUTCOME_TOO_MANY_WAITERS)
+		answer_problem(answer, PROBLEM_TOO_MANY_WAITERS,
+					   "the lock is held, and no more requests can wait");
 	else if (drain_has_begun())
 		answer_problem(answer, PROBLEM_SHUTTING_DOWN, "the wait was ended; ask again");
 }
@@ -251,13 +253,13 @@ void
 handle_acquire(Request *request)
 {
 	static const char *const fields[] = {"holder", "seconds", "wait", NULL};
-	Claim claim = {.request = request, .ttl = DEFAULT_TTL, .arrival = clock_now()};
+	Acquisition wanted = {.request = request, .ttl = DEFAULT_TTL, .arrival = clock_now()};
 
-	claim.request_id = claim.random_id.text;
-	if (make_random_id(&claim.random_id) && request_check_query(request, NULL) &&
-		request_idempotency_key(request, &claim.request_id) &&
-		request_parse_body(request, fields) && request_holder(request, &claim.holder) &&
-		request_duration(request, "seconds", REQUEST_MIN_LEASE_SECONDS, &claim.ttl) &&
-		request_duration(request, "wait", 0, &claim.wait))
-		answer_claim(&claim, claim.wait > 0 ? wait_for_lock(&claim) : try_once(&claim));
+	wanted.request_id = wanted.random_id.text;
+	if (make_random_id(&wanted.random_id) && request_check_query(request, NULL) &&
+		request_idempotency_key(request, &wanted.request_id) &&
+		request_parse_body(request, fields) && request_holder(request, &wanted.holder) &&
+		request_duration(request, "seconds", REQUEST_MIN_LEASE_SECONDS, &wanted.ttl) &&
+		request_duration(request, "wait", 0, &wanted.wait))
+		answer_outcome(&wanted, wanted.wait > 0 ? wait_for_lock(&wanted) : try_once(&wanted));
 }

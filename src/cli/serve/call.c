@@ -78,7 +78,7 @@ call_send(Db *db, const Statement *statement, const DbLimit *limit, DbError *err
 }
 
 PGresult *
-call_database(Lane lane, const Statement *statement, DbError *error)
+call_database(CallKind kind, const Statement *statement, DbError *error)
 {
 	DbLimit limit = call_limit(clock_now());
 	PGresult *result = NULL;
@@ -89,7 +89,7 @@ call_database(Lane lane, const Statement *statement, DbError *error)
 	{
 		Db db;
 
-		if (pool_take(lane, &db, &limit, error) != DB_OK)
+		if (pool_take(kind, &db, &limit, error) != DB_OK)
 		{
 			call_log(&db, error);
 			break;
@@ -97,7 +97,7 @@ call_database(Lane lane, const Statement *statement, DbError *error)
 		again = db_query(&db, statement->sql, count_values(statement), statement->values, &limit,
 						 &result, error) != DB_OK &&
 				call_failed(&db, error);
-		pool_return(lane, &db);
+		pool_return(kind, &db);
 	}
 	return result;
 }

@@ -32,7 +32,7 @@ extern Millis call_timeout(void);
 extern DbLimit call_limit(Millis start);
 
 /* Runs a statement that is safe to repeat. Returns NULL and fills in *error on failure. */
-extern PGresult *call_database(Lane lane, const Statement *statement, DbError *error);
+extern PGresult *call_database(CallKind kind, const Statement *statement, DbError *error);
 
 /* For a caller that runs a statement itself. */
 extern DbStatus call_send(Db *db, const Statement *statement, const DbLimit *limit, DbError *error);

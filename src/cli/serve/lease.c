@@ -10,7 +10,7 @@
 #include "cli/serve/call.h"
 
 int64_t
-lease_seconds_left(Lane lane, const char *name, int64_t token)
+lease_seconds_left(CallKind kind, const char *name, int64_t token)
 {
 	Digits digits;
 	const Statement statement = {
@@ -18,7 +18,7 @@ lease_seconds_left(Lane lane, const char *name, int64_t token)
 		"WHERE name = $1 AND $2::bigint IN (token, 0)",
 		{name, digits_of(&digits, token)}};
 	DbError error;
-	PGresult *result = call_database(lane, &statement, &error);
+	PGresult *result = call_database(kind, &statement, &error);
 	int64_t seconds = call_integer(result, 0);
 
 	PQclear(result);
@@ -32,7 +32,7 @@ lease_release(const char *name, int64_t token, DbError *error)
 	const Statement statement = {"SELECT lockfence.release($1, $2)",
 								 {name, digits_of(&digits, token)}};
 
-	return call_database(LANE_HOLDER, &statement, error);
+	return call_database(CALL_BY_HOLDER, &statement, error);
 }
 
 void
@@ -69,9 +69,9 @@ renew(Request *request, int64_t token, Millis ttl)
 								 {request->name, digits_of(&digits, token), interval.text}};
 	DbError error;
 
-	if (was_live(request, token, call_database(LANE_HOLDER, &statement, &error), &error))
+	if (was_live(request, token, call_database(CALL_BY_HOLDER, &statement, &error), &error))
 		answer_grant(&request->answer, MHD_HTTP_OK, token,
-					 lease_seconds_left(LANE_HOLDER, request->name, token));
+					 lease_seconds_left(CALL_BY_HOLDER, request->name, token));
 }
 
 void
@@ -111,7 +111,7 @@ handle_inspect(Request *request)
 
 	if (!request_check_query(request, NULL))
 		return;
-	result = call_database(LANE_GENERAL, &statement, &error);
+	result = call_database(CALL_SHORT, &statement, &error);
 	token = call_integer(result, 0);
 	if (result == NULL)
 		call_answer_failure(answer, &error);
@@ -121,6 +121,6 @@ handle_inspect(Request *request)
 		answer_json(answer, MHD_HTTP_OK,
 					json_pack("{s:s, s:I, s:I}", "holder", PQgetvalue(result, 0, 1), "token",
 							  (json_int_t) token, "expires_in",
-							  (json_int_t) lease_seconds_left(LANE_GENERAL, request->name, token)));
+							  (json_int_t) lease_seconds_left(CALL_SHORT, request->name, token)));
 	PQclear(result);
 }

@@ -16,7 +16,7 @@ extern void handle_inspect(Request *request);
  * The seconds that a grant has left, rounded up; with token 0, those until the
  * lock is free. 0 if it has ended or the database does not say.
  */
-extern int64_t lease_seconds_left(Lane lane, const char *name, int64_t token);
+extern int64_t lease_seconds_left(CallKind kind, const char *name, int64_t token);
 
 extern PGresult *lease_release(const char *name, int64_t token, DbError *error);
 

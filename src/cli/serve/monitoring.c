@@ -33,7 +33,7 @@ can_grant(DbError *error)
 	pthread_mutex_lock(&probe.mutex);
 	if (probe.finished == finished_before)
 	{
-		PGresult *result = call_database(LANE_GENERAL, &statement, &probe.error);
+		PGresult *result = call_database(CALL_SHORT, &statement, &probe.error);
 
 		probe.passed = result != NULL;
 		probe.finished++;
@@ -82,7 +82,7 @@ handle_metrics(Request *request)
 {
 	static const Statement statement = {"SELECT * FROM lockfence.stats", {NULL}};
 	DbError error;
-	PGresult *stats = call_database(LANE_GENERAL, &statement, &error);
+	PGresult *stats = call_database(CALL_SHORT, &statement, &error);
 
 	if (stats != NULL)
 		answer_text(&request->answer, "text/plain; version=0.0.4; charset=utf-8",

@@ -4,7 +4,7 @@
  *
  * At most "size" short calls run at once. A waiter takes a connection only
  * while that many others are open: if the server runs out of connections, it
- * is waiters who go without. line.c bounds the number of waiters.
+ * is waiters who go without. waiters.c bounds the number of waiters.
  */
 #include "cli/serve/pool.h"
 
@@ -26,14 +26,14 @@ static struct
 {
 	DbTarget *target;
 	int size;
-	int general_size;
+	int other_size;
 	int capacity;
 
 	pthread_mutex_t mutex; /* guards what follows */
 	pthread_cond_t holder_turn;
-	pthread_cond_t general_turn;
+	pthread_cond_t other_turn;
 	int short_calls;
-	int general_calls; /* those of short_calls that are not holders' */
+	int other_calls; /* those of short_calls that are not holders' */
 	int idle_count;
 	Idle *idle; /* oldest first */
 } pool = {.mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -43,11 +43,11 @@ pool_init(DbTarget *target, int size, int max_waiters)
 {
 	pool.target = target;
 	pool.size = size;
-	pool.general_size = size - (size + 3) / 4;
+	pool.other_size = size - (size + 3) / 4;
 	pool.capacity = size + max_waiters;
 	pool.idle = allocated(calloc((size_t) pool.capacity, sizeof(Idle)));
 	condition_init(&pool.holder_turn);
-	condition_init(&pool.general_turn);
+	condition_init(&pool.other_turn);
 }
 
 static void
@@ -96,26 +96,26 @@ has_surplus(void)
 }
 
 static bool
-has_room(Lane lane)
+has_room(CallKind kind)
 {
 	return pool.short_calls < pool.size &&
-		   (lane == LANE_HOLDER || pool.general_calls < pool.general_size);
+		   (kind == CALL_BY_HOLDER || pool.other_calls < pool.other_size);
 }
 
 static bool
-begin_short_call(Lane lane, Db *db, Millis deadline)
+begin_short_call(CallKind kind, Db *db, Millis deadline)
 {
 	bool admitted;
 
 	pthread_mutex_lock(&pool.mutex);
-	while (!has_room(lane) && clock_now() < deadline)
-		condition_wait(lane == LANE_HOLDER ? &pool.holder_turn : &pool.general_turn, &pool.mutex,
+	while (!has_room(kind) && clock_now() < deadline)
+		condition_wait(kind == CALL_BY_HOLDER ? &pool.holder_turn : &pool.other_turn, &pool.mutex,
 					   deadline);
-	admitted = has_room(lane);
+	admitted = has_room(kind);
 	if (admitted)
 	{
 		pool.short_calls++;
-		pool.general_calls += lane == LANE_GENERAL;
+		pool.other_calls += kind == CALL_SHORT;
 		if (pool.idle_count > 0 && has_ended(&pool.idle[pool.idle_count - 1].db))
 			close_ended();
 		if (pool.idle_count > 0)
@@ -147,35 +147,35 @@ take_surplus(Db *db, const DbLimit *limit, DbError *error)
 }
 
 DbStatus
-pool_take(Lane lane, Db *db, const DbLimit *limit, DbError *error)
+pool_take(CallKind kind, Db *db, const DbLimit *limit, DbError *error)
 {
 	DbStatus status;
 
 	*db = (Db){.target = pool.target};
-	if (lane == LANE_WAITER)
+	if (kind == CALL_WAITING)
 		return take_surplus(db, limit, error);
-	if (!begin_short_call(lane, db, limit->deadline))
+	if (!begin_short_call(kind, db, limit->deadline))
 	{
 		*error = (DbError){.status = DB_TIMED_OUT, .message = "every connection stayed busy"};
 		return DB_TIMED_OUT;
 	}
 	status = db_connect(db, limit, error);
 	if (status != DB_OK)
-		pool_return(lane, db);
+		pool_return(kind, db);
 	return status;
 }
 
 void
-pool_return(Lane lane, Db *db)
+pool_return(CallKind kind, Db *db)
 {
 	pthread_mutex_lock(&pool.mutex);
 	push_idle(db);
-	if (lane != LANE_WAITER)
+	if (kind != CALL_WAITING)
 	{
 		pool.short_calls--;
-		pool.general_calls -= lane == LANE_GENERAL;
+		pool.other_calls -= kind == CALL_SHORT;
 		pthread_cond_signal(&pool.holder_turn);
-		pthread_cond_signal(&pool.general_turn);
+		pthread_cond_signal(&pool.other_turn);
 	}
 	pthread_mutex_unlock(&pool.mutex);
 }

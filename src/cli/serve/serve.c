@@ -20,7 +20,7 @@
 #include "cli/serve/clients.h"
 #include "cli/serve/daemon.h"
 #include "cli/serve/drain.h"
-#include "cli/serve/line.h"
+#include "cli/serve/waiters.h"
 #include "cli/serve/listener.h"
 #include "cli/serve/monitoring.h"
 
@@ -63,7 +63,7 @@ announce(int listener, const Credentials *credentials)
 }
 
 static void
-keep_house(void)
+run_until_shutdown(void)
 {
 	struct pollfd drain = drain_event();
 
@@ -99,7 +99,7 @@ serve(const ServeOptions *options, const DbTarget *target, int listener, Credent
 
 	/* Waiters get half of the connections, so that holders can still make one. */
 	clients_init(clients, options->client_timeout);
-	line_init(options->queue_pool, clients / 2);
+	waiters_init(options->queue_pool, clients / 2);
 	call_init(options->timeout);
 	json_object_seed(0);
 
@@ -111,7 +111,7 @@ serve(const ServeOptions *options, const DbTarget *target, int listener, Credent
 	if (!can_grant(&error))
 		message("requests will get 503 until the database can grant locks");
 
-	keep_house();
+	run_until_shutdown();
 	drain(daemon);
 	pool_close();
 	return EXIT_OK;

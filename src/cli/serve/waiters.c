@@ -1,28 +1,28 @@
 /*
- * line.c
+ * waiters.c
  *		The requests that wait for a lock, in order of arrival.
  *
- * Queueing in the database takes a connection, so only the front of the line
- * is seated there. The rest wait here and move up in order.
+ * Queueing in the database takes a connection, so only the earliest waiters
+ * queue there. The rest wait here and move up in order.
  */
-#include "cli/serve/line.h"
+#include "cli/serve/waiters.h"
 
 #include <string.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Waiter *front;
-static int seat_count;
-static int line_limit;
+static int connection_count;
+static int waiter_limit;
 
 void
-line_init(int seats, int max_length)
+waiters_init(int connections, int max_length)
 {
-	seat_count = seats;
-	line_limit = max_length;
+	connection_count = connections;
+	waiter_limit = max_length;
 }
 
 bool
-line_join(Waiter *waiter, const char *name)
+waiters_join(Waiter *waiter, const char *name)
 {
 	Waiter **link = &front;
 	int length = 0;
@@ -30,14 +30,14 @@ line_join(Waiter *waiter, const char *name)
 	pthread_mutex_lock(&mutex);
 	for (; *link != NULL; link = &(*link)->next)
 		length++;
-	if (length < line_limit)
+	if (length < waiter_limit)
 	{
 		*waiter = (Waiter){.name = name};
 		condition_init(&waiter->moved_up);
 		*link = waiter;
 	}
 	pthread_mutex_unlock(&mutex);
-	return length < line_limit;
+	return length < waiter_limit;
 }
 
 static void
@@ -47,15 +47,15 @@ move_up(Waiter *waiter)
 	pthread_cond_signal(&waiter->moved_up);
 }
 
-/* Wakes the two whose place may be better now: the last seated, and the first for the lock. */
+/* Wakes the waiter that may now connect, and the one that is now first for the lock. */
 static void
-close_ranks(const char *name)
+wake_successors(const char *name)
 {
 	int position = 0;
 
 	for (Waiter *waiter = front; waiter != NULL; waiter = waiter->next)
 	{
-		if (++position == seat_count)
+		if (++position == connection_count)
 			move_up(waiter);
 		if (name != NULL && strcmp(waiter->name, name) == 0)
 		{
@@ -66,7 +66,7 @@ close_ranks(const char *name)
 }
 
 void
-line_leave(Waiter *waiter)
+waiters_leave(Waiter *waiter)
 {
 	Waiter **link = &front;
 
@@ -74,13 +74,13 @@ line_leave(Waiter *waiter)
 	while (*link != waiter)
 		link = &(*link)->next;
 	*link = waiter->next;
-	close_ranks(waiter->name);
+	wake_successors(waiter->name);
 	pthread_mutex_unlock(&mutex);
 	pthread_cond_destroy(&waiter->moved_up);
 }
 
 Place
-line_place(Waiter *waiter)
+waiters_place(Waiter *waiter)
 {
 	bool first = true;
 	int ahead = 0;
@@ -93,11 +93,11 @@ line_place(Waiter *waiter)
 	}
 	waiter->has_moved_up = false;
 	pthread_mutex_unlock(&mutex);
-	return (Place){.seated = ahead < seat_count, .first = first};
+	return (Place){.may_connect = ahead < connection_count, .first = first};
 }
 
 void
-line_wait(Waiter *waiter, Millis deadline)
+waiters_sleep(Waiter *waiter, Millis deadline)
 {
 	pthread_mutex_lock(&mutex);
 	if (!waiter->has_moved_up)
