@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "cli/common/duration.h"
 #include "cli/common/system.h"
@@ -16,11 +17,15 @@
 #define ROUNDS 100000
 #define REFUSED (-1)
 
+#define NUMBER "([0-9]+\\.?[0-9]*|\\.[0-9]+)"
+#define GAP "[ \t\r\n]*"
+
 static const char *const suffixes[] = {"", "ms", "s", "m", "h", "d"};
 static const Millis lengths[] = {1000, 1, 1000, 60000, 3600000, 86400000};
 
 static unsigned short random_state[3];
 static regex_t syntax;
+static regex_t term;
 
 /* The input under test, which a failure prints. */
 static char text[128];
@@ -61,28 +66,44 @@ parsed(void)
 
 /* Good for up to 28 digits. */
 static Millis
-modelled(void)
+modelled_term(const char *number, Millis unit)
 {
 	__int128 numerator = 0;
 	__int128 denominator = 1;
 	bool in_fraction = false;
-	const char *at = text;
 
-	if (regexec(&syntax, text, 0, NULL, 0) != 0)
-		return REFUSED;
-	for (; *at == '.' || (*at >= '0' && *at <= '9'); at++)
+	for (const char *at = number; *at == '.' || (*at >= '0' && *at <= '9'); at++)
 	{
 		if (*at != '.')
 			numerator = numerator * 10 + (*at - '0');
 		denominator *= in_fraction ? 10 : 1;
 		in_fraction |= *at == '.';
 	}
-	for (size_t unit = 0; unit < COUNT_OF(suffixes); unit++)
-		if (strcmp(at, suffixes[unit]) == 0)
-			numerator *= lengths[unit];
+	numerator *= unit;
 	if (numerator % denominator != 0 || numerator / denominator > DURATION_MAX)
-		return REFUSED;
+		return DURATION_MAX + 1;
 	return (Millis) (numerator / denominator);
+}
+
+/* For texts whose units are among the suffixes. */
+static Millis
+modelled(void)
+{
+	Millis total = 0;
+	regmatch_t parts[3];
+
+	if (regexec(&syntax, text, 0, NULL, 0) != 0)
+		return REFUSED;
+	for (const char *at = text; regexec(&term, at, 3, parts, 0) == 0; at += parts[0].rm_eo)
+	{
+		size_t length = (size_t) (parts[2].rm_eo - parts[2].rm_so);
+
+		for (size_t unit = 0; unit < COUNT_OF(suffixes); unit++)
+			if (strlen(suffixes[unit]) == length &&
+				strncasecmp(at + parts[2].rm_so, suffixes[unit], length) == 0)
+				total += modelled_term(at + parts[1].rm_so, lengths[unit]);
+	}
+	return total > DURATION_MAX ? REFUSED : total;
 }
 
 static bool
@@ -111,7 +132,7 @@ numbers_agree_with_model(void)
 static bool
 noise_agrees_with_model(void)
 {
-	append_random("0011559..mmsshdSMe+-, \t\nx\xff", random_below(7));
+	append_random("0011559..mmsshdSMe+-, \t\nx\xff", random_below(9));
 	return parsed() == modelled();
 }
 
@@ -145,6 +166,39 @@ padding_changes_nothing(void)
 	return parsed() == 5400000;
 }
 
+static bool
+spellings_mean_the_same(void)
+{
+	static const struct
+	{
+		const char *text;
+		Millis value;
+	} cases[] = {
+		{"1h30m", 5400000},
+		{"1H 30M", 5400000},
+		{"1 hour 30 mins", 5400000},
+		{"1.5hr", 5400000},
+		{"5min", 300000},
+		{"10 s", 10000},
+		{" 10\r\n", 10000},
+		{"2 Minutes", 120000},
+		{"1 sec 5 msec", 1005},
+		{"250 milliseconds", 250},
+		{"4 weeks 3 days", DURATION_MAX},
+		{"4w 3d 1ms", REFUSED},
+		{"1h30", REFUSED},
+		{"1 30s", REFUSED},
+		{"1 month", REFUSED},
+		{"1 minut", REFUSED},
+		{"min", REFUSED},
+		{" ", REFUSED},
+	};
+	int64_t which = random_below(COUNT_OF(cases));
+
+	append(cases[which].text);
+	return parsed() == cases[which].value;
+}
+
 static const struct
 {
 	const char *name;
@@ -156,6 +210,7 @@ static const struct
 	{"31 days is the limit in every unit", limit_is_exact},
 	{"huge numbers never wrap around", huge_numbers_never_wrap},
 	{"leading and trailing zeros change nothing", padding_changes_nothing},
+	{"the spellings of systemd and PostgreSQL mean the same", spellings_mean_the_same},
 };
 
 int
@@ -167,7 +222,9 @@ main(void)
 
 	for (int i = 0; i < 3; i++)
 		random_state[i] = (unsigned short) (seed >> (16 * i));
-	if (regcomp(&syntax, "^([0-9]+\\.?[0-9]*|\\.[0-9]+)(ms|s|m|h|d)?$", REG_EXTENDED | REG_NOSUB))
+	if (regcomp(&syntax, "^" GAP "(" NUMBER GAP "|(" NUMBER GAP "(ms|s|m|h|d)" GAP ")+)$",
+				REG_EXTENDED | REG_ICASE | REG_NOSUB) ||
+		regcomp(&term, NUMBER GAP "([a-z]*)", REG_EXTENDED | REG_ICASE))
 		return EXIT_FAILURE;
 
 	printf("1..%zu\n# LOCKFENCE_SEED=%" PRIu64 "\n", COUNT_OF(properties), seed);
@@ -186,5 +243,6 @@ main(void)
 		all_hold &= holds;
 	}
 	regfree(&syntax);
+	regfree(&term);
 	return all_hold ? EXIT_SUCCESS : EXIT_FAILURE;
 }

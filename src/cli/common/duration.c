@@ -4,28 +4,46 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "cli/common/system.h"
 
 #define DIGITS "0123456789"
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define SPACES " \t\r\n"
+#define SECOND 1000
 
 typedef struct Unit
 {
-	const char *suffix;
 	Millis length;
+	const char *names[6];
 } Unit;
 
+/* Longest first.  Months and years have no fixed length, so M is a minute, as in PostgreSQL. */
 static const Unit units[] = {
-	{"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}, {"", 1000},
+	{604800000, {"w", "week", "weeks"}},
+	{86400000, {"d", "day", "days"}},
+	{3600000, {"h", "hr", "hrs", "hour", "hours"}},
+	{60000, {"m", "min", "mins", "minute", "minutes"}},
+	{SECOND, {"s", "sec", "secs", "second", "seconds"}},
+	{1, {"ms", "msec", "msecs", "millisecond", "milliseconds"}},
 };
 
-static const Unit *
-find_unit(const char *suffix)
+/* Returns 0 if there is none of that name. */
+static Millis
+unit_length(const char *word, size_t length)
 {
 	for (size_t i = 0; i < COUNT_OF(units); i++)
-		if (strcmp(suffix, units[i].suffix) == 0)
-			return &units[i];
-	return NULL;
+		for (const char *const *name = units[i].names; *name != NULL; name++)
+			if (strlen(*name) == length && strncasecmp(*name, word, length) == 0)
+				return units[i].length;
+	return 0;
+}
+
+static const char *
+skip_spaces(const char *text)
+{
+	return text + strspn(text, SPACES);
 }
 
 /* Stops once past the limit, long before an overflow. */
@@ -54,35 +72,53 @@ scale_fraction(const char *digits, size_t count, Millis unit, Millis *scaled)
 	return true;
 }
 
+/* Adds the number and unit at *text to *total, and moves past them. */
+static const char *
+add_term(const char **text, bool is_first, Millis *total)
+{
+	const char *whole = *text;
+	size_t whole_digits = strspn(whole, DIGITS);
+	const char *fraction = whole + whole_digits + (whole[whole_digits] == '.');
+	size_t fraction_digits = strspn(fraction, DIGITS);
+	const char *word = skip_spaces(fraction + fraction_digits);
+	size_t letters = strspn(word, LETTERS);
+	Millis unit = is_first && *word == '\0' ? SECOND : unit_length(word, letters);
+	Millis part;
+
+	if (unit == 0 || whole_digits + fraction_digits == 0)
+		return "write numbers, each with its unit (ms, s, min, h, d or w), such as 10s or 1h30m";
+	if (!scale_fraction(fraction, fraction_digits, unit, &part))
+		return "it must be a whole number of milliseconds";
+	*total += part + scale_whole(whole, whole_digits, unit);
+	*text = skip_spaces(word + letters);
+	return *total > DURATION_MAX ? "the limit is 31d" : NULL;
+}
+
 const char *
 duration_parse(const char *text, Millis *duration)
 {
-	size_t whole_digits = strspn(text, DIGITS);
-	const char *fraction = text + whole_digits + (text[whole_digits] == '.');
-	size_t fraction_digits = strspn(fraction, DIGITS);
-	const Unit *unit = find_unit(fraction + fraction_digits);
-	Millis total;
+	Millis total = 0;
+	const char *problem;
 
-	if (unit == NULL || whole_digits + fraction_digits == 0)
-		return "write a number and one unit, such as 500ms, 10s, 5m, 2h or 1d";
-	if (!scale_fraction(fraction, fraction_digits, unit->length, &total))
-		return "it must be a whole number of milliseconds";
-	total += scale_whole(text, whole_digits, unit->length);
-	if (total > DURATION_MAX)
-		return "the limit is 31d";
-	*duration = total;
-	return NULL;
+	text = skip_spaces(text);
+	problem = add_term(&text, true, &total);
+	while (problem == NULL && *text != '\0')
+		problem = add_term(&text, false, &total);
+	if (problem == NULL)
+		*duration = total;
+	return problem;
 }
 
 DurationText
 duration_format(Millis duration)
 {
-	const Unit *unit = duration == 0 ? find_unit("s") : units;
-	DurationText formatted;
+	const Unit *unit = &units[1]; /* days, not weeks */
+	DurationText formatted = {"0s"};
 
 	while (duration % unit->length != 0)
 		unit++;
-	snprintf(formatted.text, sizeof(formatted.text), "%" PRId64 "%s", duration / unit->length,
-			 unit->suffix);
+	if (duration != 0)
+		snprintf(formatted.text, sizeof(formatted.text), "%" PRId64 "%s", duration / unit->length,
+				 unit->names[0]);
 	return formatted;
 }

@@ -1,4 +1,4 @@
-/* Durations as people write them: 500ms, 10s, 1.5m, 2h, 1d, or a bare number of seconds. */
+/* Durations as people write them: 500ms, 1.5m, 1h30m, "2 minutes", or a bare number of seconds. */
 #ifndef LOCKFENCE_CLI_DURATION_H
 #define LOCKFENCE_CLI_DURATION_H
 

@@ -58,7 +58,7 @@ static const char help[] =
 	"                          touching the file $LOCKFENCE_PROGRESS_FILE\n"
 	"      --pgoptions         add lockfence.token to the command's PGOPTIONS\n"
 	"\n"
-	"A duration D reads 500ms, 10s, 5m, 2h or 1d; a bare number is seconds.\n"
+	"A duration D reads 500ms, 10s, 5min or 1h30m; a bare number is seconds.\n"
 	"\n"
 	"The exit code is the command's own (128+N for signal N), or:\n"
 	"  64 bad usage     69 no database     71 system error     75 the lock is busy\n"
