@@ -1,4 +1,4 @@
-# Every example in docs/client.md.
+# Every example in docs/run.md and docs/client.md.
 use strict;
 use warnings;
 
@@ -8,15 +8,14 @@ use Lockfence::Test         qw(:all);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 use Test::More;
 
-my $PAGE = 'docs/client.md';
+my $PAGE = 'docs/run.md';
 my $dir  = tempdir();
 my $node = new_node('main', extension => 0);
 sql($node, 'CREATE ROLE app SUPERUSER LOGIN; CREATE DATABASE app');
-sql($node, 'CREATE EXTENSION lockfence', db => 'app');
 
 # The page's service file, with this server as the last of its hosts.
 my $hosts = "$dir,$dir," . $node->host;
-append_to_file("$dir/services", doc_block($PAGE, 'ini') =~ s/db1,db2,db3/$hosts/r);
+append_to_file("$dir/services", doc_block('docs/client.md', 'ini') =~ s/db1,db2,db3/$hosts/r);
 local @ENV{qw(PGSERVICEFILE PGPORT PGUSER)} = ("$dir/services", $node->port, 'app');
 
 # The page's directories, under this one.
@@ -36,15 +35,20 @@ sub without_times {
 	return $text =~ s/^\d{4}-\S+Z/TIME/gmr =~ s/\d+[.]\ds +/LEFT /gr;
 }
 
-subtest 'the sessions' => sub {
+sub follow_sessions {
+	my ($page) = @_;
 	local $ENV{PGSERVICE} = 'app';
-	for my $step (map { split /^\$ /m } doc_blocks($PAGE, 'console')) {
+	sql($node, 'SET client_min_messages = error; DROP EXTENSION IF EXISTS lockfence CASCADE; CREATE EXTENSION lockfence', db => 'app');
+	for my $step (map { split /^\$ /m } doc_blocks($page, 'console')) {
 		my ($command, $expected) = $step =~ /\A(\N+)\n(.*)/s or next;
 		my $shell = Lockfence::Client::shell("exec 2>&1; $command");
 		$shell->code;
 		is(without_times($shell->out), without_times($expected), $command);
 	}
-};
+	return;
+}
+
+subtest "the sessions of $_" => \&follow_sessions, $_ for 'docs/client.md', $PAGE;
 
 subtest 'the crontab' => sub {
 	my $script = relocated_block('crontab') =~ s/^(?=\w+=)/export /gmr =~ s/^(?:[\d*]+ ){5}//mr;
