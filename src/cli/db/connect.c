@@ -67,13 +67,34 @@ leave_race(Race *race)
 	free(race);
 }
 
+/*
+ * A SQL_ASCII database takes any bytes as a name, and then refuses to send them
+ * as UTF-8.  Connecting again, unlike a SET, is bounded by connect_timeout.
+ */
+static PGconn *
+connect_to_host(const char *conninfo)
+{
+	PGconn *conn = allocated(PQconnectdb(conninfo));
+	const char *encoding = PQparameterStatus(conn, "server_encoding");
+
+	if (PQstatus(conn) == CONNECTION_OK && encoding != NULL && strcmp(encoding, "SQL_ASCII") == 0)
+	{
+		char *unconverted = format_text("%s client_encoding=SQL_ASCII", conninfo);
+
+		PQfinish(conn);
+		conn = allocated(PQconnectdb(unconverted));
+		free(unconverted);
+	}
+	return conn;
+}
+
 static void *
 run_attempt(void *argument)
 {
 	Attempt *attempt = argument;
 	Race *race = attempt->race;
 
-	attempt->conn = allocated(PQconnectdb(race->target->conninfos[attempt->host]));
+	attempt->conn = connect_to_host(race->target->conninfos[attempt->host]);
 	write_quietly(race->finished[1], &attempt->host, sizeof(attempt->host));
 	leave_race(race);
 	running_attempts--;

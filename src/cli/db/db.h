@@ -16,6 +16,7 @@
 #define SQLSTATE_NO_KEEPER "LF004"
 #define SQLSTATE_ON_STANDBY "25006"
 #define SQLSTATE_NOT_ALLOWED "42501"
+#define SQLSTATE_NEEDS_UPDATE "0A000"
 #define SQLSTATE_CLASS_BAD_VALUE "22"
 
 #define DB_MAX_INTERRUPTS 3
@@ -60,7 +61,7 @@ typedef struct DbError
 	char hint[512];
 } DbError;
 
-/* db_target.c */
+/* target.c */
 
 /*
  * Reads conninfo (a database name, key=value pairs, a URI, or NULL), the PG*
@@ -73,9 +74,13 @@ extern int db_target_host_count(const DbTarget *target);
 /* Long enough for every host to have its connect_timeout. */
 extern Millis db_target_connect_time(const DbTarget *target);
 
-/* db_connect.c */
+/* connect.c */
 
-/* Connects db, whose target is set, to the primary.  Does nothing if it is open. */
+/*
+ * Connects db, whose target is set, to the primary.  Does nothing if it is open.
+ * Text travels as UTF-8, except that a SQL_ASCII database sends whatever bytes
+ * it was given: write them out through text.h.
+ */
 extern DbStatus db_connect(Db *db, const DbLimit *limit, DbError *error);
 extern void db_close(Db *db);
 
@@ -85,7 +90,7 @@ extern void db_abandon(Db *db);
 /* Whether a thread is still busy with a connection attempt that was given up. */
 extern bool db_attempts_linger(void);
 
-/* db_query.c */
+/* query.c */
 
 /*
  * Runs one statement with text parameters, connecting first if db is closed.
@@ -101,7 +106,7 @@ extern DbStatus db_send(Db *db, const char *sql, int count, const char *const *v
 						const DbLimit *limit, DbError *error);
 extern DbStatus db_receive(Db *db, const DbLimit *limit, PGresult **result, DbError *error);
 
-/* db_queue.c */
+/* queue.c */
 
 /*
  * db_receive for a call that queues.  It gives up, with DB_UNREACHABLE, once
@@ -112,9 +117,38 @@ extern DbStatus db_receive(Db *db, const DbLimit *limit, PGresult **result, DbEr
 extern DbStatus db_await_turn(Db *db, const DbLimit *limit, Millis withdraw_time, PGresult **result,
 							  DbError *error);
 
-/* db_error.c */
+/* history.c */
+
+/* What lockfence.history knows of a grant that has ended.  Times are ISO 8601, in UTC. */
+typedef struct DbGrantEnd
+{
+	char reason[16];
+	char ended_at[32];
+	char renewed_at[32];
+	char ended_by[256]; /* empty unless it was forced */
+	char summary[512];	/* all of that, as a clause for a message */
+} DbGrantEnd;
+
+/* False if it knows nothing, or cannot be read: on a 1.0.0 server, or without the right. */
+extern bool db_find_grant_end(Db *db, const char *name, const char *token, const DbLimit *limit,
+							  DbGrantEnd *end);
+
+/* version.c */
+
+/*
+ * Fails with SQLSTATE_NEEDS_UPDATE, "FEATURE needs lockfence 1.1.0 on the
+ * server", if the database has 1.0.0.  DB_OK leaves *error alone, so this can
+ * follow an error for which db_error_is_missing_object() holds.  Before setting
+ * lockfence.grace it must come first, for 1.0.0 may accept that and ignore it.
+ */
+extern DbStatus db_require_1_1(Db *db, const char *feature, const DbLimit *limit, DbError *error);
+
+/* error.c */
 
 extern bool db_error_is(const DbError *error, const char *sqlstate);
+
+/* Whether the server lacks a schema, function or view that the statement names. */
+extern bool db_error_is_missing_object(const DbError *error);
 
 /* Whether the same call may succeed later, or on another host. */
 extern bool db_error_is_transient(const DbError *error);

@@ -62,27 +62,48 @@ db_error_is_transient(const DbError *error)
 	return error->status != DB_REFUSED;
 }
 
-static void
-suggest_grant(PGconn *conn, const char *privilege)
+bool
+db_error_is_missing_object(const DbError *error)
 {
+	return db_error_is(error, SQLSTATE_NO_SCHEMA) || db_error_is(error, SQLSTATE_NO_TABLE) ||
+		   db_error_is(error, SQLSTATE_NO_FUNCTION);
+}
+
+/* The server names the object only in its message.  No function of ours is overloaded. */
+static void
+suggest_grant(PGconn *conn, const char *refusal)
+{
+	static const struct
+	{
+		const char *refusal;
+		const char *privilege;
+	} grants[] = {
+		{"permission denied for schema ", "USAGE ON SCHEMA "},
+		{"permission denied for function ", "EXECUTE ON FUNCTION lockfence."},
+		{"permission denied for procedure ", "EXECUTE ON PROCEDURE lockfence."},
+		{"permission denied for view ", "SELECT ON lockfence."},
+	};
 	char *role = PQescapeIdentifier(conn, PQuser(conn), strlen(PQuser(conn)));
 
-	if (role != NULL)
-		message("a superuser can allow it with: GRANT %s TO %s;", privilege, role);
+	for (size_t i = 0; role != NULL && i < COUNT_OF(grants); i++)
+	{
+		size_t length = strlen(grants[i].refusal);
+
+		if (strncmp(refusal, grants[i].refusal, length) == 0)
+			message("a superuser can allow it with: GRANT %s%s TO %s;", grants[i].privilege,
+					refusal + length, role);
+	}
 	PQfreemem(role);
 }
 
 static void
 suggest_fix(PGconn *conn, const DbError *error)
 {
-	if (db_error_is(error, SQLSTATE_NO_SCHEMA) || db_error_is(error, SQLSTATE_NO_TABLE) ||
-		db_error_is(error, SQLSTATE_NO_FUNCTION))
+	if (db_error_is_missing_object(error))
 		message("a superuser can set up database \"%s\" with: CREATE EXTENSION lockfence;",
 				PQdb(conn));
-	else if (db_error_is(error, SQLSTATE_NOT_ALLOWED) && strstr(error->message, "force_release"))
-		suggest_grant(conn, "EXECUTE ON FUNCTION lockfence.force_release(text, bigint)");
-	else if (db_error_is(error, SQLSTATE_NOT_ALLOWED) && !strstr(error->message, "for lock \""))
-		suggest_grant(conn, "USAGE ON SCHEMA lockfence");
+	else if (db_error_is(error, SQLSTATE_NOT_ALLOWED))
+		suggest_grant(conn, error->message);
 }
 
 int

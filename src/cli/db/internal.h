@@ -1,4 +1,4 @@
-/* What the db_*.c files share with each other. */
+/* What the files of this folder share with each other. */
 #ifndef LOCKFENCE_CLI_DB_INTERNAL_H
 #define LOCKFENCE_CLI_DB_INTERNAL_H
 

@@ -3,7 +3,7 @@
  *
  * libpq tries hosts one after another, and a frozen one holds up the rest for
  * whole seconds, which a short lease does not have.  So libpq is asked only to
- * merge its sources of options, and db_connect.c tries the hosts side by side.
+ * merge its sources of options, and connect.c tries the hosts side by side.
  */
 #include <limits.h>
 #include <stdlib.h>

@@ -30,7 +30,7 @@ subtest 'help and version' => sub {
 		is($help->code, 0, "@{$command} --help succeeds");
 		like($help->out, qr/^Examples?:$/m, 'and has an example');
 	}
-	my $manual = slurp_file('docs/client.md');
+	my $manual = slurp_file('docs/run.md');
 	like($manual, qr/`\Q$_\E\b/, "the manual has $_")
 	  for lockfence(qw(run --help))->out =~ /^[ ]+(?:-[^d],[ ])?(--[a-z-]+)/gmx;
 };
@@ -45,7 +45,7 @@ subtest 'bad usage' => sub {
 	fails_with(64, qr/unknown option -h/,       qw(run -h db1 a -- true));
 	fails_with(64, qr/--ttl needs a value/,     qw(run a --ttl));
 	fails_with(64, qr/--json takes no value/,   qw(list --json=yes));
-	fails_with(64, qr/"1h30m": write a number/, qw(run --ttl 1h30m a -- true));
+	fails_with(64, qr/"1h30": write numbers/,   qw(run --ttl 1h30 a -- true));
 	fails_with(64, qr/at least 10ms/,           qw(run --ttl 9ms a -- true));
 	fails_with(64, qr/limit is 31d/,            qw(run --wait 32d a -- true));
 	fails_with(64, qr/0 to 255/,                qw(run -E 256 a -- true));
@@ -148,6 +148,24 @@ subtest 'the statement that is missing' => sub {
 		sql($node, $grant);
 		is(lockfence(@arguments)->code, $code, "$grant is the cure");
 	}
+
+	for my $case ([ 'EXECUTE ON PROCEDURE lockfence.wait_for', qw(run a -- true) ], [ 'SELECT ON lockfence.health', 'status' ]) {
+		my ($right, $command, @rest) = @{$case};
+		sql($node, "REVOKE $right FROM PUBLIC");
+		fails_with(69, qr/GRANT \Q$right\E TO "New User";$/, $command, '-d', q{user='New User'}, @rest);
+	}
+};
+
+subtest 'a SQL_ASCII database' => sub {
+	sql($node, q{CREATE DATABASE bytes ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0});
+	sql($node, q{CREATE EXTENSION lockfence; SELECT lockfence.acquire('a', E'Ren\xe9', '1 hour')}, db => 'bytes');
+	local $ENV{PGDATABASE} = 'bytes';
+
+	fails_with(75, qr/"Ren\\xe9" holds it/, qw(run -n a -- true));
+	like(lockfence('list')->out, qr/Ren\\xe9/, 'list escapes the holder');
+	my $watcher = start_lockfence(qw(watch a));
+	like(wait_until('watch has spoken', sub { $watcher->out . $watcher->err }), qr/ Ren\\xe9$/, 'and so does watch');
+	$watcher->signal('TERM')->code;
 };
 
 done_testing();
