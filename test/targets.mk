@@ -2,6 +2,7 @@
 
 .PHONY: $(STANDALONE)
 $(STANDALONE): export PG_CONFIG := $(PG_CONFIG)
+$(filter-out bench,$(STANDALONE)): export with_asserts ?= yes
 
 NEED = test/scripts/need-packages test/packages/build
 STAGE = exec test/scripts/stage
@@ -21,7 +22,7 @@ demo:
 chaos bench test-patroni test-drivers: SUITE = test/$(@:test-%=%)
 chaos bench test-patroni test-drivers:
 	@$(NEED) test/packages/test $(wildcard $(SUITE)/packages)
-	@$(STAGE) $(SUITE)/run $(ARGS)
+	@$(STAGE) $(if $(filter chaos,$@),--with-git) $(SUITE)/run $(ARGS)
 
 lint:
 	@$(NEED) test/packages/test test/packages/lint
