@@ -1,5 +1,8 @@
-# What the tests of packages and upgrades share: installing a source tree, and a database whose
-# locks, fences and marks must come through an upgrade.
+# Builds earlier releases, and installs them over the stage's own lockfence.
+#
+#   install_release('1.0.0');          # servers started from now on run that
+#   install_release('current');        # the new files, under servers that may be running
+#   $node->restart;
 package Lockfence::Release;
 
 use strict;
@@ -7,12 +10,16 @@ use warnings;
 
 use Carp            qw(croak);
 use Exporter        qw(import);
-use File::Basename  qw(dirname);
+use File::Basename  qw(basename dirname);
+use File::Copy      qw(cp);
+use File::Path      qw(make_path);
 use IPC::Run        ();
 use Lockfence::Test qw(sql sqlstate);
 use Test::More;
 
-our @EXPORT_OK = qw(output_of complete_installation store_data check_data);
+our @EXPORT_OK = qw(output_of complete_installation build_release install_release store_data check_data);
+
+my %COMMIT = ('1.0.0' => 'b53af3f');
 
 my $STATE = <<'SQL';
 SELECT name, holder, token, owner, acquired_at, expires_at FROM lockfence.locks ORDER BY name;
@@ -33,6 +40,54 @@ sub output_of {
 sub complete_installation {
 	my ($root) = @_;
 	return dirname(output_of('test/scripts/private-postgresql', $root));
+}
+
+# Returns the release's built source tree; "current" is this one.  It is built once for each stage
+# and PostgreSQL, from the repository: the stage needs --with-git.
+sub build_release {
+	my ($version, $pg_config) = @_;
+	return $ENV{TESTDIR} if $version eq 'current';
+	$pg_config //= 'pg_config';
+
+	my $commit  = $COMMIT{$version} // croak "$version is not a release";
+	my ($major) = output_of($pg_config, '--version') =~ /(\d+)/;
+	my $source  = "$ENV{TMPDIR}/lockfence-$version-for-$major";
+	if (!-d $source) {
+		make_path("$source.new");
+		eval { output_of('git', '-C', $ENV{TESTDIR}, 'archive', "--output=$source.tar", $commit); 1 }
+			or croak "lockfence $version is commit $commit, so this needs a full clone.\n$@";
+		output_of('tar', '-xf', "$source.tar", '-C', "$source.new");
+		output_of('make', '-j2', '-C', "$source.new", "PG_CONFIG=$pg_config");
+		rename "$source.new", $source or croak "rename $source.new: $!";
+	}
+	return $source;
+}
+
+# Replaces files as a package manager does, so a process keeps the one that it has loaded.  This
+# affects every server of the stage: no other test may be running.
+# Options: parts (some of library, scripts and program), pg_config (of another staged PostgreSQL).
+sub install_release {
+	my ($version, %option) = @_;
+	my $pg_config = $option{pg_config} // 'pg_config';
+	my $source    = build_release($version, $option{pg_config} // $ENV{PG_CONFIG});
+	my ($bindir, $pkglibdir, $sharedir) = split /\n/,
+		output_of($pg_config, qw(--bindir --pkglibdir --sharedir));
+	my %parts = (
+		program => [ $bindir,               'lockfence' ],
+		library => [ $pkglibdir,            'lockfence.so' ],
+		scripts => [ "$sharedir/extension", '{lockfence.control,lockfence--*.sql,sql/lockfence--*.sql}' ],
+	);
+
+	for my $part (@{ $option{parts} // [ keys %parts ] }) {
+		my ($directory, $files) = @{ $parts{$part} };
+		croak "$directory is not the stage's" if index($directory, "$ENV{LOCKFENCE_STAGE}/") != 0;
+		unlink glob "$directory/lockfence--*.sql";
+		for my $file (glob "$source/$files") {
+			cp($file, "$directory/lockfence.new")                                or croak "copy $file: $!";
+			rename "$directory/lockfence.new", "$directory/" . basename($file) or croak "rename: $!";
+		}
+	}
+	return;
 }
 
 # Returns what check_data needs.  The marks have outlived their rows, and the highest token its

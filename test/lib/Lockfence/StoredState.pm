@@ -1,4 +1,4 @@
-package Lockfence::Keepsakes;
+package Lockfence::StoredState;
 
 # One of everything that a dump or an upgrade has to carry over, and the check
 # that it all arrived and still works.
@@ -11,7 +11,7 @@ use Lockfence::Calls qw(acquire);
 use Lockfence::Session;
 use Test::More;
 
-our @EXPORT_OK = qw(store_keepsakes check_keepsakes);
+our @EXPORT_OK = qw(store_state check_state);
 
 my $RETRY    = q{SELECT lockfence.acquire('job', 'worker "é"', '1 hour', request_id => 'id')};
 my %CONTENTS = (
@@ -21,8 +21,8 @@ my %CONTENTS = (
 	marks  => 'SELECT * FROM lockfence.marks ORDER BY table_name::text, key',
 );
 
-# Creates the role and the database "app". Returns what check_keepsakes expects.
-sub store_keepsakes {
+# Creates the role and the database "app". Returns what check_state expects.
+sub store_state {
 	my ($node) = @_;
 	$node->safe_psql('postgres',
 		'CREATE ROLE app LOGIN; CREATE ROLE other LOGIN; CREATE DATABASE app');
@@ -62,7 +62,7 @@ sub store_keepsakes {
 }
 
 # Returns the highest token that it was given.
-sub check_keepsakes {
+sub check_state {
 	my ($node, $database, $kept) = @_;
 	my ($admin, $app, $other) =
 		map { Lockfence::Session->new($node, dbname => $database, @{$_}) } [], [ user => 'app' ],

@@ -4,7 +4,7 @@ use strict;
 use warnings;
 
 use Lockfence::Calls     qw(new_timeline);
-use Lockfence::Keepsakes qw(check_keepsakes store_keepsakes);
+use Lockfence::StoredState qw(check_state store_state);
 use Lockfence::Test      qw(new_node);
 use Lockfence::Cluster;
 use PostgreSQL::Test::Utils;
@@ -15,7 +15,7 @@ use Test::More;
 my ($old, $new) = map { new_node($_) } qw(old new);
 new_timeline($old);
 $new->safe_psql('postgres', join q{;}, map { "CREATE ROLE filler$_" } 1 .. 7);
-my $kept = store_keepsakes($old);
+my $kept = store_state($old);
 $old->safe_psql('postgres', 'CREATE ROLE backup LOGIN IN ROLE pg_read_all_data');
 my $directory = PostgreSQL::Test::Utils::tempdir;
 
@@ -38,7 +38,7 @@ subtest 'custom format, as documented' => sub {
 	local $ENV{NEW} = $new->connstr;
 	my $commands = Lockfence::Cluster::documented('Dump and restore', 'sh');
 	command_ok([ 'sh', '-ec', qq{cd "\$0"\n$commands}, $directory ], 'the commands succeed');
-	check_keepsakes($new, 'app', $kept);
+	check_state($new, 'app', $kept);
 	is($new->safe_psql('app', 'SHOW lockfence.evict_after'),
 		'7s', "the database's settings came along");
 };
@@ -48,14 +48,14 @@ subtest 'plain, taken by a member of pg_read_all_data' => sub {
 	command_ok(
 		[ 'psql', '-X', '-v', 'ON_ERROR_STOP=1', '-f', $file, empty_database($new, 'plain') ],
 		'psql');
-	check_keepsakes($new, 'plain', $kept);
+	check_state($new, 'plain', $kept);
 };
 
 subtest 'parallel' => sub {
 	my $file = dump_to('parallel', '--format', 'directory', '--jobs', '3');
 	command_ok([ 'pg_restore', '--jobs', '3', '--dbname', empty_database($new, 'parallel'), $file ],
 		'pg_restore');
-	check_keepsakes($new, 'parallel', $kept);
+	check_state($new, 'parallel', $kept);
 };
 
 subtest 'as INSERT statements, in one transaction, into the same server' => sub {
@@ -64,14 +64,14 @@ subtest 'as INSERT statements, in one transaction, into the same server' => sub 
 		[ 'pg_restore', '--single-transaction', '--dbname', empty_database($old, 'again'), $file ],
 		'pg_restore'
 	);
-	check_keepsakes($old, 'again', $kept);
+	check_state($old, 'again', $kept);
 };
 
 subtest 'over the database that it came from, whose keeper runs' => sub {
 	my $file = dump_to('clean', '--format', 'custom');
 	$old->safe_psql('app', q{SELECT lockfence.force_release('job')});
 	command_ok([ 'pg_restore', '--clean', '--dbname', $old->connstr('app'), $file ], 'pg_restore');
-	check_keepsakes($old, 'app', $kept);
+	check_state($old, 'app', $kept);
 };
 
 done_testing();

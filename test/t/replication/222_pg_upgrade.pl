@@ -4,7 +4,7 @@ use strict;
 use warnings;
 
 use Lockfence::Calls     qw(acquire new_timeline);
-use Lockfence::Keepsakes qw(check_keepsakes store_keepsakes);
+use Lockfence::StoredState qw(check_state store_state);
 use Lockfence::Session;
 use Lockfence::Test qw(new_node);
 use PostgreSQL::Test::Cluster;
@@ -13,7 +13,7 @@ use Test::More;
 
 my $old = new_node('old');
 new_timeline($old);
-my $kept = store_keepsakes($old);
+my $kept = store_state($old);
 $old->stop;
 
 my $new = PostgreSQL::Test::Cluster->new('new');
@@ -36,7 +36,7 @@ command_ok(
 	'pg_upgrade succeeds'
 );
 $new->start;
-my $highest = check_keepsakes($new, 'app', $kept);
+my $highest = check_state($new, 'app', $kept);
 is($new->safe_psql('app', 'SHOW lockfence.evict_after'), '7s',
 	"the database's settings came along");
 
