@@ -84,7 +84,7 @@ sub start_to_gate {
 	my $gate = session($node);
 
 	reset_invoices();
-	$gate->sql('SELECT pg_advisory_lock(1)');
+	$gate->run('SELECT pg_advisory_lock(1)');
 	my $worker = start($command);
 	wait_for_sql($node, q{SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'advisory'}, 1);
 	return ($worker, $gate);

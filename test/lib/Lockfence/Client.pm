@@ -168,7 +168,7 @@ sub is_listed {
 sub lease_end {
 	my ($node, $name) = @_;
 	my $query = "SELECT extract(epoch FROM expires_at) FROM lockfence.locks WHERE name = '$name'";
-	return ($node->can('sql') ? $node->sql($query) : sql($node, $query)) || croak "lock $name is not held";
+	return ($node->can('run') ? $node->run($query) : sql($node, $query)) || croak "lock $name is not held";
 }
 
 sub await_renewal {
@@ -189,11 +189,11 @@ sub freeze_node {
 	my ($postmaster) = slurp_file($node->data_dir . '/postmaster.pid') =~ /(\d+)/;
 	my $awake        = session($node);
 
-	$awake->sql('SELECT 1');
+	$awake->run('SELECT 1');
 	push @frozen, $postmaster;
 	kill 'STOP', $postmaster;
 	push @frozen, split /\n/,
-	  $awake->sql(q{SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()});
+	  $awake->run(q{SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()});
 	kill 'STOP', @frozen;
 	return $awake;
 }

@@ -33,7 +33,7 @@ sub open_transaction {
 	my ($node, $statements) = @_;
 	my $session = session($node);
 
-	$session->sql("BEGIN; $statements");
+	$session->run("BEGIN; $statements");
 	return $session;
 }
 

@@ -21,11 +21,12 @@ sub check_first_example {
 		my ($statement, $promise) = ($1, $2 // q{});
 		my ($state)  = $promise =~ /ERROR\W+([0-9A-Z]{5})\b/;
 		my ($number) = $promise =~ /^-- (\d+)\b/;
-		my $result   = $session->attempt($statement);
+		my $outcome  = $session->outcome($statement);
 
-		is($result->{state}, $state // '00000', $statement) or diag $result->{err};
-		is($result->{out},   $number,           "it prints $number") if defined $number;
-		$refusals++ if $result->{state} eq 'LF001';
+		is(defined $session->error ? $outcome : 'success', $state ? "ERROR $state" : 'success', $statement)
+		  or diag $session->error;
+		is($outcome, $number, "it prints $number") if defined $number;
+		$refusals++ if $outcome eq 'ERROR LF001';
 	}
 	ok($refusals, 'the example shows a stale write refused');
 	$session->quit;

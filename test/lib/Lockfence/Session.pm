@@ -5,7 +5,8 @@ package Lockfence::Session;
 #
 # A statement's outcome is one string, so that is() shows what went wrong:
 # its rows as psql -At prints them, with NULL spelled out, or "ERROR" and the
-# SQLSTATE (08000 for a lost connection).
+# SQLSTATE (08000 for a lost connection). Several statements in one string go
+# as one message: they stop at the first error, and the last one's rows count.
 
 use strict;
 use warnings FATAL => 'all';
@@ -15,13 +16,9 @@ use DBD::Pg qw(:async);
 use DBI;
 use IO::Select;
 use IO::Socket;
-use Lockfence::Test qw(wait_until);
+use Lockfence::Wait qw(wait_until now $PATIENCE);
 use POSIX           ();
-use PostgreSQL::Test::Utils;
-use Socket      qw(SHUT_RDWR);
-use Time::HiRes qw(time);
-
-my $patience = $PostgreSQL::Test::Utils::timeout_default;
+use Socket          qw(SHUT_RDWR);
 
 # Takes libpq's connection keywords, which override the node's.
 sub new {
@@ -51,7 +48,7 @@ sub new {
 
 sub pid { my ($self) = @_; return $self->{pid}; }
 
-# The whole text of the last statement's error.
+# The whole text of the last statement's error, or of the one that ended the session.
 sub error { my ($self) = @_; return $self->{error}; }
 
 # Sends a statement and does not wait for it.
@@ -59,6 +56,7 @@ sub start {
 	my ($self, $sql, @parameters) = @_;
 
 	$self->{sql} = $sql;
+	return $self if $self->{lost};
 	$self->{sth} = $self->{dbh}->prepare($sql, { pg_async => PG_ASYNC });
 	$self->{sth}->execute(@parameters)
 		or croak "could not send $sql: " . $self->{dbh}->errstr;
@@ -68,6 +66,7 @@ sub start {
 # Whether the statement that was sent has yet to be answered.
 sub busy {
 	my ($self) = @_;
+	return 0 if $self->{lost};
 	my $ready = $self->{dbh}->pg_ready;
 
 	return !$ready && !$self->{dbh}->err;
@@ -76,17 +75,25 @@ sub busy {
 # Waits for the statement that was sent, and returns its outcome.
 sub finish {
 	my ($self) = @_;
+	return 'ERROR 08000' if $self->{lost};
 	my ($dbh, $sth) = @{$self}{qw(dbh sth)};
-	my $deadline = time + $patience;
+	my $deadline = now() + $PATIENCE;
 
 	while ($self->busy) {
-		croak "no answer to $self->{sql}" if time > $deadline;
+		croak "no answer to $self->{sql}" if now() > $deadline;
 		IO::Select->new($dbh->{pg_socket})->can_read(1);
 	}
 	my $succeeded = $dbh->pg_result;
-	$self->{error} = $succeeded ? undef : $dbh->errstr;
-	return 'ERROR ' . $dbh->state if !$succeeded;
-	return q{}                    if !$sth->{NUM_OF_FIELDS};
+	if (!$succeeded) {
+		my $outcome = 'ERROR ' . $dbh->state;
+		$self->{error} = $dbh->errstr;
+
+		# The driver reports success for whatever is sent on a broken connection.
+		$self->{lost} = $dbh->{pg_socket} < 0;
+		return $outcome;
+	}
+	$self->{error} = undef;
+	return q{} if !$sth->{NUM_OF_FIELDS};
 	return join "\n", map { _format_row($_) } @{ $sth->fetchall_arrayref };
 }
 
@@ -99,6 +106,15 @@ sub _format_row {
 sub outcome {
 	my ($self, @statement) = @_;
 	return $self->start(@statement)->finish;
+}
+
+# Runs a statement, or with none waits for the one that was sent. Returns the
+# SQLSTATE, which is 00000 for success.
+sub sqlstate {
+	my ($self, @statement) = @_;
+	my $outcome = @statement ? $self->outcome(@statement) : $self->finish;
+
+	return defined $self->{error} ? $outcome =~ s/^ERROR //r : '00000';
 }
 
 # Runs a statement that has to succeed, and returns its rows.

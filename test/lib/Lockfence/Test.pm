@@ -11,17 +11,15 @@ use Carp     qw(croak);
 use Exporter qw(import);
 use IO::Socket::UNIX;
 use IPC::Run ();
-use Lockfence::PsqlSession;
+use Lockfence::Session;
+use Lockfence::Wait qw(wait_until $PATIENCE);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils qw(slurp_file);
-use Time::HiRes             qw(clock_gettime sleep CLOCK_MONOTONIC);
 
 our @EXPORT_OK = qw(
   new_node sql attempt sqlstate session wait_until wait_for_sql free_port doc_blocks doc_block
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
-
-my $PATIENCE = $ENV{PG_TEST_TIMEOUT_DEFAULT} || 90;
 
 # A running PostgreSQL::Test::Cluster, ready for standbys, with the extension in "postgres".
 # Options: conf (more settings), init (arguments for its init), install_path, extension => 0.
@@ -52,8 +50,23 @@ sub psql_command {
 	return ($node->installed_command('psql'), qw(-XAtq -v VERBOSITY=verbose -f - -d), $conninfo);
 }
 
-# Runs statements on a new connection, up to the first error.  Returns a hash: out, err, state
-# ('00000' for success), and the error's message, detail and hint.
+# The first error counts; a connection that failed or broke with no message from the server is 08006.
+sub psql_result {
+	my ($out, $err, $broken) = @_;
+	chomp($out, $err);
+	my %result = (out => $out, err => $err, state => $broken ? '08006' : '00000');
+	@result{qw(message detail hint)} = (q{}) x 3;
+
+	if ($err =~ /\b(?:ERROR|FATAL|PANIC):[ ]{2}([0-9A-Z]{5}):[ ](\N*)(.*?)(?:^LOCATION:|\z)/msx) {
+		@result{qw(state message)} = ($1, $2);
+		my $fields = $3;
+		$result{ lc $_ } = ($fields =~ /^$_:[ ]{2}(.*)/m)[0] // q{} for qw(DETAIL HINT);
+	}
+	return \%result;
+}
+
+# Runs a psql script on a new connection, up to the first error unless it sets ON_ERROR_STOP off.
+# Returns a hash: out, err, state ('00000' for success), and the error's message, detail and hint.
 sub attempt {
 	my ($node, $sql, %option) = @_;
 	my ($out, $err) = (q{}, q{});
@@ -61,7 +74,7 @@ sub attempt {
 	utf8::encode($sql) if utf8::is_utf8($sql);
 	my $succeeded = IPC::Run::run([ psql_command($node, %option), qw(-v ON_ERROR_STOP=1) ],
 		\$sql, \$out, \$err, IPC::Run::timeout($PATIENCE, exception => "timed out: $sql"));
-	return Lockfence::PsqlSession::outcome($out, $err, !$succeeded);
+	return psql_result($out, $err, !$succeeded);
 }
 
 # The output of statements that must succeed: a row a line, columns apart by "|".
@@ -77,25 +90,11 @@ sub sqlstate {
 	return attempt(@arguments)->{state};
 }
 
-# A connection that stays open: see Lockfence::PsqlSession.
+# A connection that stays open: see Lockfence::Session.
 sub session {
 	my ($node, %option) = @_;
-	return Lockfence::PsqlSession->new([ psql_command($node, %option) ], $PATIENCE);
-}
-
-# Polls until the code returns a true value, and returns that.  Dies if it never does.
-sub wait_until {
-	my ($what, $condition, $seconds) = @_;
-	my $deadline = clock_gettime(CLOCK_MONOTONIC) + ($seconds // $PATIENCE);
-	my $pause    = 0.01;
-	my $value;
-
-	until ($value = $condition->()) {
-		croak "timed out waiting until $what" if clock_gettime(CLOCK_MONOTONIC) > $deadline;
-		sleep $pause;
-		$pause *= 1.5 if $pause < 0.1;
-	}
-	return $value;
+	$option{dbname} = delete $option{db} if $option{db};
+	return Lockfence::Session->new($node, %option);
 }
 
 # Polls until the query prints $expected ('t' unless given), through errors and restarts.

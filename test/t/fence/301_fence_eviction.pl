@@ -82,7 +82,7 @@ for my $kind (sort keys %FENCE_KINDS) {
 	my $ahead = session($node)->start('SELECT FROM t WHERE id = 1 FOR UPDATE');
 	wait_until_blocked($node, $ahead);
 	evicts($stale, $update_6, "$kind: the successor is second in line for the row");
-	is($ahead->result->{state}, '00000', "$kind: the first in line is spared");
+	is($ahead->sqlstate, '00000', "$kind: the first in line is spared");
 
 	# Only the successor's deadlock check could find this cycle.
 	fresh_table($node, $options);
@@ -103,7 +103,7 @@ my $writer = open_transaction($node, $insert_5);
 my $ddl    = session($node)->start('CREATE INDEX ON t (id)');
 wait_until_blocked($node, $ddl);
 evicts($writer, q{SELECT lockfence.raise_fence('t', 6)}, 'raise_fence gets past queued DDL');
-is($ddl->result->{state}, '00000', 'which is spared');
+is($ddl->sqlstate, '00000', 'which is spared');
 
 fresh_table($node, $FENCE_KINDS{'per key'});
 sql($node, 'DELETE FROM lockfence.fence_marks');

@@ -93,8 +93,8 @@ for my $round (1 .. 20) {
 
 	$successor->start("SELECT lockfence.raise_fence('t', $old + 1)");
 	my $lived = $stale->sqlstate("SELECT pg_sleep($delay); COMMIT; SELECT pg_sleep(0.03)") eq '00000';
-	$successor->result;
-	is($successor->sql("SELECT count(*) FROM t WHERE id = -$round"),
+	$successor->finish;
+	is($successor->run("SELECT count(*) FROM t WHERE id = -$round"),
 		$lived ? 1 : 0, "round $round: it either commits and lives, or neither");
 }
 

@@ -70,12 +70,12 @@ is(sqlstate($node, q{SET lockfence.timeout = '1s'; SELECT lockfence.acquire('job
 	'LF003', 'the next grant fails while a guarded commit is stuck');
 
 my $next = session($node)
-  ->start(q{SELECT lockfence.acquire('job', 'b', '1 hour', '1 minute') \gset
+  ->start(q{SELECT lockfence.acquire('job', 'b', '1 hour', '1 minute');
 	SELECT count(*) FROM log});
 cmp_ok(take('unrelated'), '>', $token, 'other locks are granted meanwhile');
 sql($standby, 'SELECT pg_wal_replay_resume()');
-is($stuck->result->{state}, '00000', 'the commit goes through');
-is($next->result->{out},    1,       'and the next holder sees it');
+is($stuck->sqlstate, '00000', 'the commit goes through');
+is($next->finish,    1,       'and the next holder sees it');
 
 # The keeper evicts, so this works even where the successor's token is not known in advance.
 sql($node, q{ALTER DATABASE postgres SET lockfence.evict_after = '100ms'});

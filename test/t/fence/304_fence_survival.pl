@@ -22,11 +22,11 @@ for my $kind (sort keys %FENCE_KINDS) {
 	$successor->start(q{BEGIN; INSERT INTO t VALUES (0, 1, 6); PREPARE TRANSACTION 'new'});
 	wait_until_blocked($node, $successor);
 	sql($node, q{COMMIT PREPARED 'old'});
-	is($successor->result->{state}, '00000', "$kind: a successor waits for a prepared write");
+	is($successor->sqlstate, '00000', "$kind: a successor waits for a prepared write");
 
 	wait_until_blocked($node, $successor->start('INSERT INTO t VALUES (0, 1, 5)'));
 	sql($node, q{COMMIT PREPARED 'new'});
-	is($successor->result->{state}, 'LF001', "$kind: and a stale write for a prepared raise");
+	is($successor->sqlstate, 'LF001', "$kind: and a stale write for a prepared raise");
 }
 
 # Every mark is above what the rows carry, so none could be made again from them.

@@ -54,17 +54,17 @@ for my $kind (sort keys %FENCE_KINDS) {
 my $keys = 200_000;
 sql($node, q{CREATE TABLE wide (id int, fence_token bigint); SELECT lockfence.protect('wide', per => 'id')});
 my $writer = session($node);
-$writer->sql("BEGIN; INSERT INTO wide SELECT g, 5 FROM generate_series(1, $keys) g");
-cmp_ok($writer->sql('SELECT count(*) FROM pg_locks'), '<', 100, 'many keys take few locks');
+$writer->run("BEGIN; INSERT INTO wide SELECT g, 5 FROM generate_series(1, $keys) g");
+cmp_ok($writer->run('SELECT count(*) FROM pg_locks'), '<', 100, 'many keys take few locks');
 cmp_ok(
-	$writer->sql(
+	$writer->run(
 		q{SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name LIKE 'lockfence%'}),
 	'<',
 	16 * 1024 * 1024,
 	'and little memory');
 is($writer->sqlstate('SAVEPOINT s; INSERT INTO wide VALUES (1, 4)'),
 	'LF001', 'the first of them still counts');
-$writer->sql('ROLLBACK TO s; COMMIT');
+$writer->run('ROLLBACK TO s; COMMIT');
 is(sql($node, q{SELECT count(*) FROM lockfence.fence_marks WHERE table_name = 'wide'::regclass AND token = 5}),
 	$keys, 'each has its mark');
 

@@ -6,13 +6,14 @@ use Lockfence::Test qw(:all);
 use Test::More;
 
 my $node     = new_node('main');
-my $session  = session($node);
 my @examples = doc_blocks('docs/protecting-tables.md', 'sql');
 
 cmp_ok(scalar @examples, '>=', 9, 'the page has its examples');
+my $script = join "\\warn next example\n", "\\set ON_ERROR_STOP off\n", @examples;
+my (undef, @errors) = split /^next example$/m, attempt($node, $script)->{err}, -1;
 for my $example (@examples) {
-	my @promised = $example =~ /-- ERROR (\w{5})/g;
-	my @raised   = $session->attempt($example)->{err} =~ /ERROR:[ ]{2}(\w{5})/g;
+	my @promised = $example      =~ /-- ERROR (\w{5})/g;
+	my @raised   = shift(@errors) =~ /ERROR:[ ]{2}(\w{5})/g;
 
 	is_deeply(\@raised, \@promised, (split /\n/, $example)[0]);
 }

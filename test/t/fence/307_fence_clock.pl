@@ -36,7 +36,7 @@ my $stale     = open_transaction($node, 'UPDATE t SET fence_token = 5 WHERE id =
 my $successor = session($node);
 is($successor->sqlstate('UPDATE t SET fence_token = 6 WHERE id = 1 AND step_clock()'),
 	'00000', 'the successor gets through');
-cmp_ok($successor->sql('SELECT extract(epoch FROM now())'), '<', time - 3000, 'with the clock back');
+cmp_ok($successor->run('SELECT extract(epoch FROM now())'), '<', time - 3000, 'with the clock back');
 isnt($stale->sqlstate('COMMIT'), '00000', 'and the stale transaction is gone');
 
 done_testing();

@@ -17,16 +17,17 @@ is(sql($node, 'SHOW work_mem', options => '-c work_mem=7MB'), '7MB', 'options re
 
 my ($holder, $waiter, $victim) = map { session($node) } 1 .. 3;
 is($holder->sqlstate($raise), 'LF001', 'a session reports an error');
-$holder->sql('SELECT pg_advisory_lock(1)');
+$holder->run('SELECT pg_advisory_lock(1)');
 $_->start('SELECT 42 FROM pg_advisory_lock(1)') for $waiter, $victim;
 wait_for_sql($node, 'SELECT count(*) FROM pg_locks WHERE NOT granted', 2);
-ok(!$waiter->is_done, 'a blocked statement is not done');
+ok($waiter->busy, 'a blocked statement is not done');
 
 sql($node, 'SELECT pg_terminate_backend(' . $victim->pid . ')');
-is($victim->result->{state},      '57P01', 'a terminated session reports why');
-is($victim->sqlstate('SELECT 1'), '08006', 'and fails from then on');
+is($victim->sqlstate, '08000', 'a terminated session fails');
+like($victim->error, qr/due to administrator command/, 'tells why');
+is($victim->sqlstate('SELECT 1'), '08000', 'and fails from then on');
 $holder->quit;
-is($waiter->result->{out}, 42, 'the blocked statement finishes');
+is($waiter->finish, 42, 'the blocked statement finishes');
 
 my $page = PostgreSQL::Test::Utils::tempdir() . '/page.md';
 append_to_file($page, "## A\n```sh\n# one\n```\n### B\n```sh\ntwo\n```\n## C\n```sh\nthree\n```\n");

@@ -21,12 +21,12 @@ my $psql     = session($node);
 sub await_queue {
 	my ($name, @holders) = @_;
 	my $query = "SELECT string_agg(holder, ' ' ORDER BY place) FROM lockfence.waiters WHERE name = '$name'";
-	return wait_until("$name is awaited by '@holders'", sub { $psql->sql($query) eq "@holders" });
+	return wait_until("$name is awaited by '@holders'", sub { $psql->run($query) eq "@holders" });
 }
 
 sub holder_of {
 	my ($name) = @_;
-	return $psql->sql("SELECT holder FROM lockfence.locks WHERE name = '$name'");
+	return $psql->run("SELECT holder FROM lockfence.locks WHERE name = '$name'");
 }
 
 # Queues a request for each holder, in that order.
@@ -76,7 +76,7 @@ subtest "a waiter's lease starts at its grant" => sub {
 	$server->release('long', $token);
 
 	my $grant = answer_on($socket)->{json};
-	my $later = $psql->sql(
+	my $later = $psql->run(
 		q{SELECT extract(epoch FROM expires_in) FROM lockfence.locks WHERE name = 'long'});
 	cmp_ok($grant->{expires_in}, '>=', $later, 'the wait is not taken off expires_in');
 	cmp_ok($grant->{expires_in}, '<=', 600,    'nor added');
@@ -98,9 +98,9 @@ sub hang_up_at_grant {
 	my $socket = $server->queue($name, %field);
 
 	await_queue($name, 'waiter');
-	my $pid = $psql->sql("SELECT pid FROM lockfence.waiters WHERE name = '$name'");
+	my $pid = $psql->run("SELECT pid FROM lockfence.waiters WHERE name = '$name'");
 	stop_all_threads($server->pid);
-	$psql->sql("SELECT lockfence.release('$name', $token)");
+	$psql->run("SELECT lockfence.release('$name', $token)");
 	wait_for_sql($node, "SELECT state FROM pg_stat_activity WHERE pid = $pid", 'idle');
 	is(holder_of($name), 'waiter', 'the lock is granted');
 	shutdown $socket, 1;
@@ -116,7 +116,7 @@ subtest 'a hang-up at the moment of the grant' => sub {
 	is(holder_of('race'), q{}, 'so it is released again');
 
 	hang_up_at_grant('keyed', key => 'k');
-	my $token = $psql->sql(q{SELECT token FROM lockfence.locks WHERE name = 'keyed'});
+	my $token = $psql->run(q{SELECT token FROM lockfence.locks WHERE name = 'keyed'});
 	is(answer_on($server->queue('keyed', key => 'k'))->{json}{token},
 		$token, 'unless it had a key: then the retry gets the grant');
 };
@@ -140,7 +140,7 @@ subtest 'hang-ups that race with the grant' => sub {
 subtest 'a waiter whose database connection breaks' => sub {
 	my $token = $server->hold('broken');
 	my ($socket) = queue_up($server, 'broken', 'waiter');
-	$psql->sql(q{SELECT pg_terminate_backend(pid, 90000) FROM lockfence.waiters WHERE name = 'broken'});
+	$psql->run(q{SELECT pg_terminate_backend(pid, 90000) FROM lockfence.waiters WHERE name = 'broken'});
 	await_queue('broken', 'waiter');
 	$server->release('broken', $token);
 	is(outcome(answer_on($socket)), '201', 'queues again by itself');
@@ -171,7 +171,7 @@ subtest 'more waiters than connections' => sub {
 	is(outcome($small->acquire('crowd', wait => 0.3)), '409 lock-held', 'a wait in line ends');
 	is(outcome($small->release('other', $other)),       '204',           'a release gets through');
 	is(outcome(answer_on($aside)), '201', 'and serves a waiter who has no connection');
-	is($psql->sql(q{SELECT count(*) FROM pg_stat_activity WHERE application_name = 'small'}),
+	is($psql->run(q{SELECT count(*) FROM pg_stat_activity WHERE application_name = 'small'}),
 		4, 'the connections are bounded');
 
 	close pop @sockets for 1 .. 5;
@@ -180,7 +180,7 @@ subtest 'more waiters than connections' => sub {
 };
 
 subtest 'a database with few connections to give' => sub {
-	$psql->sql('CREATE ROLE few LOGIN CONNECTION LIMIT 5; GRANT USAGE ON SCHEMA lockfence TO few');
+	$psql->run('CREATE ROLE few LOGIN CONNECTION LIMIT 5; GRANT USAGE ON SCHEMA lockfence TO few');
 	my $front   = Lockfence::Serve->start("$database user=few", @patient, qw(--pool 3));
 	my $token   = $front->hold('scarce');
 	my @sockets = (queue_up($front, 'scarce', qw(a b)), map { $front->queue('scarce') } 1 .. 4);
@@ -198,11 +198,11 @@ subtest 'slow calls leave a connection to holders' => sub {
 
 	# The metrics query waits for this transaction, on every connection that it can get.
 	my $blocker = session($node);
-	$blocker->sql(q{BEGIN; ALTER VIEW lockfence.stats RENAME TO blocked});
+	$blocker->run(q{BEGIN; ALTER VIEW lockfence.stats RENAME TO blocked});
 	my @sockets = map { $front->send_raw("GET /metrics HTTP/1.0\r\n\r\n") } 1 .. 4;
 	wait_for_sql($node, "SELECT count(*) > 0 $busy AND wait_event_type = 'Lock'");
 	is(outcome($front->renew('kept', $token)), '200', 'a renewal gets through');
-	$blocker->sql('ROLLBACK');
+	$blocker->run('ROLLBACK');
 	is_deeply([ map { answer_on($_)->{status} } @sockets ], [ (200) x 4 ], 'and the rest follow');
 	$front->stop;
 };

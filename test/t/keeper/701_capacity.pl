@@ -26,7 +26,7 @@ sub acquire_many {
 	my $granted = 0;
 
 	for my $batch (1 .. $count / $BATCH) {
-		$granted += $session->sql(<<~"SQL");
+		$granted += $session->run(<<~"SQL");
 			SELECT count(lockfence.acquire('jobs/billing/shard' || md5('$generation $batch ' || n),
 			                               repeat('h', 30), '$ttl', durable => false))
 			FROM generate_series(1, $BATCH) AS n
@@ -37,20 +37,20 @@ sub acquire_many {
 
 sub size {
 	my ($function) = @_;
-	return $session->sql("SELECT $function('lockfence.leases')");
+	return $session->run("SELECT $function('lockfence.leases')");
 }
 
 sub await_sweep {
 	return wait_for_sql($node, 'SELECT name FROM lockfence.leases LIMIT 2', 'survivor');
 }
 
-my $survivor = $session->sql(q{SELECT lockfence.acquire('survivor', 'worker', '1 day')});
+my $survivor = $session->run(q{SELECT lockfence.acquire('survivor', 'worker', '1 day')});
 
 is(acquire_many('released', $RELEASED, '1 day'), $RELEASED, 'many locks are live at once');
 cmp_ok(size('pg_total_relation_size') / $RELEASED,
 	'<=', 280, 'a lock takes at most 280 bytes, indexes included');
 
-is($session->sql(<<~'SQL'), $RELEASED, 'each of them is released');
+is($session->run(<<~'SQL'), $RELEASED, 'each of them is released');
 	SELECT count(*) FILTER (WHERE lockfence.release(name, token))
 	FROM lockfence.locks WHERE name <> 'survivor'
 	SQL
@@ -66,7 +66,7 @@ my $heap = size('pg_relation_size');
 is(acquire_many('new', $RELEASED, '1 day'), $RELEASED, 'new names are locked');
 is(size('pg_relation_size'),                $heap,     'their rows go where the swept ones were');
 
-is($session->sql("SELECT lockfence.is_held('survivor', $survivor)"),
+is($session->run("SELECT lockfence.is_held('survivor', $survivor)"),
 	't', 'a live lock outlasts it all');
 
 $session->quit;

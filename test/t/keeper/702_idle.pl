@@ -13,28 +13,28 @@ my $node = new_node('main', conf => "autovacuum = off\nwal_level = minimal\nmax_
 my $session = session($node);
 
 sub keeper_pid {
-	return $session->sql(
+	return $session->run(
 		q{SELECT pid FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
 }
 
 # Where WAL and transaction ids have got to, and the keeper's commits.
 sub activity {
-	return $session->sql(<<~'SQL');
+	return $session->run(<<~'SQL');
 		SELECT pg_current_wal_insert_lsn(), pg_snapshot_xmax(pg_current_snapshot()), commits
 		FROM lockfence.stats
 		SQL
 }
 
-my $survivor = $session->sql(q{SELECT lockfence.acquire('survivor', 'worker', '1 day')});
+my $survivor = $session->run(q{SELECT lockfence.acquire('survivor', 'worker', '1 day')});
 my $keeper   = keeper_pid();
 
-is($session->sql(<<~"SQL"), $LOCKS, 'many short leases are granted');
+is($session->run(<<~"SQL"), $LOCKS, 'many short leases are granted');
 	SELECT count(lockfence.acquire('job-' || n, 'worker', '2 seconds', durable => false))
 	FROM generate_series(1, $LOCKS) AS n
 	SQL
 ok(wait_for_sql($node, 'SELECT name FROM lockfence.leases LIMIT 2', 'survivor'),
 	'expired locks are swept, and the live one is not');
-is($session->sql('SELECT expirations FROM lockfence.stats'), $LOCKS, 'each is counted once');
+is($session->run('SELECT expirations FROM lockfence.stats'), $LOCKS, 'each is counted once');
 
 # Silence can only be shown by listening for a while: here, for several of the keeper's wake-ups.
 # A first try may still catch the end of the sweep.
@@ -46,7 +46,7 @@ for (1 .. 2) {
 }
 ok($silent, 'an idle keeper writes no WAL and takes no transaction id');
 is(keeper_pid(), $keeper, 'it was running all the while');
-is($session->sql("SELECT lockfence.renew('survivor', $survivor)"), 't', 'and still serves');
+is($session->run("SELECT lockfence.renew('survivor', $survivor)"), 't', 'and still serves');
 
 $session->quit;
 $node->stop;
