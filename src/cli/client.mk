@@ -30,4 +30,22 @@ lockfence: $(CLIENT_OBJS)
 
 client: lockfence
 
+# For machines that have no PostgreSQL directories to put it in.
+PREFIX ?= /usr/local
+PROGRAM_FILE = $(DESTDIR)$(PREFIX)/bin/lockfence
+MAN_FILE = $(DESTDIR)$(PREFIX)/share/man/man1/lockfence.1
+COMPLETION_FILE = $(DESTDIR)$(PREFIX)/share/bash-completion/completions/lockfence
+UNIT_FILE = $(DESTDIR)$(PREFIX)/lib/systemd/system/lockfence-serve.service
+
+install-client: lockfence
+	install -D -m 755 lockfence '$(PROGRAM_FILE)'
+	install -D -m 644 src/cli/share/lockfence.1 '$(MAN_FILE)'
+	install -D -m 644 src/cli/share/completions/lockfence '$(COMPLETION_FILE)'
+ifeq ($(with_http),yes)
+	install -D -m 644 src/cli/share/lockfence-serve.service '$(UNIT_FILE)'
+endif
+
+uninstall-client:
+	rm -f '$(PROGRAM_FILE)' '$(MAN_FILE)' '$(COMPLETION_FILE)' '$(UNIT_FILE)'
+
 .PHONY: $(CLIENT_GOALS)
