@@ -2,7 +2,7 @@
 
 .PHONY: $(STANDALONE)
 $(STANDALONE): export PG_CONFIG := $(PG_CONFIG)
-$(filter-out bench,$(STANDALONE)): export with_asserts ?= yes
+$(filter-out bench deb test-release,$(STANDALONE)): export with_asserts ?= yes
 
 NEED = test/scripts/need-packages test/packages/build
 STAGE = exec test/scripts/stage
@@ -34,22 +34,37 @@ format:
 dist:
 	@test/scripts/dist
 
+deb:
+	@test/scripts/need-packages test/packages/deb
+	@test/scripts/deb
+
 test-sanitize: export COPT = -fsanitize=address,undefined -fno-sanitize-recover=all
 test-sanitize:
 	@$(NEED) test/packages/test
 	@$(STAGE) test/scripts/sanitize $(TESTS)
 
-test-package: RELEASE_TESTS = test/release/package.pl test/release/throwaway.pl
-test-upgrade: RELEASE_TESTS = test/release/upgrade.pl
-test-upgrade: export LOCKFENCE_UPGRADE_FROM = $(FROM)
-test-package test-upgrade:
+test-package:
 	@$(NEED) test/packages/test test/packages/release
-	@$(STAGE) --with-git test/scripts/run-tests $(RELEASE_TESTS)
+	@$(STAGE) --with-git test/scripts/run-tests test/release/package.pl test/release/throwaway.pl
+
+test-deb:
+	@$(NEED) test/packages/test test/packages/release test/packages/deb
+	@$(STAGE) --with-git test/scripts/run-tests test/release/deb.pl
+
+# These replace the stage's files, so they take turns.
+test-upgrade test-pg-upgrade: export override JOBS = 1
+test-upgrade test-pg-upgrade: export override CATALOG = fresh
+test-upgrade:
+	@$(NEED) test/packages/test test/packages/release
+	@$(STAGE) --with-git test/scripts/run-tests $(or $(TESTS),$(wildcard test/release/upgrade/*.pl))
 
 # Both versions from one source: pg_upgrade may refuse an old server that was released after the
 # new one (15.20 has column options that 18.6 does not know).
 test-pg-upgrade: export LOCKFENCE_CONDA = yes
 test-pg-upgrade:
-	@$(NEED) test/packages/test
-	@exec test/scripts/with-postgresql $(or $(TO),18) test/scripts/stage --also $(or $(FROM),15) \
-		test/scripts/run-tests test/release/pg_upgrade.pl
+	@$(NEED) test/packages/test test/packages/release
+	@exec test/scripts/with-postgresql $(or $(TO),18) test/scripts/stage --with-git \
+		--also $(or $(FROM),15) test/scripts/run-tests test/release/pg_upgrade.pl
+
+test-release:
+	@exec .ci/run --release

@@ -28,7 +28,7 @@ create_primary() {
 		lockfence.timeout = 60s
 	CONF
 	start_node "$1"
-	on_node "$1" 'CREATE EXTENSION lockfence'
+	on_node "$1" "$LOCKFENCE_CREATE"
 }
 
 # follow STANDBY PRIMARY

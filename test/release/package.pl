@@ -32,6 +32,7 @@ sub check_installation {
 	my @make = ('make', '-j2', '-C', $source, @flags);
 
 	unlike(output_of(@make), qr/warning/i, "$name: builds without a warning");
+	unlike(output_of('nm', '-D', "$source/lockfence.so"), qr/ExceptionalCondition/, "$name: and without Asserts");
 
 	output_of(@make, $_, "DESTDIR=$scratch/$name-removed") for qw(install uninstall);
 	is(output_of('find', "$scratch/$name-removed", qw(! -type d)), q{}, "$name: uninstall leaves no file");
@@ -43,6 +44,30 @@ sub check_installation {
 	my $node = new_node($name, install_path => $prefix, extension => 0);
 	check_first_example($node, "$source/README.md");
 	return $node;
+}
+
+# With a pg_config that knows libpq's own files and no others, as on a machine that has no server.
+sub check_client_alone {
+	my ($source, $node) = @_;
+	my ($includedir, $libdir) = split /\n/, output_of($ENV{PG_CONFIG}, qw(--includedir --libdir));
+	my $libpq = PostgreSQL::Test::Utils::tempdir();
+	my @make  = ('make', '-j2', '-C', $source, "PG_CONFIG=$libpq/pg_config", "PREFIX=$scratch/client");
+
+	output_of('cp', glob("$includedir/{libpq-fe,postgres_ext,pg_config_ext*}.h"), $libpq);
+	append_to_file("$libpq/pg_config", <<~"SH");
+		#!/bin/sh
+		case \$1 in --includedir) echo '$libpq' ;; --libdir) echo '$libdir' ;; *) exit 1 ;; esac
+		SH
+	chmod 0755, "$libpq/pg_config";
+
+	command_fails_like(\@make, qr/development files were not found/, 'libpq alone builds no extension');
+	unlike(output_of(@make, 'client'), qr/warning/i, 'but it builds the program');
+	output_of(@make, 'install-client');
+	is(output_of("$scratch/client/bin/lockfence", qw(run -d), $node->connstr('postgres'), qw(alone -- printenv LOCKFENCE_NAME)),
+		'alone', 'which runs a job');
+	output_of(@make, 'uninstall-client');
+	is(output_of('find', "$scratch/client", qw(! -type d)), q{}, 'uninstall-client leaves no file');
+	return;
 }
 
 my ($version) = output_of(qw(make -s dist)) =~ /^lockfence-(.*)[.]zip$/m;
@@ -59,6 +84,7 @@ my $node = check_installation('clone', $clone, $version);
 	local @ENV{qw(PGHOST PGPORT)} = ($node->host, $node->port);
 	command_ok([ qw(make installcheck -C), $clone ], 'make installcheck passes');
 }
+check_client_alone($clone, $node);
 is(output_of(qw(git -C), $clone, qw(status --porcelain)), q{}, 'git ignores all that was built');
 output_of(qw(make clean -C), $clone);
 is(output_of(qw(git -C), $clone, qw(status --porcelain --ignored)), q{}, 'make clean removes it');

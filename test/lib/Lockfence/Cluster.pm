@@ -55,7 +55,8 @@ sub new {
 	);
 	$self->start($nodes[0]);
 	$self->rejoin(@nodes[ 1, 2 ]);
-	$nodes[0]->safe_psql('postgres', documented('Settings', 'sql') =~ s/\bapp\b/postgres/gr);
+	$nodes[0]->safe_psql('postgres', documented('Settings', 'sql') =~ s/\bapp\b/postgres/gr
+			=~ s/^CREATE EXTENSION lockfence/$ENV{LOCKFENCE_CREATE}/mr);
 	$self->catch_up;
 	return $self;
 }

@@ -8,24 +8,16 @@ package Lockfence::Release;
 use strict;
 use warnings;
 
-use Carp            qw(croak);
-use Exporter        qw(import);
-use File::Basename  qw(basename dirname);
-use File::Copy      qw(cp);
-use File::Path      qw(make_path);
-use IPC::Run        ();
-use Lockfence::Test qw(sql sqlstate);
-use Test::More;
+use Carp           qw(croak);
+use Exporter       qw(import);
+use File::Basename qw(basename dirname);
+use File::Copy     qw(cp);
+use File::Path     qw(make_path);
+use IPC::Run       ();
 
-our @EXPORT_OK = qw(output_of complete_installation build_release install_release store_data check_data);
+our @EXPORT_OK = qw(output_of complete_installation build_release install_release);
 
 my %COMMIT = ('1.0.0' => 'b53af3f');
-
-my $STATE = <<'SQL';
-SELECT name, holder, token, owner, acquired_at, expires_at FROM lockfence.locks ORDER BY name;
-SELECT table_name::text, token_column, per, lock, enforced FROM lockfence.fences ORDER BY 1;
-SELECT table_name::text, key, token FROM lockfence.marks ORDER BY 1, 2;
-SQL
 
 # Standard output and error of a command that must succeed.
 sub output_of {
@@ -87,52 +79,6 @@ sub install_release {
 			rename "$directory/lockfence.new", "$directory/" . basename($file) or croak "rename: $!";
 		}
 	}
-	return;
-}
-
-# Returns what check_data needs.  The marks have outlived their rows, and the highest token its
-# lock, so neither can be worked out again from what is left.
-sub store_data {
-	my ($node) = @_;
-	my %stored;
-
-	$stored{stale} = sql($node, q{SELECT lockfence.acquire('other', 'a', '1 day')});
-	$stored{live}  = sql($node, q{SELECT lockfence.acquire('billing', 'b', '1 day')});
-	$stored{last}  = sql($node, q{SELECT lockfence.acquire('released', 'c', '1 day')});
-	sql($node, <<~"SQL");
-		SELECT lockfence.release('released', $stored{last});
-		CREATE TABLE whole (tenant int, fence_token bigint);
-		CREATE TABLE keyed (LIKE whole);
-		CREATE TABLE guarded (LIKE whole);
-		SELECT lockfence.protect('whole'), lockfence.protect('keyed', per => 'tenant'),
-			lockfence.protect('guarded', lock => 'billing');
-		SET lockfence.token = $stored{live};
-		INSERT INTO whole VALUES (1);
-		INSERT INTO keyed VALUES (1);
-		INSERT INTO guarded VALUES (1);
-		DELETE FROM whole;
-		DELETE FROM keyed;
-		SQL
-	$stored{state} = sql($node, $STATE);
-	is(scalar(split /\n/, $stored{state}), 8, 'two locks, three fences and three marks are stored');
-	return \%stored;
-}
-
-sub check_data {
-	my ($node, $stored) = @_;
-	my ($stale, $live)  = @{$stored}{qw(stale live)};
-
-	is(sql($node, $STATE), $stored->{state}, 'locks, fences and marks are unchanged');
-	is(sqlstate($node, q{SELECT lockfence.acquire('billing', 'd')}), '55P03', 'a lock is still held');
-	is(sql($node, "SELECT lockfence.renew('billing', $live)"),       't',     'its holder renews it');
-	cmp_ok(sql($node, q{SELECT lockfence.acquire('released', 'd', '1 day')}),
-		'>', $stored->{last}, 'tokens go on rising');
-
-	for my $table (qw(whole keyed guarded)) {
-		is(sqlstate($node, "INSERT INTO $table VALUES (1, $stale)"), 'LF001', "$table refuses a stale token");
-		is(sqlstate($node, "INSERT INTO $table VALUES (1, $live)"),  '00000', "$table takes the live one");
-	}
-	is(sqlstate($node, "INSERT INTO keyed VALUES (2, $stale)"), '00000', 'keys keep their own marks');
 	return;
 }
 

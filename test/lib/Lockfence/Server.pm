@@ -60,7 +60,7 @@ sub new_database {
 
 	$self->run("CREATE DATABASE $name " . ($options // q{}));
 	my $session = $self->session(dbname => $name);
-	$session->run('CREATE EXTENSION lockfence');
+	$session->run($ENV{LOCKFENCE_CREATE});
 	return $session;
 }
 

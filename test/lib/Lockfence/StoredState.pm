@@ -26,8 +26,8 @@ sub store_state {
 	my ($node) = @_;
 	$node->safe_psql('postgres',
 		'CREATE ROLE app LOGIN; CREATE ROLE other LOGIN; CREATE DATABASE app');
+	$node->safe_psql('app', $ENV{LOCKFENCE_CREATE});
 	$node->safe_psql('app', <<~'SQL');
-        CREATE EXTENSION lockfence;
         ALTER DATABASE app SET lockfence.evict_after = '7s';
         GRANT USAGE ON SCHEMA lockfence TO app, other;
         CREATE TABLE whole (fence_token bigint);

@@ -36,7 +36,7 @@ sub new_node {
 		lockfence.timeout = 60s
 		CONF
 	$node->start;
-	sql($node, 'CREATE EXTENSION lockfence') if $option{extension} // 1;
+	sql($node, $ENV{LOCKFENCE_CREATE}) if $option{extension} // 1;
 	return $node;
 }
 
