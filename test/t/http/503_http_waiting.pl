@@ -20,7 +20,7 @@ my $psql     = session($node);
 
 sub await_queue {
 	my ($name, @holders) = @_;
-	my $query = "SELECT string_agg(holder, ' ' ORDER BY place) FROM lockfence.waiters WHERE name = '$name'";
+	my $query = "SELECT coalesce(string_agg(holder, ' ' ORDER BY place), '') FROM lockfence.waiters WHERE name = '$name'";
 	return wait_until("$name is awaited by '@holders'", sub { $psql->run($query) eq "@holders" });
 }
 
