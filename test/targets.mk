@@ -24,6 +24,10 @@ chaos bench test-patroni test-drivers:
 	@$(NEED) test/packages/test $(wildcard $(SUITE)/packages)
 	@$(STAGE) $(if $(filter chaos,$@),--with-git) $(SUITE)/run $(ARGS)
 
+model:
+	@test/scripts/need-packages test/model/packages
+	@test/model/run $(ARGS)
+
 lint:
 	@$(NEED) test/packages/test test/packages/lint
 	@test/scripts/lint $(FILES)
