@@ -66,6 +66,22 @@ INSERT INTO billing VALUES (1, :two);
 UPDATE billing SET tenant = 2, fence_token = :two WHERE tenant = 1;
 SELECT lockfence.raise_fence('billing', :two, '1');
 SELECT lockfence.raise_fence('billing', :two, '02');
+
+-- A row takes the token of the guard on its own lock, but none from an earlier row.
+BEGIN;
+SELECT lockfence.guard('fence-1/1', :one), lockfence.guard('fence-2/2', :two);
+UPDATE billing SET fence_token = NULL;
+SELECT DISTINCT tenant, fence_token = :one AS one, fence_token = :two AS two FROM billing ORDER BY 1;
+UPDATE billing SET tenant = 3 - tenant;
+SELECT DISTINCT tenant, fence_token = :one AS one, fence_token = :two AS two FROM billing ORDER BY 1;
+DELETE FROM billing;
+INSERT INTO billing VALUES (3);
+ROLLBACK;
+BEGIN;
+INSERT INTO billing VALUES (1, :one);
+DELETE FROM billing WHERE tenant = 1;
+ROLLBACK;
+
 SELECT lockfence.protect('billing', per => 'tenant', lock => repeat('x', 507) || '{key}');
 INSERT INTO billing VALUES (100000, :two);
 

@@ -17,6 +17,7 @@ typedef enum LfSharedTable
 	LF_TABLE_MAILBOXES,
 	LF_TABLE_GUARDS,
 	LF_TABLE_FENCE,
+	LF_TABLE_UNFENCED,
 	LF_TABLE_COUNT
 } LfSharedTable;
 

@@ -9,10 +9,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "lib/stringinfo.h"
 #include "utils/memutils.h"
 
-#include "common/arguments.h"
 #include "common/errors.h"
 #include "common/stats.h"
 #include "fence/admit.h"
@@ -75,21 +73,16 @@ lf_check_token(int64 token)
 }
 
 static void
-guard_by_lock(const char *pattern, const char *key, int64 token)
+guard_by_lock(const Fence *fence, const char *key, int64 token)
 {
-	StringInfoData name;
-	const char *placeholder;
+	const char *name = lf_lock_name(fence, key);
 
-	initStringInfo(&name);
-	while (key != NULL && (placeholder = strstr(pattern, LF_KEY_PLACEHOLDER)) != NULL)
-	{
-		appendBinaryStringInfo(&name, pattern, (int) (placeholder - pattern));
-		appendStringInfoString(&name, key);
-		pattern = placeholder + strlen(LF_KEY_PLACEHOLDER);
-	}
-	appendStringInfoString(&name, pattern);
-	lf_check_lock_name(name.data);
-	lf_guard(name.data, token);
+	if (!lf_guard(name, token))
+		ereport(ERROR, errcode(ERRCODE_LF_STALE_TOKEN),
+				errmsg("fencing token %lld gives no right to write table \"%s\"", (long long) token,
+					   fence->table_name),
+				errdetail("It is a shared grant of lock \"%s\".", name),
+				errhint("Release it, and acquire the lock exclusively."));
 }
 
 static void
@@ -138,7 +131,7 @@ lf_admit(Fence *fence, const char *key, int64 token)
 
 	/* First, so that a made-up token can make nobody wait. */
 	if (fence->lock != NULL)
-		guard_by_lock(fence->lock, key, token);
+		guard_by_lock(fence, key, token);
 
 	held = held_marks == NULL ? NULL : mark_map_lookup(held_marks, mark.id);
 	if (held != NULL)

@@ -24,6 +24,7 @@
 #include "fence/install.h"
 #include "fence/marks.h"
 #include "fence/seed.h"
+#include "fence/unfenced.h"
 
 /* The command that named the table has locked it. */
 static Oid
@@ -265,9 +266,11 @@ after_drop(void)
 	for (uint64 i = 0; i < SPI_processed; i++)
 	{
 		bool is_null;
+		Oid table = DatumGetObjectId(
+			SPI_getbinval(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1, &is_null));
 
-		lf_marks_delete(DatumGetObjectId(
-			SPI_getbinval(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1, &is_null)));
+		if (lf_marks_delete(table))
+			lf_forget_unfenced_writes(table);
 	}
 	SPI_finish();
 }

@@ -22,11 +22,13 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "common/arguments.h"
 #include "common/compat.h"
 #include "common/shared.h"
 #include "fence/definition.h"
 
-#define MAX_ARGUMENTS 3 /* token column, key column, lock */
+#define MODE_REQUIRED "required"
+#define MODE_OPTIONAL "optional"
 
 void
 lf_check_fenceable(const char *name, char kind, char persistence)
@@ -112,14 +114,40 @@ lf_read_fence(Relation rel, const Trigger *trigger)
 {
 	Oid table = trigger->tgisclone ? table_of_original(trigger->tgoid) : RelationGetRelid(rel);
 	const char *name = trigger->tgisclone ? get_rel_name(table) : NULL;
-
-	return (Fence){
+	const char *mode =
+		trigger->tgnargs > LF_ARGUMENT_MODE ? trigger->tgargs[LF_ARGUMENT_MODE] : MODE_REQUIRED;
+	Fence fence = {
 		.table = table,
 		.table_name = name != NULL ? name : pstrdup(RelationGetRelationName(rel)),
-		.token_column = trigger->tgnargs > MAX_ARGUMENTS ? NULL : optional_argument(trigger, 0),
-		.key_column = optional_argument(trigger, 1),
-		.lock = optional_argument(trigger, 2),
+		.key_column = optional_argument(trigger, LF_ARGUMENT_KEY_COLUMN),
+		.lock = optional_argument(trigger, LF_ARGUMENT_LOCK),
+		.token_is_optional = strcmp(mode, MODE_OPTIONAL) == 0,
 	};
+
+	/* A fence with no token column refuses every write. */
+	if (!fence.token_is_optional && strcmp(mode, MODE_REQUIRED) != 0)
+		return fence;
+	fence.token_column = optional_argument(trigger, LF_ARGUMENT_TOKEN_COLUMN);
+	for (int i = LF_ARGUMENT_FIRST_EXEMPT; i < trigger->tgnargs; i++)
+		fence.exempt = lappend(fence.exempt, makeString(pstrdup(trigger->tgargs[i])));
+	return fence;
+}
+
+List *
+lf_fence_arguments(const Fence *fence)
+{
+	const char *values[LF_ARGUMENT_FIRST_EXEMPT] = {fence->token_column, fence->key_column,
+													fence->lock};
+	int count = lengthof(values);
+	List *arguments = NIL;
+
+	if (fence->token_is_optional || fence->exempt != NIL)
+		values[LF_ARGUMENT_MODE] = fence->token_is_optional ? MODE_OPTIONAL : MODE_REQUIRED;
+	while (count > 0 && values[count - 1] == NULL)
+		count--;
+	for (int i = 0; i < count; i++)
+		arguments = lappend(arguments, makeString(pstrdup(values[i] == NULL ? "" : values[i])));
+	return list_concat(arguments, fence->exempt);
 }
 
 static Form_pg_attribute
@@ -291,12 +319,34 @@ char *
 lf_row_key(const Fence *fence, Relation rel, HeapTuple row)
 {
 	bool is_null;
-	Datum value = heap_getattr(row, fence->key_attnum, RelationGetDescr(rel), &is_null);
+	Datum value;
 
+	if (fence->key_column == NULL)
+		return NULL;
+	value = heap_getattr(row, fence->key_attnum, RelationGetDescr(rel), &is_null);
 	if (is_null)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("key column \"%s\" of table \"%s\" must not be null", fence->key_column,
 					   RelationGetRelationName(rel)),
 				errdetail("The fence keeps one mark for each key."));
 	return lf_key_text(fence, value);
+}
+
+char *
+lf_lock_name(const Fence *fence, const char *key)
+{
+	const char *pattern = fence->lock;
+	const char *placeholder;
+	StringInfoData name;
+
+	initStringInfo(&name);
+	while (key != NULL && (placeholder = strstr(pattern, LF_KEY_PLACEHOLDER)) != NULL)
+	{
+		appendBinaryStringInfo(&name, pattern, (int) (placeholder - pattern));
+		appendStringInfoString(&name, key);
+		pattern = placeholder + strlen(LF_KEY_PLACEHOLDER);
+	}
+	appendStringInfoString(&name, pattern);
+	lf_check_lock_name(name.data);
+	return name.data;
 }

@@ -10,6 +10,16 @@
 #define LF_KEY_PLACEHOLDER "{key}"
 #define LF_MAX_KEY_BYTES 1024
 
+/* The positions of a row trigger's arguments. One that is empty or missing has its default. */
+enum
+{
+	LF_ARGUMENT_TOKEN_COLUMN,
+	LF_ARGUMENT_KEY_COLUMN,
+	LF_ARGUMENT_LOCK,
+	LF_ARGUMENT_MODE, /* "required" or "optional" */
+	LF_ARGUMENT_FIRST_EXEMPT
+};
+
 /* A fence, as seen from one table or partition. It is good for one statement. */
 typedef struct Fence
 {
@@ -18,6 +28,8 @@ typedef struct Fence
 	const char *token_column;
 	const char *key_column; /* NULL for a whole-table fence */
 	const char *lock;		/* or NULL */
+	bool token_is_optional;
+	List *exempt; /* String nodes: the roles for which it always is */
 
 	/* Set by lf_locate_columns and lf_check_columns. */
 	AttrNumber token_attnum;
@@ -34,6 +46,9 @@ extern Oid lf_fence_function(void);
 extern const Trigger *lf_find_row_trigger(Relation rel, Oid function);
 extern Fence lf_read_fence(Relation rel, const Trigger *trigger);
 
+/* The reverse: the arguments of its row trigger, as String nodes. */
+extern List *lf_fence_arguments(const Fence *fence);
+
 /* False if the columns are missing or of the wrong type, where the check raises an error. */
 extern bool lf_locate_columns(Relation rel, Fence *fence);
 extern void lf_check_columns(Relation rel, Fence *fence);
@@ -43,6 +58,9 @@ extern void lf_check_fires_last(Relation rel, const char *trigger_name, Oid func
 
 /* The text by which a value of the key column is known among the marks. */
 extern char *lf_key_text(const Fence *fence, Datum value);
-extern char *lf_row_key(const Fence *fence, Relation rel, HeapTuple row);
+extern char *lf_row_key(const Fence *fence, Relation rel, HeapTuple row); /* NULL without "per" */
+
+/* For a fence that is tied to a lock: the name of the one that covers this key. */
+extern char *lf_lock_name(const Fence *fence, const char *key);
 
 #endif

@@ -25,8 +25,6 @@
 #include "common/compat.h"
 #include "fence/install.h"
 
-#define COLUMN_ARGUMENTS 2 /* the token column and the key column come first */
-
 static List *
 with_partitions(Oid table)
 {
@@ -54,23 +52,12 @@ create_trigger(Oid table, const char *name, bool for_each_row, int events, List 
 	CommandCounterIncrement();
 }
 
-static List *
-add_argument(List *arguments, const char *value)
-{
-	return lappend(arguments, makeString(pstrdup(value == NULL ? "" : value)));
-}
-
 void
 lf_create_row_trigger(const Fence *fence)
 {
-	List *arguments = add_argument(NIL, fence->token_column);
-
-	if (fence->key_column != NULL || fence->lock != NULL)
-		arguments = add_argument(arguments, fence->key_column);
-	if (fence->lock != NULL)
-		arguments = add_argument(arguments, fence->lock);
 	create_trigger(fence->table, LF_ROW_TRIGGER, true,
-				   TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE, arguments);
+				   TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE,
+				   lf_fence_arguments(fence));
 }
 
 void
@@ -183,43 +170,75 @@ split_arguments(Datum tgargs)
 	{
 		char *argument = pnstrdup(next, end - next);
 
-		arguments = lappend(arguments, argument);
+		arguments = lappend(arguments, makeString(argument));
 		next += strlen(argument) + 1;
 	}
 	return arguments;
+}
+
+/* In place, so that the trigger keeps its name and events, and stays enabled or disabled. */
+static void
+store_arguments(Relation catalog, HeapTuple row, const List *arguments)
+{
+	int columns[] = {Anum_pg_trigger_tgnargs, Anum_pg_trigger_tgargs};
+	bool nulls[lengthof(columns)] = {false};
+	Datum values[lengthof(columns)];
+	StringInfoData packed;
+	const ListCell *cell;
+
+	initStringInfo(&packed);
+	foreach(cell, arguments)
+	{
+		appendStringInfoString(&packed, strVal(lfirst(cell)));
+		appendStringInfoChar(&packed, '\0');
+	}
+	values[0] = Int16GetDatum((int16) list_length(arguments));
+	values[1] = PointerGetDatum(cstring_to_text_with_len(packed.data, packed.len));
+	CatalogTupleUpdate(catalog, &row->t_self,
+					   heap_modify_tuple_by_cols(row, RelationGetDescr(catalog), lengthof(columns),
+												 columns, values, nulls));
+	CacheInvalidateRelcacheByRelid(((Form_pg_trigger) GETSTRUCT(row))->tgrelid);
+}
+
+void
+lf_update_row_triggers(const Fence *fence)
+{
+	Relation catalog = table_open(TriggerRelationId, RowExclusiveLock);
+	const List *arguments = lf_fence_arguments(fence);
+	ListCell *cell;
+
+	foreach(cell, fence_triggers(fence->table))
+	{
+		HeapTuple row = lfirst(cell);
+
+		if (TRIGGER_FOR_ROW(((Form_pg_trigger) GETSTRUCT(row))->tgtype))
+			store_arguments(catalog, row, arguments);
+	}
+	table_close(catalog, RowExclusiveLock);
+	CommandCounterIncrement();
 }
 
 static void
 rename_column_in_trigger(Relation catalog, HeapTuple row, const char *old_name,
 						 const char *new_name)
 {
-	int column = Anum_pg_trigger_tgargs;
 	bool is_null;
 	bool changed = false;
-	StringInfoData packed;
-	Datum value = heap_getattr(row, column, RelationGetDescr(catalog), &is_null);
+	List *arguments = split_arguments(
+		heap_getattr(row, Anum_pg_trigger_tgargs, RelationGetDescr(catalog), &is_null));
 	ListCell *cell;
 
-	initStringInfo(&packed);
-	foreach(cell, split_arguments(value))
+	foreach(cell, arguments)
 	{
-		const char *argument = lfirst(cell);
-
-		if (foreach_current_index(cell) < COLUMN_ARGUMENTS && strcmp(argument, old_name) == 0)
+		if (foreach_current_index(cell) <= LF_ARGUMENT_KEY_COLUMN &&
+			strcmp(strVal(lfirst(cell)), old_name) == 0)
 		{
-			argument = new_name;
+			lfirst(cell) = makeString(pstrdup(new_name));
 			changed = true;
 		}
-		appendBinaryStringInfo(&packed, argument, (int) strlen(argument) + 1);
 	}
-	if (!changed)
-		return;
-
-	value = PointerGetDatum(cstring_to_text_with_len(packed.data, packed.len));
-	CatalogTupleUpdate(
-		catalog, &row->t_self,
-		heap_modify_tuple_by_cols(row, RelationGetDescr(catalog), 1, &column, &value, &is_null));
-	CacheInvalidateRelcacheByRelid(((Form_pg_trigger) GETSTRUCT(row))->tgrelid);
+	if (changed)
+		store_arguments(catalog, row, arguments);
 }
 
 void
@@ -244,7 +263,7 @@ lockfence_trigger_argument(PG_FUNCTION_ARGS)
 
 	if (position < 0 || position >= list_length(arguments))
 		PG_RETURN_NULL();
-	argument = list_nth(arguments, position);
+	argument = strVal(list_nth(arguments, position));
 	if (argument[0] == '\0')
 		PG_RETURN_NULL();
 	(void) pg_verifymbstr(argument, (int) strlen(argument), false);

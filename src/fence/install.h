@@ -13,6 +13,7 @@
 
 /* Each of these works on a table and on all partitions below it. */
 extern void lf_create_row_trigger(const Fence *fence);
+extern void lf_update_row_triggers(const Fence *fence);
 extern void lf_create_statement_triggers(Oid table);
 extern void lf_drop_triggers(Oid table, bool keep_our_own);
 extern void lf_drop_stray_triggers(Oid table);

@@ -236,14 +236,14 @@ lf_mark_write(Mark *mark, int64 token)
 				   .written_by_me = true};
 }
 
-/* Returns the highest of the deleted marks. */
+/* Returns the highest of the deleted marks, or -1 if there was none. */
 static int64
 delete_matching(MarkId id, int last_column)
 {
 	Relation marks = open_marks();
 	SysScanDesc scan = begin_scan(marks, id, last_column, SnapshotSelf);
 	HeapTuple row;
-	int64 highest = 0;
+	int64 highest = -1;
 
 	while (HeapTupleIsValid(row = systable_getnext(scan)))
 	{
@@ -259,10 +259,10 @@ delete_matching(MarkId id, int last_column)
 	return highest;
 }
 
-void
+bool
 lf_marks_delete(Oid table)
 {
-	(void) delete_matching((MarkId){.table = table}, COLUMN_TABLE);
+	return delete_matching((MarkId){.table = table}, COLUMN_TABLE) >= 0;
 }
 
 /* Replaces the marks of all keys by a base mark that is as high as any of them. */

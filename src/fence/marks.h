@@ -47,7 +47,7 @@ extern bool lf_mark_lock(const Mark *mark, LockTupleMode mode, LockWaitPolicy wa
 extern void lf_mark_write(Mark *mark, int64 token);
 
 /* These need the table locked against writers. */
-extern void lf_marks_delete(Oid table);
+extern bool lf_marks_delete(Oid table); /* false if it had none */
 extern void lf_marks_lower(Oid table, int64 token);
 extern void lf_marks_merge_keys(Oid table);
 

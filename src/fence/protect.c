@@ -1,11 +1,14 @@
 /*
  * protect.c
- *		Puts a fence on a table, and takes it off.
+ *		Puts a fence on a table, says who needs a token there, and takes it off.
  */
 #include "postgres.h"
 
 #include "access/table.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
+#include "utils/acl.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -16,6 +19,9 @@
 #include "fence/marks.h"
 #include "fence/seed.h"
 #include "fence/target.h"
+#include "fence/unfenced.h"
+
+#define MAX_EXEMPT_ROLES 100
 
 static const char *
 column_arg(FunctionCallInfo fcinfo, int position, const char *label)
@@ -115,10 +121,12 @@ lockfence_protect(PG_FUNCTION_ARGS)
 {
 	Fence fence = options_of_call(fcinfo);
 	Relation rel = lf_open_own_table(fcinfo, "protect()", ShareRowExclusiveLock);
-	Fence earlier;
+	Fence earlier = {0};
 	bool keeps_keys = read_own_fence(rel, &earlier) && have_same_key(&earlier, &fence);
 
 	fence.table = RelationGetRelid(rel);
+	fence.token_is_optional = earlier.token_is_optional;
+	fence.exempt = earlier.exempt;
 	check_table(rel, &fence);
 
 	lf_drop_triggers(fence.table, true);
@@ -132,6 +140,54 @@ lockfence_protect(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("key column \"%s\" of table \"%s\" contains null values", fence.key_column,
 					   RelationGetRelationName(rel)));
+	table_close(rel, NoLock);
+	PG_RETURN_VOID();
+}
+
+static List *
+exempt_arg(FunctionCallInfo fcinfo, int position)
+{
+	List *roles = NIL;
+	Datum *names;
+	bool *nulls;
+	int count;
+
+	if (PG_ARGISNULL(position))
+		return NIL;
+	deconstruct_array(PG_GETARG_ARRAYTYPE_P(position), NAMEOID, NAMEDATALEN, false, TYPALIGN_CHAR,
+					  &names, &nulls, &count);
+	if (count > MAX_EXEMPT_ROLES)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("exempt must name at most %d roles", MAX_EXEMPT_ROLES),
+				errdetail("It names %d.", count));
+	for (int i = 0; i < count; i++)
+	{
+		char *name;
+
+		if (nulls[i])
+			ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+					errmsg("exempt must not contain nulls"));
+		name = NameStr(*DatumGetName(names[i]));
+		(void) get_role_oid(name, false);
+		roles = list_append_unique(roles, makeString(name));
+	}
+	return roles;
+}
+
+/* Writers are shut out, so that none that came with no token commits after one is required. */
+PG_FUNCTION_INFO_V1(lockfence_require_token);
+Datum
+lockfence_require_token(PG_FUNCTION_ARGS)
+{
+	bool required = DatumGetBool(lf_required_arg(fcinfo, 1, "required"));
+	List *exempt = exempt_arg(fcinfo, 2);
+	Relation rel = lf_open_own_table(fcinfo, "require_token()", ShareRowExclusiveLock);
+	Fence fence = lf_required_fence(rel);
+
+	lf_check_is_root(rel, &fence);
+	fence.token_is_optional = !required;
+	fence.exempt = exempt;
+	lf_update_row_triggers(&fence);
 	table_close(rel, NoLock);
 	PG_RETURN_VOID();
 }
@@ -152,7 +208,8 @@ lockfence_unprotect(PG_FUNCTION_ARGS)
 		lf_drop_stray_triggers(table);
 	}
 	lf_forget_admissions();
-	lf_marks_delete(table);
+	if (lf_marks_delete(table))
+		lf_forget_unfenced_writes(table);
 	table_close(rel, NoLock);
 	PG_RETURN_VOID();
 }

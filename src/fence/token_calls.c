@@ -33,8 +33,8 @@ lockfence_guard(PG_FUNCTION_ARGS)
 
 	lf_text_arg(fcinfo, 0, "name", name, sizeof(name));
 	token = lf_token_arg(fcinfo, 1);
-	lf_guard(name, token);
-	lf_set_local_token(token);
+	if (lf_guard(name, token))
+		lf_set_local_token(token);
 	PG_RETURN_VOID();
 }
 

@@ -20,34 +20,48 @@
 #include "fence/planned_token.h"
 #include "fence/protocol.h"
 #include "fence/reset.h"
+#include "fence/unfenced.h"
+#include "lock/for_fence.h"
+
+#define NO_TOKEN 0
 
 /* Kept from row to row of one statement on one table. */
 typedef struct RowState
 {
 	Fence fence;
+	UnfencedStatement *unfenced; /* NULL if a token is required */
 	ItemPointerData last_updated;
 } RowState;
 
 static void
-refuse_without_token(Relation rel, const Fence *fence, bool has_new_row)
+pass_without_token(Relation rel, const Fence *fence, UnfencedStatement *unfenced, bool has_new_row)
 {
-	ereport(ERROR, errcode(ERRCODE_LF_NO_TOKEN),
-			errmsg("write to protected table \"%s\" has no fencing token",
-				   RelationGetRelationName(rel)),
-			has_new_row ? errhint("Call lockfence.use_token in this transaction, or assign the "
-								  "token to column \"%s\".",
-								  fence->token_column)
-						: errhint("Call lockfence.use_token in this transaction."));
+	if (unfenced == NULL)
+		ereport(ERROR, errcode(ERRCODE_LF_NO_TOKEN),
+				errmsg("write to protected table \"%s\" has no fencing token",
+					   RelationGetRelationName(rel)),
+				has_new_row ? errhint("Call lockfence.use_token in this transaction, or assign the "
+									  "token to column \"%s\".",
+									  fence->token_column)
+							: errhint("Call lockfence.use_token in this transaction."));
+	lf_count_unfenced(fence, unfenced);
 }
 
+/*
+ * The token that the transaction has set for writes under this key, if any.
+ * lockfence.guard sets lockfence.token, so while that is unset, the only guards
+ * are those that earlier rows brought. Later rows do not inherit their tokens.
+ */
 static int64
-session_token_or_refuse(Relation rel, const Fence *fence)
+transaction_token(const Fence *fence, const char *key)
 {
 	int64 token;
+	int64 guarded;
 
 	if (!lf_session_token(&token))
-		refuse_without_token(rel, fence, false);
-	return token;
+		return NO_TOKEN;
+	guarded = fence->lock == NULL ? NO_TOKEN : lf_guarded_token(lf_lock_name(fence, key));
+	return guarded != NO_TOKEN ? guarded : token;
 }
 
 static bool
@@ -73,6 +87,7 @@ begin_rows(const TriggerData *event, MemoryContext lifetime)
 	RowState *state = palloc(sizeof(RowState));
 
 	state->fence = lf_read_fence(rel, trigger);
+	state->unfenced = lf_unfenced_statement(&state->fence, lifetime);
 	ItemPointerSetInvalid(&state->last_updated);
 	MemoryContextSwitchTo(caller_context);
 
@@ -87,88 +102,124 @@ begin_rows(const TriggerData *event, MemoryContext lifetime)
 	return state;
 }
 
+/* False if the row's token column is null. */
+static bool
+read_token_column(const TriggerData *event, const Fence *fence, HeapTuple row, int64 *token)
+{
+	bool is_null;
+	Datum value =
+		heap_getattr(row, fence->token_attnum, RelationGetDescr(event->tg_relation), &is_null);
+
+	*token = is_null ? NO_TOKEN : DatumGetInt64(value);
+	return !is_null;
+}
+
+static bool
+assigns_token_column(const TriggerData *event, const RowState *state, int64 value)
+{
+	const UnfencedStatement *unfenced = state->unfenced;
+
+	if (TRIGGER_FIRED_BY_UPDATE(event->tg_event))
+		return bms_is_member(state->fence.token_attnum - FirstLowInvalidHeapAttributeNumber,
+							 event->tg_updatedcols);
+	return unfenced == NULL || !unfenced->is_moving_row || unfenced->moving_token != value;
+}
+
 /* Settles the token of a row that is about to be stored, and returns the row that carries it. */
 static HeapTuple
-stamp(const TriggerData *event, const Fence *fence, HeapTuple row, int64 *token)
+stamp(const TriggerData *event, const RowState *state, HeapTuple row, const char *key, int64 *token)
 {
-	TupleDesc columns = RelationGetDescr(event->tg_relation);
-	int attnum = fence->token_attnum;
-	bool is_null;
-	Datum value = heap_getattr(row, attnum, columns, &is_null);
+	int attnum = state->fence.token_attnum;
+	int64 in_column;
+	bool has_value = read_token_column(event, &state->fence, row, &in_column);
+	bool is_null = false;
+	Datum value;
 
-	if (lf_session_token(token))
+	*token = transaction_token(&state->fence, key);
+	if (*token == NO_TOKEN && has_value && assigns_token_column(event, state, in_column))
 	{
-		if (!is_null && DatumGetInt64(value) == *token)
-			return row;
-		value = Int64GetDatum(*token);
-		is_null = false;
-		return heap_modify_tuple_by_cols(row, columns, 1, &attnum, &value, &is_null);
+		lf_check_token(in_column);
+		*token = in_column;
 	}
-
-	if (is_null ||
-		(TRIGGER_FIRED_BY_UPDATE(event->tg_event) &&
-		 !bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, event->tg_updatedcols)))
-		refuse_without_token(event->tg_relation, fence, true);
-	*token = DatumGetInt64(value);
-	lf_check_token(*token);
-	return row;
+	if (*token == NO_TOKEN || *token == in_column)
+		return row;
+	value = Int64GetDatum(*token);
+	return heap_modify_tuple_by_cols(row, RelationGetDescr(event->tg_relation), 1, &attnum, &value,
+									 &is_null);
 }
 
+/* "assigned" is the token that an UPDATE brings in the new row. */
 static void
-admit_new_row(Fence *fence, Relation rel, HeapTuple row, int64 token)
+admit_old_row(const TriggerData *event, RowState *state, int64 assigned)
 {
-	lf_admit(fence, fence->key_column == NULL ? NULL : lf_row_key(fence, rel, row), token);
-}
+	Relation rel = event->tg_relation;
+	MarkId id = {.table = state->fence.table,
+				 .key = lf_row_key(&state->fence, rel, event->tg_trigtuple)};
+	int64 token = transaction_token(&state->fence, id.key);
 
-static void
-admit_old_row(Fence *fence, Relation rel, HeapTuple row, int64 token)
-{
-	MarkId id = {.table = fence->table};
-
-	if (fence->key_column != NULL)
+	if (token == NO_TOKEN)
+		token = assigned;
+	if (token == NO_TOKEN)
 	{
-		id.key = lf_row_key(fence, rel, row);
-		lf_claim_row(id, RelationGetRelid(rel), row->t_self);
+		pass_without_token(rel, &state->fence, state->unfenced,
+						   TRIGGER_FIRED_BY_UPDATE(event->tg_event));
+		return;
 	}
-	lf_admit(fence, id.key, token);
+	if (id.key != NULL)
+		lf_claim_row(id, RelationGetRelid(rel), event->tg_trigtuple->t_self);
+	lf_admit(&state->fence, id.key, token);
 }
 
 static HeapTuple
 fence_insert(const TriggerData *event, RowState *state)
 {
+	const char *key = lf_row_key(&state->fence, event->tg_relation, event->tg_trigtuple);
 	int64 token;
-	HeapTuple row = stamp(event, &state->fence, event->tg_trigtuple, &token);
+	HeapTuple row = stamp(event, state, event->tg_trigtuple, key, &token);
 
-	admit_new_row(&state->fence, event->tg_relation, row, token);
+	if (state->unfenced != NULL)
+		state->unfenced->is_moving_row = false;
+	if (token == NO_TOKEN)
+		pass_without_token(event->tg_relation, &state->fence, state->unfenced, true);
+	else
+		lf_admit(&state->fence, key, token);
 	return row;
 }
 
 static HeapTuple
 fence_update(const TriggerData *event, RowState *state)
 {
+	const char *key = lf_row_key(&state->fence, event->tg_relation, event->tg_newtuple);
 	int64 token;
-	HeapTuple row = stamp(event, &state->fence, event->tg_newtuple, &token);
+	HeapTuple row = stamp(event, state, event->tg_newtuple, key, &token);
 
-	admit_old_row(&state->fence, event->tg_relation, event->tg_trigtuple, token);
-	if (state->fence.key_column != NULL)
-		admit_new_row(&state->fence, event->tg_relation, row, token);
+	admit_old_row(event, state, token);
+	if (key != NULL && token != NO_TOKEN)
+		lf_admit(&state->fence, key, token);
+
 	state->last_updated = event->tg_trigtuple->t_self;
+	if (state->unfenced != NULL)
+	{
+		state->unfenced->is_moving_row = false;
+		state->unfenced->moving_token = NO_TOKEN;
+		if (token == NO_TOKEN)
+			(void) read_token_column(event, &state->fence, row, &state->unfenced->moving_token);
+	}
 	return row;
 }
 
+/* An UPDATE that moves a row to another partition deletes it here, and then inserts it there. */
 static HeapTuple
 fence_delete(const TriggerData *event, RowState *state)
 {
-	HeapTuple row = event->tg_trigtuple;
+	bool is_move = ItemPointerIsValid(&state->last_updated) &&
+				   ItemPointerEquals(&state->last_updated, &event->tg_trigtuple->t_self);
 
-	/* An UPDATE that moves a row to another partition deletes it here, and has been admitted. */
-	if (ItemPointerIsValid(&state->last_updated) &&
-		ItemPointerEquals(&state->last_updated, &row->t_self))
-		return row;
-
-	admit_old_row(&state->fence, event->tg_relation, row,
-				  session_token_or_refuse(event->tg_relation, &state->fence));
-	return row;
+	if (!is_move)
+		admit_old_row(event, state, NO_TOKEN);
+	if (state->unfenced != NULL)
+		state->unfenced->is_moving_row = is_move;
+	return event->tg_trigtuple;
 }
 
 static HeapTuple
@@ -189,22 +240,28 @@ fence_row(const TriggerData *event, FmgrInfo *call)
 }
 
 static void
-fence_truncate(Relation rel, Fence *fence)
+fence_truncate(Relation rel, Fence *fence, MemoryContext lifetime)
 {
-	if (fence->key_column != NULL)
+	UnfencedStatement *unfenced = lf_unfenced_statement(fence, lifetime);
+	int64 token = transaction_token(fence, NULL);
+
+	if (fence->key_column != NULL && (token != NO_TOKEN || unfenced == NULL))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot truncate table \"%s\", which is fenced per key",
 					   RelationGetRelationName(rel)),
 				errhint("Use DELETE, which passes the mark of each key."));
-	lf_admit(fence, NULL, session_token_or_refuse(rel, fence));
+	if (token == NO_TOKEN)
+		pass_without_token(rel, fence, unfenced, false);
+	else
+		lf_admit(fence, NULL, token);
 }
 
 static void
 prepare_for_row_locks(Relation rel, const Fence *fence, MemoryContext lifetime)
 {
-	int64 token;
+	int64 token = transaction_token(fence, NULL);
 
-	if (!lf_session_token(&token))
+	if (token == NO_TOKEN)
 		token = lf_planned_token(RelationGetRelid(rel), fence->token_column);
 	if (token < 1 || lf_is_resetting(fence->table))
 		return;
@@ -232,7 +289,7 @@ fence_statement(const TriggerData *event, MemoryContext lifetime)
 	lf_check_columns(rel, &fence);
 
 	if (TRIGGER_FIRED_BY_TRUNCATE(event->tg_event))
-		fence_truncate(rel, &fence);
+		fence_truncate(rel, &fence, lifetime);
 	else if (!TRIGGER_FIRED_BY_INSERT(event->tg_event))
 		prepare_for_row_locks(rel, &fence, lifetime);
 }
