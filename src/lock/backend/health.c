@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "access/xlogrecovery.h"
 #include "catalog/pg_type.h"
 #include "fmgr.h"
 #include "miscadmin.h"
@@ -88,6 +89,7 @@ count_receiver(WalSnd *sender, Receivers *receivers)
 {
 	pid_t pid;
 	bool streaming;
+	bool diverged;
 	bool synchronous;
 	bool replays;
 	bool promotable;
@@ -95,11 +97,13 @@ count_receiver(WalSnd *sender, Receivers *receivers)
 	SpinLockAcquire(&sender->mutex);
 	pid = sender->pid;
 	streaming = sender->state == WALSNDSTATE_STREAMING || sender->state == WALSNDSTATE_STOPPING;
+	diverged = sender->flush > sender->sentPtr;
 	synchronous = sender->sync_standby_priority > 0 && sender->flush != InvalidXLogRecPtr;
 	replays = sender->apply != InvalidXLogRecPtr;
 	SpinLockRelease(&sender->mutex);
 
-	if (pid == 0 || !streaming)
+	/* A node that has forked off streams for a moment, and reports WAL of its own. */
+	if (pid == 0 || !streaming || diverged)
 		return;
 
 	/* pg_receivewal stores WAL, and so never reports a replay position. */
@@ -121,6 +125,27 @@ count_receivers(void)
 	for (int i = 0; i < max_wal_senders; i++)
 		count_receiver(&WalSndCtl->walsnds[i], &receivers);
 	return receivers;
+}
+
+/*
+ * Whether this standby follows its primary.  WalRcvStreaming is also true while
+ * it tries to connect, and at each try of a node that has forked off, which has
+ * replayed more than the primary can send it.
+ */
+static bool
+is_receiving(void)
+{
+	XLogRecPtr replayed = GetXLogReplayRecPtr(NULL);
+	XLogRecPtr offered;
+	bool connected;
+
+	SpinLockAcquire(&WalRcv->mutex);
+	connected = WalRcv->walRcvState == WALRCV_STREAMING && WalRcv->ready_to_display &&
+				WalRcv->sender_host[0] != '\0';
+	offered = WalRcv->latestWalEnd;
+	SpinLockRelease(&WalRcv->mutex);
+
+	return connected && (offered == InvalidXLogRecPtr || offered >= replayed);
 }
 
 /*
@@ -165,7 +190,7 @@ lockfence_health_facts(PG_FUNCTION_ARGS)
 		Int32GetDatum(receivers.standbys),
 		Int32GetDatum(receivers.synchronous),
 		makeArrayResult(receivers.unpromotable, CurrentMemoryContext),
-		BoolGetDatum(WalRcvStreaming()),
+		BoolGetDatum(is_receiving()),
 		BoolGetDatum(lf_keeper_pid() != 0),
 		Int32GetDatum(slots.free),
 		Int32GetDatum(slots.keepers),
