@@ -5,9 +5,15 @@
 extern int run_main(int argc, char **argv);
 extern int list_main(int argc, char **argv);
 extern int status_main(int argc, char **argv);
+extern int history_main(int argc, char **argv);
 extern int watch_main(int argc, char **argv);
 extern int release_main(int argc, char **argv);
 
 #define HELP_DBNAME "  -d, --dbname CONNINFO   a database name, connection string or URI\n"
+
+/* Of the commands that print a view. */
+#define HELP_VIEW_OPTIONS                                                                          \
+	"Options:\n" HELP_DBNAME "      --json              print a JSON array\n"                      \
+	"      --standby           do not exit with 69 if only a standby can be read\n"
 
 #endif

@@ -1,4 +1,4 @@
-/* What list, status, watch and release share: their arguments, and one query. */
+/* What the commands other than run and serve share: their arguments, and one query. */
 #include "cli/commands/query_command.h"
 
 #include <getopt.h>
@@ -12,6 +12,7 @@
 enum
 {
 	OPTION_JSON = 256,
+	OPTION_STANDBY,
 	OPTION_TOKEN,
 	OPTION_HELP
 };
@@ -21,7 +22,7 @@ static int
 read_arguments(const QuerySyntax *syntax, int argc, char **argv, QueryCommand *command,
 			   const char **conninfo)
 {
-	struct option options[6] = {{"dbname", required_argument, NULL, 'd'},
+	struct option options[7] = {{"dbname", required_argument, NULL, 'd'},
 								{"help", no_argument, NULL, OPTION_HELP}};
 	struct option *more = &options[2];
 	bool forced = false;
@@ -30,6 +31,8 @@ read_arguments(const QuerySyntax *syntax, int argc, char **argv, QueryCommand *c
 
 	if (syntax->takes_json)
 		*more++ = (struct option){"json", no_argument, NULL, OPTION_JSON};
+	if (syntax->reads_views)
+		*more++ = (struct option){"standby", no_argument, NULL, OPTION_STANDBY};
 	if (syntax->needs_force)
 	{
 		*more++ = (struct option){"force", no_argument, NULL, 'f'};
@@ -44,6 +47,8 @@ read_arguments(const QuerySyntax *syntax, int argc, char **argv, QueryCommand *c
 			forced = true;
 		else if (option == OPTION_JSON)
 			command->json = true;
+		else if (option == OPTION_STANDBY)
+			command->accepts_standby = true;
 		else if (option == OPTION_TOKEN)
 			command->token = optarg;
 		else if (option == OPTION_HELP)
@@ -52,9 +57,9 @@ read_arguments(const QuerySyntax *syntax, int argc, char **argv, QueryCommand *c
 			return option_error(argv[0], option, argv);
 	}
 
-	if (syntax->takes_name && optind == argc)
+	if (syntax->name == NAME_REQUIRED && optind == argc)
 		return usage_error(argv[0], "the name of a lock is missing");
-	if (syntax->takes_name)
+	if (syntax->name != NAME_NONE && optind < argc)
 		command->name = argv[optind++];
 	if (optind < argc)
 		return usage_error(argv[0], "too many arguments (a database is given with -d)");
@@ -65,13 +70,38 @@ read_arguments(const QuerySyntax *syntax, int argc, char **argv, QueryCommand *c
 	return GO_ON;
 }
 
+static DbLimit
+connect_limit(const QueryCommand *command)
+{
+	return (DbLimit){.deadline = clock_now() + db_target_connect_time(command->db.target)};
+}
+
+static int
+connect_for(const QuerySyntax *syntax, QueryCommand *command)
+{
+	DbLimit limit = connect_limit(command);
+	DbError error;
+
+	if (db_connect(&command->db, &limit, &error) == DB_OK)
+		return EXIT_OK;
+
+	limit = connect_limit(command);
+	if (!syntax->reads_views || db_fall_back_to_standby(&command->db, &limit, &error) != DB_OK)
+		return db_error_report(&command->db, &error);
+
+	command->on_standby = true;
+	if (!command->accepts_standby)
+		(void) db_error_report(&command->db, &error);
+	message("no primary was found: %s, port %s, is a standby, and its views may be out of date",
+			PQhost(command->db.conn), PQport(command->db.conn));
+	return EXIT_OK;
+}
+
 int
 query_command_main(const QuerySyntax *syntax, int argc, char **argv)
 {
 	QueryCommand command = {0};
 	const char *conninfo = NULL;
-	DbLimit limit = {0};
-	DbError error;
 	int code = read_arguments(syntax, argc, argv, &command, &conninfo);
 
 	if (code != GO_ON)
@@ -80,21 +110,28 @@ query_command_main(const QuerySyntax *syntax, int argc, char **argv)
 	if (command.db.target == NULL)
 		return EXIT_USAGE;
 
-	limit.deadline = clock_now() + db_target_connect_time(command.db.target);
-	if (db_connect(&command.db, &limit, &error) != DB_OK)
-		return db_error_report(&command.db, &error);
-	code = syntax->execute(&command);
+	code = connect_for(syntax, &command);
+	if (code == EXIT_OK)
+		code = syntax->execute(&command);
 	db_close(&command.db);
-	return code;
+	return command.on_standby && !command.accepts_standby ? EXIT_NO_DATABASE : code;
+}
+
+DbLimit
+query_command_limit(const QueryCommand *command)
+{
+	DbLimit limit = connect_limit(command);
+
+	/* Listing a million locks takes a while; connect_timeout stretches this too. */
+	limit.deadline += DB_ANSWER_TIME;
+	return limit;
 }
 
 int
 query_command_ask(QueryCommand *command, const char *sql, int count, const char *const *values,
 				  PGresult **result)
 {
-	/* Listing a million locks takes a while; connect_timeout stretches this too. */
-	Millis patience = DB_ANSWER_TIME + db_target_connect_time(command->db.target);
-	DbLimit limit = {.deadline = clock_now() + patience};
+	DbLimit limit = query_command_limit(command);
 	DbError error;
 
 	if (db_query(&command->db, sql, count, values, &limit, result, &error) != DB_OK)

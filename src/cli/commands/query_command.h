@@ -1,4 +1,4 @@
-/* What list, status, watch and release share: their arguments, and one query. */
+/* What the commands other than run and serve share: their arguments, and one query. */
 #ifndef LOCKFENCE_CLI_QUERY_COMMAND_H
 #define LOCKFENCE_CLI_QUERY_COMMAND_H
 
@@ -6,11 +6,19 @@
 
 typedef struct QueryCommand QueryCommand;
 
+typedef enum NameArgument
+{
+	NAME_NONE,
+	NAME_OPTIONAL,
+	NAME_REQUIRED
+} NameArgument;
+
 typedef struct QuerySyntax
 {
 	const char *help;
-	bool takes_name;
+	NameArgument name;
 	bool takes_json;
+	bool reads_views; /* so a standby can answer, and it takes --standby */
 	bool needs_force; /* and takes --token */
 	int (*execute)(QueryCommand *command);
 } QuerySyntax;
@@ -20,13 +28,18 @@ struct QueryCommand
 	const char *name;
 	const char *token;
 	bool json;
+	bool accepts_standby;
+	bool on_standby;
 	Db db;
 };
 
 /* Reads the arguments, connects, and executes.  Returns the exit code. */
 extern int query_command_main(const QuerySyntax *syntax, int argc, char **argv);
 
-/* Runs a statement that does not wait.  Returns EXIT_OK, or an exit code after a message. */
+/* The limit for a statement, sent now, that does not wait for a lock. */
+extern DbLimit query_command_limit(const QueryCommand *command);
+
+/* Runs such a statement.  Returns EXIT_OK, or an exit code after a message. */
 extern int query_command_ask(QueryCommand *command, const char *sql, int count,
 							 const char *const *values, PGresult **result);
 

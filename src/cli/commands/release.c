@@ -44,7 +44,7 @@ int
 release_main(int argc, char **argv)
 {
 	const QuerySyntax syntax = {
-		.help = help, .takes_name = true, .needs_force = true, .execute = force_release};
+		.help = help, .name = NAME_REQUIRED, .needs_force = true, .execute = force_release};
 
 	return query_command_main(&syntax, argc, argv);
 }

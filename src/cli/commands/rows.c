@@ -51,9 +51,8 @@ column_width(const PGresult *rows, int column)
 }
 
 void
-rows_print_table(const PGresult *rows)
+rows_print_table(const PGresult *rows, int columns)
 {
-	int columns = PQnfields(rows);
 	int *widths = allocated(calloc((size_t) columns, sizeof(int)));
 
 	/* For the widths of characters; without it they count as one column each. */

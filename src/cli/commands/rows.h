@@ -4,8 +4,8 @@
 
 #include <libpq-fe.h>
 
-/* Aligned columns under their names, one line a row.  NULL shows as "-". */
-extern void rows_print_table(const PGresult *rows);
+/* The first so many columns, aligned under their names, one line a row.  NULL shows as "-". */
+extern void rows_print_table(const PGresult *rows, int columns);
 
 /* A JSON array of objects. */
 extern void rows_print_json(const PGresult *rows);

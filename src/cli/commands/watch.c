@@ -114,7 +114,7 @@ int
 watch_main(int argc, char **argv)
 {
 	const QuerySyntax syntax = {
-		.help = help, .takes_name = true, .takes_json = true, .execute = follow_lock};
+		.help = help, .name = NAME_REQUIRED, .takes_json = true, .execute = follow_lock};
 
 	return query_command_main(&syntax, argc, argv);
 }

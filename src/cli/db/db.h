@@ -90,6 +90,14 @@ extern void db_abandon(Db *db);
 /* Whether a thread is still busy with a connection attempt that was given up. */
 extern bool db_attempts_linger(void);
 
+/* standby.c */
+
+/*
+ * Follows a db_connect() that failed with *error.  If a host was passed over for
+ * being a standby, connects to a standby, as db's later connections will too.
+ */
+extern DbStatus db_fall_back_to_standby(Db *db, const DbLimit *limit, DbError *error);
+
 /* query.c */
 
 /*

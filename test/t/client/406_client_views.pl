@@ -27,9 +27,9 @@ subtest 'list' => sub {
 	is($row{ $names[$_] }{token}, $jobs[$_]{token}, 'with its token') for 0 .. $#names;
 
 	my $first = $row{ $names[0] };
-	is(join(q{,}, sort keys %{$first}),
-		sql($node, q{SELECT string_agg(attname, ',' ORDER BY attname) FROM pg_attribute WHERE attrelid = 'lockfence.locks'::regclass}),
-		'and every column of the view');
+	is(join(q{ }, sort keys %{$first}),
+		'acquired_at expires_at expires_in grace holder max_holders mode name owner token waiters',
+		'and the other columns of the views');
 	like($first->{expires_at}, qr/^\d{4}-\d\d-\d\dT/, 'times in ISO 8601');
 	like(JSON::PP->new->encode([ @{$first}{qw(token waiters expires_in)} ]), qr/^\[\d+,0,3[\d.]+\]$/, 'numbers as numbers');
 

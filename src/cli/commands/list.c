@@ -1,0 +1,96 @@
+/* lockfence list: a row for each holder of each lock. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/commands/commands.h"
+#include "cli/commands/query_command.h"
+#include "cli/commands/rows.h"
+#include "cli/common/exit_code.h"
+#include "cli/common/system.h"
+
+static const char help[] = "Shows each holder of each lock.  A lock that is only kept back, as by\n"
+						   "--min-hold, has no token.\n"
+						   "\n"
+						   "Usage:\n"
+						   "  lockfence list [OPTIONS]\n"
+						   "\n" HELP_VIEW_OPTIONS "\n"
+						   "Example:\n"
+						   "  lockfence list -d app --json\n";
+
+/* Only locks has the waiters, and the locks that are kept back.  A full join is never a loop. */
+static const char holders[] =
+	"SELECT name, coalesce(g.holder, l.holder) AS holder, coalesce(g.token, l.token) AS token,"
+	" coalesce(g.owner, l.owner) AS owner, coalesce(g.acquired_at, l.acquired_at) AS acquired_at,"
+	" coalesce(g.expires_at, l.expires_at) AS expires_at,"
+	" coalesce(g.expires_in, l.expires_in) AS expires_in, coalesce(l.waiters, 0) AS waiters,"
+	" coalesce(g.mode, 'exclusive') AS mode, g.max_holders, coalesce(g.grace, '0') AS grace"
+	" FROM lockfence.locks AS l FULL JOIN lockfence.grants AS g USING (name)";
+
+static const char holders_in_1_0[] =
+	"SELECT *, 'exclusive' AS mode, NULL::integer AS max_holders, interval '0' AS grace"
+	" FROM lockfence.locks";
+
+static const char columns_for_people[] =
+	"name, holder, token, owner,"
+	" CASE WHEN expires_in < '1 minute' THEN round(extract(epoch FROM expires_in), 1)::text || 's'"
+	" ELSE date_trunc('second', justify_hours(expires_in))::text END AS expires_in, waiters, mode";
+
+/* By way of JSON, a timestamp is in ISO 8601 whatever the DateStyle. */
+static const char columns_for_programs[] =
+	"name, holder, token, owner,"
+	" to_json(acquired_at) #>> '{}' AS acquired_at, to_json(expires_at) #>> '{}' AS expires_at,"
+	" round(extract(epoch FROM expires_in), 3)::float8 AS expires_in, waiters,"
+	" mode, max_holders, extract(epoch FROM grace)::float8 AS grace";
+
+static DbStatus
+read_holders(QueryCommand *command, const char *source, PGresult **rows, DbError *error)
+{
+	char *sql = format_text("SELECT %s FROM (%s) AS holders ORDER BY name, token",
+							command->json ? columns_for_programs : columns_for_people, source);
+	DbLimit limit = query_command_limit(command);
+	DbStatus status = db_query(&command->db, sql, 0, NULL, &limit, rows, error);
+
+	free(sql);
+	return status;
+}
+
+/* The last column, the mode, shows only if there is a shared lock to tell from the others. */
+static int
+columns_to_show(const PGresult *rows)
+{
+	int mode = PQfnumber(rows, "mode");
+
+	for (int row = 0; row < PQntuples(rows); row++)
+		if (strcmp(PQgetvalue(rows, row, mode), "shared") == 0)
+			return mode + 1;
+	return mode;
+}
+
+static int
+list_holders(QueryCommand *command)
+{
+	PGresult *rows = NULL;
+	DbError error;
+	DbStatus status = read_holders(command, holders, &rows, &error);
+
+	if (status != DB_OK && db_error_is_missing_object(&error))
+		status = read_holders(command, holders_in_1_0, &rows, &error);
+	if (status != DB_OK)
+		return db_error_report(&command->db, &error);
+
+	if (command->json)
+		rows_print_json(rows);
+	else
+		rows_print_table(rows, columns_to_show(rows));
+	PQclear(rows);
+	return EXIT_OK;
+}
+
+int
+list_main(int argc, char **argv)
+{
+	const QuerySyntax syntax = {
+		.help = help, .takes_json = true, .reads_views = true, .execute = list_holders};
+
+	return query_command_main(&syntax, argc, argv);
+}
