@@ -12,7 +12,8 @@ COMMENT ON FUNCTION lockfence.read_histograms IS 'internal: the buckets of the m
 
 -- Prometheus wants the samples of a family together, and buckets in rising order.
 CREATE VIEW lockfence.metrics AS
-WITH samples (family, suffix, bound, labels, value) AS (
+SELECT 'lockfence_' || family || suffix AS name, labels, value
+FROM (
     SELECT counter.key || '_total', '', NULL::float8, '{}'::jsonb, counter.value::float8
     FROM lockfence.stats, jsonb_each(to_jsonb(stats)) AS counter
     UNION ALL
@@ -26,7 +27,7 @@ WITH samples (family, suffix, bound, labels, value) AS (
          LATERAL (VALUES ('waiters', calls), ('longest_wait_seconds', greatest(longest, 0))
                  ) AS gauge (family, value)
     UNION ALL
-    SELECT 'health', '', NULL, jsonb_build_object('item', item), (ok IS TRUE)::integer
+    SELECT 'health_ok', '', NULL, jsonb_build_object('item', item), (ok IS TRUE)::integer
     FROM lockfence.health
     UNION ALL
     SELECT histogram || '_seconds', sample.suffix, bound, sample.labels, sample.value
@@ -37,9 +38,7 @@ WITH samples (family, suffix, bound, labels, value) AS (
              ('_count', '{}', calls)
          ) AS sample (suffix, labels, value)
     WHERE sample.suffix = '_bucket' OR bound = 'Infinity'
-)
-SELECT 'lockfence_' || family || suffix AS name, labels, value
-FROM samples
+) AS samples (family, suffix, bound, labels, value)
 ORDER BY family COLLATE "C", suffix COLLATE "C", bound, labels;
 COMMENT ON VIEW lockfence.metrics IS 'the counters, gauges and histograms of this database, as Prometheus samples';
 GRANT SELECT ON lockfence.metrics TO PUBLIC;

@@ -1,0 +1,75 @@
+# Prometheus alerting rules for lockfence.  docs/monitoring.md says how to collect the metrics.
+groups:
+  - name: lockfence
+    rules:
+      - alert: LockfenceUnhealthy
+        expr: lockfence_health_ok == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The health item {{ $labels.item }} is not ok: a guarantee is at risk, or lock calls fail."
+          action: Run "lockfence status". The item's detail says what to change.
+
+      - alert: LockfenceCallsUnconfirmed
+        expr: increase(lockfence_quorum_failures_total[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Lock calls fail with LF003, so holders will lose their locks.
+          action: >-
+            Run "lockfence status", and look in pg_stat_replication for a synchronous standby whose
+            flush_lsn stands still. Restart or replace it. If this server has been replaced as the
+            primary, stop it.
+
+      - alert: LockfenceMetricsAbsent
+        expr: absent(lockfence_grants_total)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No lockfence metrics arrive, so no other rule can fire.
+          action: >-
+            Run "lockfence status" with the exporter's connection string. If that works, read the
+            exporter's log. If it hangs, look for a session that has queued for the lock table.
+
+      - alert: LockfenceSlowConfirmation
+        expr: histogram_quantile(0.99, rate(lockfence_confirm_seconds_bucket[5m])) > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: One lock call in a hundred takes more than a second, which puts short leases at risk.
+          action: Check the latency of the WAL's disk, and flush_lag in pg_stat_replication.
+
+      - alert: LockfenceStaleHolder
+        expr: >-
+          increase(lockfence_stale_writes_total[15m]) > 0
+          or increase(lockfence_evictions_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A holder went on after it had lost its lock, and a fence stopped it.
+          action: >-
+            Find LF001 or "evicting" in the server's log, and see in "lockfence history" why the
+            grant ended. Check what the holder did outside the database, where no fence stopped it.
+
+      - alert: LockfenceLeasesExpire
+        expr: increase(lockfence_expirations_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Leases run out, so holders die or renew too late.
+          action: >-
+            "lockfence history" names them. Look for crashes and pauses on their machines, or give
+            them a longer ttl. Raise the threshold if some leases are meant to run out.
+
+      - alert: LockfenceLongWait
+        expr: lockfence_longest_wait_seconds > 3600
+        labels:
+          severity: info
+        annotations:
+          summary: A call has waited for a lock for more than an hour.
+          action: >-
+            "lockfence list" shows the holder. If it is stuck, stop it, or use "lockfence release
+            --force". Drop this rule if candidates for leader queue for good.
