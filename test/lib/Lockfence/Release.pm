@@ -39,7 +39,7 @@ sub complete_installation {
 sub build_release {
 	my ($version, $pg_config) = @_;
 	return $ENV{TESTDIR} if $version eq 'current';
-	$pg_config //= 'pg_config';
+	$pg_config //= $ENV{PG_CONFIG};
 
 	my $commit  = $COMMIT{$version} // croak "$version is not a release";
 	my ($major) = output_of($pg_config, '--version') =~ /(\d+)/;
@@ -57,11 +57,11 @@ sub build_release {
 
 # Replaces files as a package manager does, so a process keeps the one that it has loaded.  This
 # affects every server of the stage: no other test may be running.
-# Options: parts (some of library, scripts and program), pg_config (of another staged PostgreSQL).
+# Options: parts (some of library, scripts and program), other => 1 (for the stage's --also).
 sub install_release {
 	my ($version, %option) = @_;
-	my $pg_config = $option{pg_config} // 'pg_config';
-	my $source    = build_release($version, $option{pg_config} // $ENV{PG_CONFIG});
+	my $pg_config = $option{other} ? "$ENV{LOCKFENCE_OTHER_PREFIX}/bin/pg_config" : 'pg_config';
+	my $source    = build_release($version, $option{other} ? $ENV{LOCKFENCE_OTHER_PG_CONFIG} : undef);
 	my ($bindir, $pkglibdir, $sharedir) = split /\n/,
 		output_of($pg_config, qw(--bindir --pkglibdir --sharedir));
 	my %parts = (

@@ -1,0 +1,96 @@
+# Workers that take turns at locks with the calls of 1.0.0, as the role "app" in the database "app".
+# Under its lock each appends the next entry to a ledger, so two holders at once make an error.
+package Lockfence::Workload;
+
+use strict;
+use warnings;
+
+use Carp            qw(croak);
+use Lockfence::Test qw(session sql wait_until);
+use Test::More;
+
+my @LOCKS            = qw(ledger-a ledger-b);
+my $WORKERS_PER_LOCK = 3;
+
+sub create_tables {
+	my ($node) = @_;
+
+	sql($node, <<~'SQL', db => 'app');
+		CREATE TABLE ledger (lock text, entry integer, fence_token bigint, PRIMARY KEY (lock, entry));
+		SELECT lockfence.protect('ledger', per => 'lock');
+		CREATE TABLE told_to_stop ();
+		GRANT ALL ON ledger, told_to_stop TO app;
+
+		CREATE PROCEDURE work(lock_name text) LANGUAGE plpgsql AS $$
+		DECLARE
+			granted bigint;
+		BEGIN
+			WHILE NOT EXISTS (SELECT FROM told_to_stop) LOOP
+				granted := lockfence.acquire(lock_name, 'worker', '1 hour', wait => '1 hour');
+				ASSERT lockfence.renew(lock_name, granted);
+				COMMIT;
+				PERFORM lockfence.guard(lock_name, granted);
+				ASSERT (SELECT token FROM lockfence.locks WHERE name = lock_name) = granted;
+				INSERT INTO ledger SELECT lock_name, coalesce(max(entry), 0) + 1 FROM ledger WHERE lock = lock_name;
+				ASSERT lockfence.release(lock_name, granted);
+				COMMIT;
+				PERFORM pg_sleep(0.01);
+			END LOOP;
+		END
+		$$;
+		SQL
+	return;
+}
+
+# Returns once every worker is at work.  Ends the grants that workers on a stopped server left.
+sub start {
+	my ($class, $node) = @_;
+	my $self = bless { admin => session($node, db => 'app') }, $class;
+
+	$self->{admin}->run('DELETE FROM told_to_stop');
+	for my $lock (@LOCKS) {
+		$self->{admin}->run('SELECT lockfence.force_release($1)', $lock);
+		push @{ $self->{workers} }, session($node, db => 'app', user => 'app')->start("CALL work('$lock')")
+			for 1 .. $WORKERS_PER_LOCK;
+	}
+	$self->await_progress;
+	return $self;
+}
+
+# Dies if a worker has failed.
+sub await_progress {
+	my ($self) = @_;
+
+	for my $lock (@LOCKS) {
+		my @entries = ('SELECT count(*) FROM ledger WHERE lock = $1', $lock);
+		my $goal    = $self->{admin}->run(@entries) + 5 * $WORKERS_PER_LOCK;
+		wait_until(
+			"the workers on $lock make progress",
+			sub {
+				my ($ended) = grep { !$_->busy } @{ $self->{workers} };
+				croak 'a worker ended: ' . $ended->finish . q{ } . $ended->error if $ended;
+				return $self->{admin}->run(@entries) >= $goal;
+			}
+		);
+	}
+	return;
+}
+
+# Tests that the workers still work, that none has had an error, and that the ledger is in order.
+sub stop {
+	my ($self, $when) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	$self->await_progress;
+	$self->{admin}->run('INSERT INTO told_to_stop DEFAULT VALUES');
+	is_deeply([ grep { defined } map { $_->finish ? $_->error : undef } @{ $self->{workers} } ],
+		[], "no worker had an error $when");
+	is($self->{admin}->run(<<~'SQL'), 0, 'each entry has a higher token than the one before');
+		SELECT count(*)
+		FROM (SELECT fence_token <= lag(fence_token) OVER (PARTITION BY lock ORDER BY entry) FROM ledger) AS e (fell)
+		WHERE fell
+		SQL
+	return;
+}
+
+1;
