@@ -1,0 +1,155 @@
+# An application lives through docs/django.md from top to bottom, and its test suite fails without
+# each of the page's cures.
+use strict;
+use warnings;
+
+use File::Temp;
+use Lockfence::Test         qw(doc_block);
+use PostgreSQL::Test::Utils qw(slurp_file);
+use Test::More;
+
+use lib 'test/drivers';
+use Drivers qw(:all);
+
+my $PAGE   = 'docs/django.md';
+my %FILES  = files_of($PAGE, 'python');
+my $PYTHON = '/usr/bin/python3';
+my $root   = File::Temp->newdir;
+my $server = start_server();
+
+sub install {
+	my ($file, @change) = @_;
+	return write_file("$root/$file", replaced($FILES{$file}, @change));
+}
+
+sub manage {
+	my ($role, @arguments) = @_;
+	return ($root, "PGUSER=$role", $PYTHON, '-B', 'manage.py', @arguments);
+}
+
+sub shell {
+	my ($role, $code) = @_;
+	return manage($role, qw(shell --verbosity 0 --command), "from billing.models import *\n$code");
+}
+
+# A command that posts a form to the admin, and prints the status and messages of the next page.
+sub posting {
+	my ($path, $form) = @_;
+	return shell(shop => <<~"PYTHON");
+		from django.contrib.auth.models import User
+		from django.test import Client
+		client = Client(HTTP_HOST="localhost")
+		client.force_login(User.objects.get_or_create(username="admin", is_staff=True, is_superuser=True)[0])
+		page = client.post("/admin/billing/$path", $form, follow=True)
+		print(page.status_code, page.content.decode().partition('class="messagelist"')[2].partition("</ul>")[0])
+		PYTHON
+}
+
+sub post {
+	my (@form) = @_;
+	return must_run(posting(@form));
+}
+
+$server->node->safe_psql('postgres', doc_block($PAGE, 'sql'));
+my $db      = $server->session(dbname => 'shop');
+my $billers = sub { $db->run(q{SELECT string_agg(billed_by, ',' ORDER BY id) FROM billing_invoice}) };
+my $unfenced  = sub { $db->run(doc_block($PAGE, 'sql', qr/unfenced_writes/)) };
+my $old_write = 'Invoice.objects.filter(id=1).update(billed_by="")';
+
+must_run($root, $PYTHON, qw(-m django startproject shop .));
+must_run(manage(shop => qw(startapp billing)));
+$FILES{'shop/settings.py'} =
+  slurp_file("$root/shop/settings.py") . "INSTALLED_APPS += ['billing']\n" . $FILES{'shop/settings.py'};
+install($_) for qw(shop/settings.py billing/models.py);
+must_run(manage(shop_owner => qw(makemigrations billing)));
+
+subtest 'converting the writers' => sub {
+	install('billing/migrations/0002_fence.py');
+	must_run(manage(shop_owner => 'migrate'));
+	is(outcome(shell(shop => <<~'PYTHON')), 'ok', 'the old code writes after the first migration');
+		customer = Customer.objects.create(name="Example")
+		for _ in range(3):
+		    Invoice.objects.create(customer=customer)
+		PYTHON
+	like($unfenced->(), qr/^3\|shop\|/, 'and is counted');
+
+	install("billing/$_.py") for qw(locks jobs admin);
+	is(outcome(shell(shop => 'from billing.jobs import bill; bill()')), 'ok', 'the new code runs');
+	is($billers->(), 'django-worker,django-worker,django-worker', 'and bills');
+	like($unfenced->(), qr/^3\|/, 'while the count stands still');
+
+	install('billing/migrations/0003_require_token.py');
+	must_run(manage(shop_owner => 'migrate'));
+	like(outcome(shell(shop => $old_write)), qr/^failed.*fencing token/s, 'the second migration stops old code');
+	is(outcome(shell(shop_owner => $old_write)), 'ok', 'but no data migration');
+};
+
+subtest 'a worker' => sub {
+	my @bill = shell(shop => 'from billing.jobs import bill; bill()');
+	my $row  = $server->session(dbname => 'shop');
+
+	$row->run($_) for 'BEGIN', 'SELECT FROM billing_invoice FOR UPDATE';
+	my $worker = start(@bill);
+	$db->await(q{SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'transactionid'});
+	is($db->run(q{SELECT expires_at - acquired_at > '30 s' FROM lockfence.locks}), 't', 'renews');
+	$db->run(q{SELECT lockfence.force_release('billing')});
+	$row->quit;
+	like(finish($worker), qr/^failed.*LockLost/s, 'stops when it has lost the lock');
+	is($billers->(), ',django-worker,django-worker', 'having billed nothing');
+};
+
+subtest 'the admin' => sub {
+	my @edit  = ('invoice/1/change/', '{"customer": 1, "billed_by": "admin"}');
+	my $token = $db->run(q{SELECT lockfence.acquire('billing', 'a worker', '1 hour')});
+
+	like(post(@edit), qr/^200.*nothing was saved/s, 'is told when billing runs');
+	is($billers->(), ',django-worker,django-worker', 'and changes nothing');
+	$db->run(q{SELECT lockfence.release('billing', $1)}, $token);
+
+	# The admin writes its log between the row and the commit.
+	my $log = $server->session(dbname => 'shop');
+	$log->run($_) for 'BEGIN', 'LOCK django_admin_log IN SHARE MODE';
+	my $admin = start(posting(@edit));
+	$db->await(q{SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'relation'});
+	$db->run(q{SELECT lockfence.force_release('billing')});
+	$log->quit;
+	like(finish($admin), qr/^ok200(?!.*successfully).*nothing was saved/s, 'and when the commit is refused');
+
+	like(post(@edit), qr/^200.*changed successfully/s, 'edits a row');
+	post('invoice/', '{"action": "delete_selected", "_selected_action": 2, "post": "yes"}');
+	is($billers->(), 'admin,django-worker', 'deletes one from the list');
+	post('customer/1/delete/', '{"post": "yes"}');
+	is($billers->(), 'NULL', 'and the rest with their customer');
+	is($db->run('SELECT count(*) FROM lockfence.locks'), 0, 'leaving the lock free');
+};
+
+subtest "the application's tests" => sub {
+	my $TESTS = 'billing/tests.py';
+
+	# Runs the tests whose names have the text, with one file changed.
+	my $suite = sub {
+		my ($text, $file, @change) = @_;
+
+		install($file, @change);
+		my $outcome = outcome(manage(shop_owner => qw(test --noinput --failfast -k), $text));
+		install($file);
+		return $outcome;
+	};
+
+	like($suite->('test', $TESTS), qr/^ok.*Ran 4 tests/s, 'pass with no superuser');
+	like($suite->('test', 'shop/settings.py', 'shop_template', 'template0'),
+		qr/^failed.*schema "lockfence" does not exist/s, 'but not without the template');
+	like($suite->('test', $TESTS, 'force_release(name)', 'ping()'),
+		qr/^failed.*LockHeld/s, 'nor if a lock outlives its test');
+	like($suite->('lost_lock', $TESTS, '(TransactionTestCase)', '(__import__("django").test.TestCase)'),
+		qr/^failed.*LockLost not raised/s, 'nor in a TestCase');
+
+	install($TESTS, 'Invoice.objects.create(customer=Customer.objects.create(name="Example"))', q{});
+	like($suite->('held_lock', 'billing/migrations/0003_require_token.py', q{, exempt => '{shop_owner}'}, q{}),
+		qr/^failed.*fencing token.*couldn't be flushed/s, 'and without the exemption the flush is refused');
+};
+
+is(outcome(manage(shop_owner => qw(migrate billing 0001 --verbosity 0))), 'ok', 'the migrations can be undone');
+is($db->run('SELECT count(*) FROM lockfence.fences'), 0, 'which leaves no fence');
+
+done_testing();
