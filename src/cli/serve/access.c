@@ -11,45 +11,41 @@
 
 #include <string.h>
 
+#include "cli/serve/credentials.h"
 #include "cli/serve/listener.h"
 
 #define BLANKS " \t"
 
 static bool
-bears_secret(const Request *request, const Credentials *credentials)
+authenticate(Request *request)
 {
 	static const char scheme[] = "Bearer ";
-	const char *text = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
-	size_t length;
+	const char *text = request->head.headers[HEADER_AUTHORIZATION];
 
 	if (text == NULL || strncasecmp(text, scheme, strlen(scheme)) != 0)
 		return false;
 	text += strlen(scheme);
-	text += strspn(text, BLANKS);
-	length = strlen(text);
-	while (length > 0 && strchr(BLANKS, text[length - 1]) != NULL)
-		length--;
-	return credentials_secret_is(credentials, text, length);
+	return credentials_find_role(text + strspn(text, BLANKS), &request->role);
 }
 
 bool
-access_check_caller(Request *request, const Credentials *credentials, bool public_path)
+access_check_caller(Request *request, bool public_path)
 {
-	const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
+	const char *host = request->head.headers[HEADER_HOST];
 	Answer *answer = &request->answer;
 
-	if (request_header(request, MHD_HTTP_HEADER_ORIGIN) != NULL)
+	if (request->head.headers[HEADER_ORIGIN] != NULL)
 		return answer_problem(answer, PROBLEM_FORBIDDEN,
 							  "requests with an Origin header are refused");
-	if (credentials->secret[0] != '\0')
-		return public_path || bears_secret(request, credentials) ||
+	if (credentials_are_required())
+		return public_path || authenticate(request) ||
 			   answer_problem(answer, PROBLEM_UNAUTHORIZED,
 							  "send the secret as \"Authorization: Bearer SECRET\"");
 
 	/* Only HTTP/1.0 probes leave the header out, and no browser does. */
 	return host == NULL || host_is_loopback(host) ||
 		   answer_problem(answer, PROBLEM_FORBIDDEN,
-						  "without --secret-file, the Host header must name loopback");
+						  "on a server without secrets, the Host header must name loopback");
 }
 
 static bool
@@ -67,7 +63,7 @@ is_json(const char *type)
 bool
 access_check_content_type(Request *request)
 {
-	return is_json(request_header(request, MHD_HTTP_HEADER_CONTENT_TYPE)) ||
+	return is_json(request->head.headers[HEADER_CONTENT_TYPE]) ||
 		   answer_problem(&request->answer, PROBLEM_NOT_JSON,
 						  "send the body with \"Content-Type: application/json\"");
 }

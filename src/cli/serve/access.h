@@ -7,10 +7,10 @@
 #ifndef LOCKFENCE_SERVE_ACCESS_H
 #define LOCKFENCE_SERVE_ACCESS_H
 
-#include "cli/serve/credentials.h"
 #include "cli/serve/request.h"
 
-extern bool access_check_caller(Request *request, const Credentials *credentials, bool public_path);
+/* Sets request->role. */
+extern bool access_check_caller(Request *request, bool public_path);
 extern bool access_check_content_type(Request *request);
 
 #endif

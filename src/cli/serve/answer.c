@@ -5,7 +5,10 @@
 #include "cli/serve/answer.h"
 
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "cli/common/text.h"
 
 #define RETRY_AFTER_SECONDS "1"
 
@@ -26,10 +29,12 @@ static const ProblemKind problem_kinds[] = {
 									"The method is not allowed"},
 	[PROBLEM_LOCK_HELD] = {409, "/problems/lock-held", "The lock is held"},
 	[PROBLEM_LOCK_LOST] = {409, "/problems/lock-lost", "The lock is lost"},
+	[PROBLEM_RUN_COMPLETE] = {409, "/problems/run-complete", "The run is already complete"},
 	[PROBLEM_TOO_LARGE] = {413, "/problems/too-large", "The body is too large"},
 	[PROBLEM_NOT_JSON] = {415, "/problems/not-json", "The body is not JSON"},
 	[PROBLEM_TOO_MANY_WAITERS] = {429, "/problems/too-many-waiters",
 								  "Too many requests are waiting"},
+	[PROBLEM_NEEDS_UPDATE] = {501, "/problems/needs-update", "The extension is too old"},
 	[PROBLEM_NO_QUORUM] = {503, "/problems/no-quorum", "The quorum did not confirm"},
 	[PROBLEM_NO_DATABASE] = {503, "/problems/no-database", "The database is unavailable"},
 	[PROBLEM_SHUTTING_DOWN] = {503, "/problems/shutting-down", "The server is shutting down"},
@@ -52,10 +57,23 @@ answer_text(Answer *answer, const char *content_type, char *body)
 	answer->body = body;
 }
 
+void
+answer_problem_with(Answer *answer, Problem problem, json_t *members)
+{
+	const ProblemKind *kind = &problem_kinds[problem];
+	json_t *body = json_pack("{s:s, s:s, s:i}", "type", kind->type, "title", kind->title, "status",
+							 (int) kind->status);
+
+	json_object_update(body, members);
+	json_decref(members);
+	answer_json(answer, kind->status, body);
+	answer->problem_type = kind->type;
+	answer->content_type = "application/problem+json";
+}
+
 bool
 answer_problem(Answer *answer, Problem problem, const char *detail, ...)
 {
-	const ProblemKind *kind = &problem_kinds[problem];
 	va_list arguments;
 	json_t *text;
 
@@ -64,11 +82,18 @@ answer_problem(Answer *answer, Problem problem, const char *detail, ...)
 	va_end(arguments);
 
 	/* "o*" leaves out a detail that quoted invalid UTF-8. */
-	answer_json(answer, kind->status,
-				json_pack("{s:s, s:s, s:i, s:o*}", "type", kind->type, "title", kind->title,
-						  "status", (int) kind->status, "detail", text));
-	answer->content_type = "application/problem+json";
+	answer_problem_with(answer, problem, json_pack("{s:o*}", "detail", text));
 	return false;
+}
+
+json_t *
+answer_string(const char *text)
+{
+	char *escaped = text_is_utf8(text) ? NULL : text_escaped(text);
+	json_t *string = json_string(escaped != NULL ? escaped : text);
+
+	free(escaped);
+	return string;
 }
 
 static void

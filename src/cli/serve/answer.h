@@ -20,9 +20,11 @@ typedef enum Problem
 	PROBLEM_METHOD_NOT_ALLOWED,
 	PROBLEM_LOCK_HELD,
 	PROBLEM_LOCK_LOST,
+	PROBLEM_RUN_COMPLETE,
 	PROBLEM_TOO_LARGE,
 	PROBLEM_NOT_JSON,
 	PROBLEM_TOO_MANY_WAITERS,
+	PROBLEM_NEEDS_UPDATE,
 	PROBLEM_NO_QUORUM,
 	PROBLEM_NO_DATABASE,
 	PROBLEM_SHUTTING_DOWN
@@ -30,7 +32,8 @@ typedef enum Problem
 
 typedef struct Answer
 {
-	unsigned int status; /* 0 until there is an answer */
+	unsigned int status;	  /* 0 until there is an answer */
+	const char *problem_type; /* or NULL */
 	const char *content_type;
 	char *body;		/* malloc'd */
 	char allow[64]; /* the Allow header, or empty */
@@ -43,6 +46,12 @@ extern void answer_text(Answer *answer, const char *content_type, char *body);
 /* Returns false, so that a check can end in "return answer_problem(...)". */
 extern bool answer_problem(Answer *answer, Problem problem, const char *detail, ...)
 	PRINTF_LIKE(3, 4);
+
+/* A problem with the members of a JSON object added. Takes over the object. */
+extern void answer_problem_with(Answer *answer, Problem problem, json_t *members);
+
+/* A JSON string of text from the database, which in SQL_ASCII may not be UTF-8. */
+extern json_t *answer_string(const char *text);
 
 extern enum MHD_Result answer_send(const Answer *answer, struct MHD_Connection *connection,
 								   bool keep_alive);

@@ -1,6 +1,10 @@
 /*
  * call.c
  *		Running a statement for a request, and saying why it failed.
+ *
+ * A caller's role and grace are set in the statement's own transaction, and end
+ * with it however it ends. So no connection has a state that could reach the
+ * next caller, here or in a connection pooler.
  */
 #include "cli/serve/call.h"
 
@@ -8,10 +12,17 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define LOG_INTERVAL 1000
+#define SQLSTATE_BAD_AUTHORIZATION "28000"
+
+const Role server_role = {""};
 
 static Millis database_timeout;
+
+/* Spares most statements the question. */
+static atomic_bool server_had_1_1;
 
 const char *
 digits_of(Digits *digits, int64_t number)
@@ -50,13 +61,33 @@ call_log(const Db *db, const DbError *error)
 		db_error_report(db, error);
 }
 
-bool
-call_failed(const Db *db, const DbError *error)
+/* The server's own lack of a privilege is the operator's to mend, unlike a policy's refusal. */
+static bool
+is_forbidden(const Role *role, const DbError *error)
 {
-	if (!db_error_is(error, SQLSTATE_CLASS_BAD_VALUE))
+	return db_error_is(error, SQLSTATE_NOT_ALLOWED) &&
+		   (role->name[0] != '\0' || strstr(error->message, "lock \"") != NULL);
+}
+
+static bool
+is_clients_concern(const Role *role, const DbError *error)
+{
+	return is_forbidden(role, error) || db_error_is(error, SQLSTATE_CLASS_BAD_VALUE) ||
+		   db_error_is(error, SQLSTATE_NEEDS_UPDATE) || db_error_is(error, SQLSTATE_STALE_TOKEN) ||
+		   db_error_is(error, SQLSTATE_RUN_COMPLETE);
+}
+
+bool
+call_failed(const Db *db, const Role *role, const DbError *error)
+{
+	if (!is_clients_concern(role, error))
 		call_log(db, error);
-	if (db->conn != NULL)
+	if (db_error_is(error, SQLSTATE_BAD_AUTHORIZATION))
 		return false;
+
+	/* An older database may have taken its place. */
+	if (db->conn != NULL)
+		return db_error_is_missing_object(error) && atomic_exchange(&server_had_1_1, false);
 	pool_forget_host(db->host);
 	return error->status != DB_TIMED_OUT && !db_error_is(error, SQLSTATE_NO_QUORUM);
 }
@@ -77,8 +108,86 @@ call_send(Db *db, const Statement *statement, const DbLimit *limit, DbError *err
 	return db_send(db, statement->sql, count_values(statement), statement->values, limit, error);
 }
 
+/* It is the credentials file that is wrong, whatever the SQLSTATE suggests of the request. */
+static void
+blame_credentials(const Role *role, DbError *error)
+{
+	if (role->name[0] == '\0' ||
+		!(db_error_is(error, SQLSTATE_NOT_ALLOWED) || db_error_is(error, SQLSTATE_CLASS_BAD_VALUE)))
+		return;
+	strcpy(error->sqlstate, SQLSTATE_BAD_AUTHORIZATION);
+	strcpy(error->hint, "each role in the credentials file must exist, and be granted to the role "
+						"that lockfence serve connects as");
+}
+
+/*
+ * Sets the role and the grace, and leaves the transaction open for one more
+ * statement: pipeline mode is libpq's way to send no Sync. Any failure closes db.
+ */
+static DbStatus
+begin_as(Db *db, const Role *role, const char *grace, const DbLimit *limit, DbError *error)
+{
+	static const char sql[] = "SELECT " SET_ROLE_AND_GRACE("$1", "$2");
+	const char *const values[] = {role->name, grace != NULL ? grace : ""};
+	PGresult *result = NULL;
+	bool is_set;
+
+	*error = (DbError){.status = DB_UNREACHABLE, .message = "the connection broke"};
+	if (PQenterPipelineMode(db->conn) && db_send(db, sql, 2, values, limit, error) == DB_OK &&
+		PQsendFlushRequest(db->conn))
+		db_receive(db, limit, &result, error);
+	is_set = result != NULL;
+	PQclear(result);
+
+	/* On a closed db, the statement would connect again and run as the server's role. */
+	if (is_set && db->conn != NULL && PQexitPipelineMode(db->conn))
+		return DB_OK;
+	blame_credentials(role, error);
+	if (error->status == DB_TIMED_OUT)
+		db_abandon(db);
+	db_close(db);
+	return error->status;
+}
+
+/* 1.0.0 accepts a grace and ignores it, so for a new feature the server is always asked. */
+static DbStatus
+choose_sql(Db *db, const Statement *statement, const DbLimit *limit, const char **sql,
+		   DbError *error)
+{
+	DbStatus status;
+
+	*sql = statement->sql;
+	if (statement->new_feature != NULL)
+		return db_require_1_1(db, statement->new_feature, limit, error);
+	if (statement->sql_for_1_0 == NULL || server_had_1_1)
+		return DB_OK;
+	status = db_require_1_1(db, "the statement", limit, error);
+	server_had_1_1 = status == DB_OK;
+	if (status != DB_REFUSED || !db_error_is(error, SQLSTATE_NEEDS_UPDATE))
+		return status;
+	*sql = statement->sql_for_1_0;
+	return DB_OK;
+}
+
+DbStatus
+call_query(Db *db, const Role *role, const Statement *statement, const DbLimit *limit,
+		   PGresult **result, DbError *error)
+{
+	const char *sql;
+	DbStatus status = choose_sql(db, statement, limit, &sql, error);
+
+	*result = NULL;
+	if (status == DB_OK)
+		status = db_connect(db, limit, error);
+	if (status == DB_OK && (role->name[0] != '\0' || statement->grace != NULL))
+		status = begin_as(db, role, statement->grace, limit, error);
+	if (status != DB_OK)
+		return status;
+	return db_query(db, sql, count_values(statement), statement->values, limit, result, error);
+}
+
 PGresult *
-call_database(CallKind kind, const Statement *statement, DbError *error)
+call_database(const Role *role, CallKind kind, const Statement *statement, DbError *error)
 {
 	DbLimit limit = call_limit(clock_now());
 	PGresult *result = NULL;
@@ -94,20 +203,30 @@ call_database(CallKind kind, const Statement *statement, DbError *error)
 			call_log(&db, error);
 			break;
 		}
-		again = db_query(&db, statement->sql, count_values(statement), statement->values, &limit,
-						 &result, error) != DB_OK &&
-				call_failed(&db, error);
+		again = call_query(&db, role, statement, &limit, &result, error) != DB_OK &&
+				call_failed(&db, role, error);
 		pool_return(kind, &db);
 	}
 	return result;
 }
 
+static void
+pass_on(Answer *answer, Problem problem, const DbError *error)
+{
+	answer_problem(answer, problem, "%s%s%s", error->message, *error->detail ? ": " : "",
+				   error->detail);
+}
+
 /* The server's own words may name hosts and roles, so those of a 503 go only to the log. */
 void
-call_answer_failure(Answer *answer, const DbError *error)
+call_answer_failure(Answer *answer, const Role *role, const DbError *error)
 {
 	if (db_error_is(error, SQLSTATE_CLASS_BAD_VALUE))
-		answer_problem(answer, PROBLEM_BAD_REQUEST, "%s", error->message);
+		pass_on(answer, PROBLEM_BAD_REQUEST, error);
+	else if (is_forbidden(role, error))
+		pass_on(answer, PROBLEM_FORBIDDEN, error);
+	else if (db_error_is(error, SQLSTATE_NEEDS_UPDATE))
+		pass_on(answer, PROBLEM_NEEDS_UPDATE, error);
 	else if (db_error_is(error, SQLSTATE_NO_QUORUM))
 		answer_problem(answer, PROBLEM_NO_QUORUM, "the call was not confirmed in time");
 	else if (error->status == DB_REFUSED)
@@ -123,4 +242,10 @@ int64_t
 call_integer(const PGresult *result, int column)
 {
 	return PQntuples(result) > 0 ? strtoll(PQgetvalue(result, 0, column), NULL, 10) : 0;
+}
+
+bool
+call_boolean(const PGresult *result, int column)
+{
+	return PQntuples(result) > 0 && PQgetvalue(result, 0, column)[0] == 't';
 }

@@ -7,15 +7,34 @@
 
 #include "cli/serve/answer.h"
 #include "cli/serve/pool.h"
+#include "cli/serve/secret_files.h"
 
-#define CALL_MAX_VALUES 5
+#define CALL_MAX_VALUES 8
+#define SQLSTATE_STALE_TOKEN "LF001"
+#define SQLSTATE_RUN_COMPLETE "LF005"
 
-/* Parameters are numbered by "values" up to the first NULL. */
 typedef struct Statement
 {
 	const char *sql;
-	const char *values[CALL_MAX_VALUES + 1];
+	const char *values[CALL_MAX_VALUES + 1]; /* the parameters, up to the first NULL */
+	const char *grace;						 /* in milliseconds; NULL for the session's */
+
+	/* On a 1.0.0 server, the call fails in the name of a feature, or runs another text. */
+	const char *new_feature;
+	const char *sql_for_1_0;
 } Statement;
+
+/*
+ * An expression that sets a role and a grace until the transaction ends. It
+ * takes two parameters, each of which may be empty to leave its setting alone.
+ */
+#define SET_ROLE_AND_GRACE(role, grace)                                                            \
+	"pg_catalog.concat("                                                                           \
+	"CASE WHEN " role " <> '' THEN pg_catalog.set_config('role', " role ", true) END, "            \
+	"CASE WHEN " grace " <> '' THEN pg_catalog.set_config('lockfence.grace', " grace               \
+	" || 'ms', true) END)"
+
+extern const Role server_role;
 
 /* Room for a number as text. */
 typedef struct Digits
@@ -32,18 +51,22 @@ extern Millis call_timeout(void);
 extern DbLimit call_limit(Millis start);
 
 /* Runs a statement that is safe to repeat. Returns NULL and fills in *error on failure. */
-extern PGresult *call_database(CallKind kind, const Statement *statement, DbError *error);
+extern PGresult *call_database(const Role *role, CallKind kind, const Statement *statement,
+							   DbError *error);
 
-/* For a caller that runs a statement itself. */
+/* For a caller that has taken a connection itself: as db_query() and db_send(). */
+extern DbStatus call_query(Db *db, const Role *role, const Statement *statement,
+						   const DbLimit *limit, PGresult **result, DbError *error);
 extern DbStatus call_send(Db *db, const Statement *statement, const DbLimit *limit, DbError *error);
 
 /* Logs a failure, and has the pool turn from a failed host. True if another try may work. */
-extern bool call_failed(const Db *db, const DbError *error);
+extern bool call_failed(const Db *db, const Role *role, const DbError *error);
 extern void call_log(const Db *db, const DbError *error);
 
-extern void call_answer_failure(Answer *answer, const DbError *error);
+extern void call_answer_failure(Answer *answer, const Role *role, const DbError *error);
 
-/* A column of the first row; 0 for a NULL or no row. */
+/* A column of the first row; 0 or false for a NULL or no row. */
 extern int64_t call_integer(const PGresult *result, int column);
+extern bool call_boolean(const PGresult *result, int column);
 
 #endif

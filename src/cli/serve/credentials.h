@@ -1,28 +1,22 @@
 /*
  * credentials.h
- *		The bearer secret and the TLS files.
+ *		The bearer secrets in force, and the database role of each.
  */
 #ifndef LOCKFENCE_SERVE_CREDENTIALS_H
 #define LOCKFENCE_SERVE_CREDENTIALS_H
 
-#include <stddef.h>
-
 #include "cli/serve/options.h"
+#include "cli/serve/secret_files.h"
 
-#define SECRET_MAX_BYTES 1024
+/* Reads the files that the options name. After a message, returns false and changes nothing. */
+extern bool credentials_load(const ServeOptions *options);
 
-typedef struct Credentials
-{
-	char secret[SECRET_MAX_BYTES + 1]; /* padded with zeros; empty if there is none */
-	char *tls_cert;					   /* PEM text, or NULL */
-	char *tls_key;
-} Credentials;
+/* The same while requests run. It logs the outcome. */
+extern void credentials_reload(const ServeOptions *options);
 
-/* Returns false after a message. */
-extern bool credentials_load(Credentials *credentials, const ServeOptions *options);
-extern void credentials_free(Credentials *credentials);
+extern bool credentials_are_required(void);
 
-/* Takes a time that does not depend on the secret. */
-extern bool credentials_secret_is(const Credentials *credentials, const char *text, size_t length);
+/* Takes a time that depends on no secret's content. */
+extern bool credentials_find_role(const char *secret, Role *role);
 
 #endif

@@ -15,6 +15,7 @@
 
 #include "cli/common/message.h"
 #include "cli/serve/access.h"
+#include "cli/serve/access_log.h"
 #include "cli/serve/clients.h"
 #include "cli/serve/drain.h"
 #include "cli/serve/routes.h"
@@ -40,7 +41,7 @@ client_of(struct MHD_Connection *connection)
 static unsigned long long
 announced_bytes(const Request *request)
 {
-	const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
+	const char *length = request->head.headers[HEADER_CONTENT_LENGTH];
 
 	return length != NULL ? strtoull(length, NULL, 10) : 0;
 }
@@ -55,8 +56,8 @@ refuse_size(Request *request)
 static bool
 check_body_headers(Request *request)
 {
-	bool has_body = announced_bytes(request) > 0 ||
-					request_header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING) != NULL;
+	bool has_body =
+		announced_bytes(request) > 0 || request->head.headers[HEADER_TRANSFER_ENCODING] != NULL;
 
 	if ((has_body || request->route->takes_body) && !access_check_content_type(request))
 		return false;
@@ -67,17 +68,21 @@ static enum MHD_Result
 send_answer(const Request *request)
 {
 	client_enter(client_of(request->connection), CLIENT_READING);
-	return answer_send(&request->answer, request->connection, !drain_has_begun());
+	return answer_send(&request->answer, request->connection,
+					   !drain_has_begun() && !request->head.body_end_unknown);
 }
 
 static enum MHD_Result
-on_headers(Request *request, const Credentials *credentials, const char *method, const char *path)
+on_headers(Request *request, const char *method, const char *target, const char *version)
 {
+	Head *head = &request->head;
+
 	client_enter(client_of(request->connection), CLIENT_UPLOADING);
-	if (access_check_caller(request, credentials, route_is_public(path)) &&
-		route_request(request, method, path) && check_body_headers(request))
+	if (head_read(head, request->connection, method, target, version, &request->answer) &&
+		access_check_caller(request, route_is_public(head->path)) &&
+		route_request(request, method, head->path) && check_body_headers(request))
 		return MHD_YES;
-	if (request_header(request, MHD_HTTP_HEADER_EXPECT) != NULL ||
+	if (head->body_end_unknown || head->headers[HEADER_EXPECT] != NULL ||
 		announced_bytes(request) > MAX_DISCARDED_BYTES)
 		return send_answer(request);
 	return MHD_YES;
@@ -108,18 +113,18 @@ on_body_end(Request *request)
 }
 
 static enum MHD_Result
-on_request(void *credentials, struct MHD_Connection *connection, const char *path,
-		   const char *method, const char *version, const char *piece, size_t *piece_bytes,
-		   void **state)
+on_request(void *context, struct MHD_Connection *connection, const char *target, const char *method,
+		   const char *version, const char *piece, size_t *piece_bytes, void **state)
 {
 	Request *request = *state;
 
-	(void) version;
+	(void) context;
 	if (request == NULL)
 	{
 		*state = request = allocated(calloc(1, sizeof(Request)));
 		request->connection = connection;
-		return on_headers(request, credentials, method, path);
+		request->arrival = clock_now();
+		return on_headers(request, method, target, version);
 	}
 	if (*piece_bytes == 0)
 		return on_body_end(request);
@@ -139,6 +144,8 @@ on_request_end(void *context, struct MHD_Connection *connection, void **state,
 	if (request == NULL)
 		return;
 	client_enter(client_of(connection), CLIENT_IDLE);
+	access_log_write(request);
+	head_free(&request->head);
 	json_decref(request->fields);
 	free(request->answer.body);
 	free(request);
@@ -157,7 +164,7 @@ on_connection(void *context, struct MHD_Connection *connection, void **client,
 		client_close(*client);
 }
 
-/* Decoded here, "%00" would cut the path short unseen. request.c decodes the name. */
+/* Decoded here, "%00" would cut the path short unseen. request.c does the decoding. */
 static size_t
 keep_escapes(void *context, struct MHD_Connection *connection, char *text)
 {
@@ -179,21 +186,21 @@ static void PRINTF_LIKE(2, 0) log_startup(void *context, const char *format, va_
 }
 
 struct MHD_Daemon *
-daemon_start(int listener, Credentials *credentials, int max_connections)
+daemon_start(int listener, const Tls *pem, int max_connections)
 {
-	bool tls = credentials->tls_cert != NULL;
+	bool tls = pem->cert != NULL;
 	unsigned int flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
 						 MHD_USE_ITC | MHD_USE_ERROR_LOG | (tls ? MHD_USE_TLS : 0);
 	struct MHD_OptionItem tls_options[] = {
-		{tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, credentials->tls_cert},
-		{MHD_OPTION_HTTPS_MEM_KEY, 0, credentials->tls_key},
+		{tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, pem->cert},
+		{MHD_OPTION_HTTPS_MEM_KEY, 0, pem->key},
 		{MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES},
 		{MHD_OPTION_END, 0, NULL},
 	};
 
 	/* clang-format off */
 	struct MHD_Daemon *daemon = MHD_start_daemon(
-		flags, 0, NULL, NULL, on_request, credentials,
+		flags, 0, NULL, NULL, on_request, NULL,
 		MHD_OPTION_EXTERNAL_LOGGER, log_startup, NULL,
 		MHD_OPTION_LISTEN_SOCKET, listener,
 		MHD_OPTION_CONNECTION_LIMIT, (unsigned int) max_connections,

@@ -7,9 +7,14 @@
 
 #include <microhttpd.h>
 
-#include "cli/serve/credentials.h"
+/* PEM text; both NULL for plain HTTP. */
+typedef struct Tls
+{
+	char *cert;
+	char *key;
+} Tls;
 
-/* Takes over the socket. The credentials must outlast the daemon. NULL after a message. */
-extern struct MHD_Daemon *daemon_start(int listener, Credentials *credentials, int max_connections);
+/* Takes over the socket. The TLS text must outlast the daemon. NULL after a message. */
+extern struct MHD_Daemon *daemon_start(int listener, const Tls *pem, int max_connections);
 
 #endif

@@ -1,24 +1,38 @@
 /*
  * lease.c
- *		Requests about a grant that exists: renew, release, inspect.
+ *		Requests about the grant that has request->token: renew, release.
  */
 #include "cli/serve/lease.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "cli/common/duration.h"
 #include "cli/serve/call.h"
 
-int64_t
-lease_seconds_left(CallKind kind, const char *name, int64_t token)
+#define HISTORY_TIME 2000
+#define SECONDS_LEFT_IN(view)                                                                      \
+	"SELECT " SECONDS_LEFT " FROM lockfence." view " WHERE name = $1 AND token = $2"
+
+/* The statement gets the name as $1, the token as $2, and "extra", unless NULL, as $3. */
+static PGresult *
+call_on_grant(const Request *request, Statement statement, const char *extra, DbError *error)
 {
-	Digits digits;
-	const Statement statement = {
-		"SELECT greatest(pg_catalog.ceil(extract(epoch FROM expires_in)), 0) FROM lockfence.locks "
-		"WHERE name = $1 AND $2::bigint IN (token, 0)",
-		{name, digits_of(&digits, token)}};
+	Digits token;
+
+	statement.values[0] = request->name;
+	statement.values[1] = digits_of(&token, request->token);
+	statement.values[2] = extra;
+	return call_database(&request->role, CALL_BY_HOLDER, &statement, error);
+}
+
+int64_t
+lease_seconds_left(const Request *request)
+{
+	const Statement statement = {.sql = SECONDS_LEFT_IN("locks"),
+								 .sql_for_1_0 = SECONDS_LEFT_IN("locks")};
 	DbError error;
-	PGresult *result = call_database(kind, &statement, &error);
+	PGresult *result = call_on_grant(request, statement, NULL, &error);
 	int64_t seconds = call_integer(result, 0);
 
 	PQclear(result);
@@ -26,101 +40,169 @@ lease_seconds_left(CallKind kind, const char *name, int64_t token)
 }
 
 PGresult *
-lease_release(const char *name, int64_t token, DbError *error)
+lease_release(const Request *request, DbError *error)
 {
-	Digits digits;
-	const Statement statement = {"SELECT lockfence.release($1, $2)",
-								 {name, digits_of(&digits, token)}};
+	const Statement statement = {.sql = "SELECT lockfence.release($1, $2)"};
 
-	return call_database(CALL_BY_HOLDER, &statement, error);
+	return call_on_grant(request, statement, NULL, error);
 }
 
 void
-answer_grant(Answer *answer, unsigned int status, int64_t token, int64_t seconds_left)
+answer_grant(Request *request, unsigned int status, int64_t seconds_left)
 {
-	answer_json(answer, status,
-				json_pack("{s:I, s:I}", "token", (json_int_t) token, "expires_in",
+	answer_json(&request->answer, status,
+				json_pack("{s:I, s:I}", "token", (json_int_t) request->token, "expires_in",
 						  (json_int_t) seconds_left));
 }
 
-/* Takes the result of renew or release. Unless it is true, answers with the reason. */
+/* A holder must hear soon that it has to stop, so this gets little time. */
 static bool
-was_live(Request *request, int64_t token, PGresult *result, const DbError *error)
+find_end(const Request *request, DbGrantEnd *end)
 {
-	bool live = result != NULL && PQgetvalue(result, 0, 0)[0] == 't';
+	DbLimit limit = call_limit(clock_now());
+	Digits token;
+	DbError error;
+	Db db;
+	bool found;
 
-	if (result == NULL && db_error_is(error, SQLSTATE_NOT_ALLOWED))
-		answer_problem(&request->answer, PROBLEM_FORBIDDEN, "%s", error->message);
-	else if (result == NULL)
-		call_answer_failure(&request->answer, error);
+	if (pool_take(CALL_BY_HOLDER, &db, &limit, &error) != DB_OK)
+		return false;
+	limit.deadline = millis_min(limit.deadline, clock_now() + HISTORY_TIME);
+	found = db_require_1_1(&db, "the history", &limit, &error) == DB_OK &&
+			db_find_grant_end(&db, request->name, digits_of(&token, request->token), &limit, end);
+	pool_return(CALL_BY_HOLDER, &db);
+	return found;
+}
+
+static void
+add_if_known(json_t *members, const char *key, const char *text)
+{
+	if (text[0] != '\0')
+		json_object_set_new(members, key, answer_string(text));
+}
+
+static void
+answer_lost(Request *request)
+{
+	DbGrantEnd end = {0};
+	bool known = find_end(request, &end);
+	char *detail = format_text("token %" PRId64 " is not the live grant%s%s", request->token,
+							   known ? ": " : "", end.summary);
+	json_t *members = json_object();
+
+	add_if_known(members, "detail", detail);
+	add_if_known(members, "reason", end.reason);
+	add_if_known(members, "ended_at", end.ended_at);
+	add_if_known(members, "renewed_at", end.renewed_at);
+	add_if_known(members, "ended_by", end.ended_by);
+	answer_problem_with(&request->answer, PROBLEM_LOCK_LOST, members);
+	free(detail);
+}
+
+/* Takes over the result of a call that tells whether the grant was live. If not, answers. */
+static bool
+was_live(Request *request, PGresult *result, const DbError *error)
+{
+	bool live = call_boolean(result, 0);
+
+	if (result == NULL)
+		call_answer_failure(&request->answer, &request->role, error);
 	else if (!live)
-		answer_problem(&request->answer, PROBLEM_LOCK_LOST,
-					   "token %" PRId64 " is not the live grant", token);
+		answer_lost(request);
 	PQclear(result);
 	return live;
 }
 
 static void
-renew(Request *request, int64_t token, Millis ttl)
+renew(Request *request, Millis ttl)
 {
-	Digits digits;
+	const Statement statement = {.sql =
+									 "SELECT lockfence.renew($1, $2, nullif($3::interval, '0'))"};
 	DurationText interval = duration_format(ttl);
-	const Statement statement = {"SELECT lockfence.renew($1, $2, nullif($3::interval, '0'))",
-								 {request->name, digits_of(&digits, token), interval.text}};
 	DbError error;
 
-	if (was_live(request, token, call_database(CALL_BY_HOLDER, &statement, &error), &error))
-		answer_grant(&request->answer, MHD_HTTP_OK, token,
-					 lease_seconds_left(CALL_BY_HOLDER, request->name, token));
+	if (was_live(request, call_on_grant(request, statement, interval.text, &error), &error))
+		answer_grant(request, MHD_HTTP_OK, lease_seconds_left(request));
 }
 
 void
 handle_renew(Request *request)
 {
 	static const char *const fields[] = {"token", "seconds", NULL};
-	int64_t token;
 	Millis ttl = 0; /* the grant's own */
 
 	if (request_check_query(request, NULL) && request_parse_body(request, fields) &&
-		request_token(request, &token) &&
-		request_duration(request, "seconds", REQUEST_MIN_LEASE_SECONDS, &ttl))
-		renew(request, token, ttl);
+		request_token(request) &&
+		request_duration(request, "seconds", REQUEST_MIN_LEASE, DURATION_MAX, &ttl))
+		renew(request, ttl);
+}
+
+/* True if this token has completed the run, now or before. If not, answers. */
+static bool
+complete_run(Request *request, const char *run)
+{
+	/* complete() takes any role's token. renew() does not, and this one shortens nothing. */
+	const Statement complete = {
+		.sql = "SELECT lockfence.complete($1, $3, $2) WHERE lockfence.renew($1, $2, '10ms')",
+		.new_feature = "\"complete\""};
+	const Statement find_record = {
+		.sql = "SELECT token = $2 FROM lockfence.runs WHERE name = $1 AND run = $3"};
+	DbError error;
+	PGresult *result = call_on_grant(request, complete, run, &error);
+	bool done = PQntuples(result) > 0;
+	bool refused = result != NULL ? !done
+								  : db_error_is(&error, SQLSTATE_STALE_TOKEN) ||
+										db_error_is(&error, SQLSTATE_RUN_COMPLETE);
+	bool run_was_complete = result == NULL && db_error_is(&error, SQLSTATE_RUN_COMPLETE);
+
+	if (refused)
+	{
+		PQclear(result);
+		result = call_on_grant(request, find_record, run, &error);
+		done = call_boolean(result, 0);
+	}
+	if (result == NULL)
+		call_answer_failure(&request->answer, &request->role, &error);
+	else if (!done && run_was_complete)
+		answer_problem(&request->answer, PROBLEM_RUN_COMPLETE,
+					   "another grant completed it; this one has not been released");
+	else if (!done)
+		answer_lost(request);
+	PQclear(result);
+	return done;
+}
+
+/* The quorum confirms the record by confirming a later call, whether the grant lives or not. */
+static void
+release_after_run(Request *request)
+{
+	const Statement statement = {
+		.sql = "SELECT CASE WHEN NOT lockfence.release($1, $2) THEN lockfence.ping() END"};
+	DbError error;
+	PGresult *result = call_on_grant(request, statement, NULL, &error);
+
+	if (result == NULL)
+		call_answer_failure(&request->answer, &request->role, &error);
+	else
+		request->answer.status = MHD_HTTP_NO_CONTENT;
+	PQclear(result);
 }
 
 void
 handle_release(Request *request)
 {
-	int64_t token;
+	static const char *const parameters[] = {"token", "complete", NULL};
+	char run[REQUEST_MAX_RUN_BYTES + 1] = "";
 	DbError error;
 
-	if (request_check_query(request, "token") && request_query_token(request, &token) &&
-		was_live(request, token, lease_release(request->name, token, &error), &error))
-		request->answer.status = MHD_HTTP_NO_CONTENT;
-}
-
-void
-handle_inspect(Request *request)
-{
-	/* Unlike the view, watch never shows a token that the quorum has not confirmed. */
-	const Statement statement = {"SELECT token, holder FROM lockfence.watch($1, NULL, '0')",
-								 {request->name}};
-	Answer *answer = &request->answer;
-	DbError error;
-	PGresult *result;
-	int64_t token;
-
-	if (!request_check_query(request, NULL))
+	if (!request_check_query(request, parameters) || !request_query_token(request) ||
+		!request_query_run(request, "complete", run))
 		return;
-	result = call_database(CALL_SHORT, &statement, &error);
-	token = call_integer(result, 0);
-	if (result == NULL)
-		call_answer_failure(answer, &error);
-	else if (token == 0)
-		answer_problem(answer, PROBLEM_LOCK_FREE, "nobody holds the lock");
-	else
-		answer_json(answer, MHD_HTTP_OK,
-					json_pack("{s:s, s:I, s:I}", "holder", PQgetvalue(result, 0, 1), "token",
-							  (json_int_t) token, "expires_in",
-							  (json_int_t) lease_seconds_left(CALL_SHORT, request->name, token)));
-	PQclear(result);
+	if (run[0] == '\0')
+	{
+		if (was_live(request, lease_release(request, &error), &error))
+			request->answer.status = MHD_HTTP_NO_CONTENT;
+	}
+	else if (complete_run(request, run))
+		release_after_run(request);
 }

@@ -1,25 +1,24 @@
 /*
  * lease.h
- *		Requests about a grant that exists: renew, release, inspect.
+ *		Requests about the grant that has request->token: renew, release.
  */
 #ifndef LOCKFENCE_SERVE_LEASE_H
 #define LOCKFENCE_SERVE_LEASE_H
 
-#include "cli/serve/pool.h"
+#include "cli/db/db.h"
 #include "cli/serve/request.h"
+
+/* The "expires_in" of an answer, from that column of a view. */
+#define SECONDS_LEFT "greatest(pg_catalog.ceil(extract(epoch FROM expires_in)), 0)"
 
 extern void handle_renew(Request *request);
 extern void handle_release(Request *request);
-extern void handle_inspect(Request *request);
 
-/*
- * The seconds that a grant has left, rounded up; with token 0, those until the
- * lock is free. 0 if it has ended or the database does not say.
- */
-extern int64_t lease_seconds_left(CallKind kind, const char *name, int64_t token);
+/* Rounded up. 0 if the grant has ended, or the database does not say. */
+extern int64_t lease_seconds_left(const Request *request);
 
-extern PGresult *lease_release(const char *name, int64_t token, DbError *error);
+extern PGresult *lease_release(const Request *request, DbError *error);
 
-extern void answer_grant(Answer *answer, unsigned int status, int64_t token, int64_t seconds_left);
+extern void answer_grant(Request *request, unsigned int status, int64_t seconds_left);
 
 #endif

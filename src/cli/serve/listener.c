@@ -16,6 +16,10 @@
 
 #define MAX_PORT 65535
 
+/* Those of RFC 3986. A colon gets here only from between brackets. */
+#define HOST_CHARACTERS                                                                            \
+	"-._~%!$&'()*+,;=:0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+
 typedef struct Authority
 {
 	char host[NI_MAXHOST];
@@ -123,6 +127,15 @@ address_is_loopback(const struct sockaddr *address)
 		return ipv4_is_loopback(&((const struct sockaddr_in *) address)->sin_addr);
 	return address->sa_family == AF_INET6 &&
 		   IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *) address)->sin6_addr);
+}
+
+bool
+host_is_valid(const char *text)
+{
+	Authority authority;
+
+	return split_authority(text, &authority) &&
+		   authority.host[strspn(authority.host, HOST_CHARACTERS)] == '\0';
 }
 
 bool

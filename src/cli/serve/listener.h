@@ -19,6 +19,9 @@ extern char *listener_describe(int listener);
 
 extern bool address_is_loopback(const struct sockaddr *address);
 
+/* Whether the text is a host and perhaps a port, as in a URL. */
+extern bool host_is_valid(const char *text);
+
 /* Whether a Host header is "localhost" or a loopback address. Looks up no name. */
 extern bool host_is_loopback(const char *header);
 

@@ -16,6 +16,8 @@ enum
 {
 	OPTION_LISTEN = 0x100,
 	OPTION_SECRET_FILE,
+	OPTION_CREDENTIALS_FILE,
+	OPTION_ACCESS_LOG,
 	OPTION_TLS_CERT,
 	OPTION_TLS_KEY,
 	OPTION_BEHIND_TLS_PROXY,
@@ -29,6 +31,8 @@ static const struct option long_options[] = {
 	{"dbname", required_argument, NULL, 'd'},
 	{"listen", required_argument, NULL, OPTION_LISTEN},
 	{"secret-file", required_argument, NULL, OPTION_SECRET_FILE},
+	{"credentials-file", required_argument, NULL, OPTION_CREDENTIALS_FILE},
+	{"access-log", required_argument, NULL, OPTION_ACCESS_LOG},
 	{"tls-cert", required_argument, NULL, OPTION_TLS_CERT},
 	{"tls-key", required_argument, NULL, OPTION_TLS_KEY},
 	{"behind-tls-proxy", no_argument, NULL, OPTION_BEHIND_TLS_PROXY},
@@ -55,19 +59,22 @@ static const char help[] =
 	"  lockfence serve [OPTION]...\n"
 	"\n"
 	"Options:\n"
-	"  -d, --dbname CONNINFO  the database, named as for psql\n"
-	"  --listen ADDRESS:PORT  where to listen (default 127.0.0.1:8432)\n"
-	"  --secret-file FILE     require the file's text as a bearer secret\n"
-	"  --tls-cert FILE        serve HTTPS with this PEM certificate chain\n"
-	"  --tls-key FILE         and this PEM private key\n"
-	"  --behind-tls-proxy     a proxy in front supplies TLS\n"
-	"  --pool N               database connections for requests that do not wait (default 8)\n"
-	"  --queue-pool N         more of them, for requests that wait (default 32)\n"
-	"  --timeout D            how long the database may take (default 10s)\n"
-	"  --client-timeout D     how long a client may take over a request, or idle (default 30s)\n"
-	"  -h, --help             show this help\n"
+	"  -d, --dbname CONNINFO    the database, named as for psql\n"
+	"  --listen ADDRESS:PORT    where to listen (default 127.0.0.1:8432)\n"
+	"  --secret-file FILE       require the file's text as a bearer secret\n"
+	"  --credentials-file FILE  or a secret from its lines of \"ROLE SECRET\", and act as that role\n"
+	"  --access-log FILE        append a line of JSON for each request; - is the standard output\n"
+	"  --tls-cert FILE          serve HTTPS with this PEM certificate chain\n"
+	"  --tls-key FILE           and this PEM private key\n"
+	"  --behind-tls-proxy       a proxy in front supplies TLS\n"
+	"  --pool N                 database connections for requests that do not wait (default 8)\n"
+	"  --queue-pool N           more of them, for requests that wait (default 32)\n"
+	"  --timeout D              how long the database may take (default 10s)\n"
+	"  --client-timeout D       how long a client may take over a request, or idle (default 30s)\n"
+	"  -h, --help               show this help\n"
 	"\n"
 	"An address other than loopback needs a secret, and TLS or --behind-tls-proxy.\n"
+	"SIGHUP reads the secrets again, and reopens the access log.\n"
 	"\n"
 	"Example:\n"
 	"  lockfence serve -d app &\n"
@@ -98,6 +105,12 @@ read_option(ServeOptions *options, int option, char **argv)
 			return EXIT_OK;
 		case OPTION_SECRET_FILE:
 			options->secret_file = optarg;
+			return EXIT_OK;
+		case OPTION_CREDENTIALS_FILE:
+			options->credentials_file = optarg;
+			return EXIT_OK;
+		case OPTION_ACCESS_LOG:
+			options->access_log = optarg;
 			return EXIT_OK;
 		case OPTION_TLS_CERT:
 			options->tls_cert = optarg;

@@ -14,6 +14,8 @@ typedef struct ServeOptions
 	const char *conninfo;
 	const char *listen;
 	const char *secret_file;
+	const char *credentials_file;
+	const char *access_log;
 	const char *tls_cert;
 	const char *tls_key;
 	bool behind_tls_proxy;

@@ -8,8 +8,10 @@
 #include <string.h>
 
 #include "cli/serve/acquire.h"
+#include "cli/serve/health.h"
+#include "cli/serve/inspect.h"
 #include "cli/serve/lease.h"
-#include "cli/serve/monitoring.h"
+#include "cli/serve/metrics.h"
 
 /* A test holds docs/openapi.json against this table. */
 static const Route routes[] = {

@@ -2,13 +2,15 @@
  * serve.c
  *		"lockfence serve": start, housekeeping and shutdown.
  *
- * daemon.c receives requests, access.c and request.c check them, routes.c
- * picks a handler, and call.c runs its SQL on a connection from pool.c.
+ * daemon.c receives requests; head.c, access.c and request.c check them; routes.c
+ * picks a handler; and call.c runs its SQL on a connection from pool.c.
  * Nothing about a lock is kept here, so any number of servers can run.
  */
 #include "cli/serve/serve.h"
 
 #include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -16,18 +18,38 @@
 
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
+#include "cli/serve/access_log.h"
 #include "cli/serve/call.h"
 #include "cli/serve/clients.h"
+#include "cli/serve/credentials.h"
 #include "cli/serve/daemon.h"
 #include "cli/serve/drain.h"
-#include "cli/serve/waiters.h"
+#include "cli/serve/health.h"
 #include "cli/serve/listener.h"
-#include "cli/serve/monitoring.h"
+#include "cli/serve/text_file.h"
+#include "cli/serve/waiters.h"
 
 #define MAX_CLIENTS 1024
 #define MIN_CLIENTS 16
 #define HOUSEKEEPING_INTERVAL 500
 #define DRAIN_INTERVAL 50
+
+static atomic_bool reload_is_due;
+
+static void
+ask_for_reload(int signal_number)
+{
+	(void) signal_number;
+	reload_is_due = true;
+}
+
+static bool
+handle_signals(void)
+{
+	const struct sigaction reload = {.sa_handler = ask_for_reload, .sa_flags = SA_RESTART};
+
+	return drain_on_signals() && sigaction(SIGHUP, &reload, NULL) == 0;
+}
 
 /* Returns how many clients there are descriptors for, after asking for enough. */
 static int
@@ -54,16 +76,16 @@ reserve_descriptors(const ServeOptions *options, const DbTarget *target)
 }
 
 static void
-announce(int listener, const Credentials *credentials)
+announce(int listener, const Tls *tls)
 {
 	char *address = listener_describe(listener);
 
-	message("listening on %s://%s", credentials->tls_cert != NULL ? "https" : "http", address);
+	message("listening on %s://%s", tls->cert != NULL ? "https" : "http", address);
 	free(address);
 }
 
 static void
-run_until_shutdown(void)
+run_until_shutdown(const ServeOptions *options)
 {
 	struct pollfd drain = drain_event();
 
@@ -71,6 +93,11 @@ run_until_shutdown(void)
 	{
 		clients_cut_overdue(false);
 		pool_trim();
+		if (atomic_exchange(&reload_is_due, false))
+		{
+			access_log_reopen();
+			credentials_reload(options);
+		}
 	}
 }
 
@@ -91,7 +118,7 @@ drain(struct MHD_Daemon *daemon)
 }
 
 static int
-serve(const ServeOptions *options, const DbTarget *target, int listener, Credentials *credentials)
+serve(const ServeOptions *options, const DbTarget *target, int listener, const Tls *tls)
 {
 	int clients = reserve_descriptors(options, target);
 	struct MHD_Daemon *daemon;
@@ -104,14 +131,14 @@ serve(const ServeOptions *options, const DbTarget *target, int listener, Credent
 	json_object_seed(0);
 
 	/* A connection that was cut counts for the library until its thread has ended. */
-	daemon = daemon_start(listener, credentials, 2 * clients);
+	daemon = daemon_start(listener, tls, 2 * clients);
 	if (daemon == NULL)
-		return credentials->tls_cert != NULL ? EXIT_USAGE : EXIT_SYSTEM;
-	announce(listener, credentials);
+		return tls->cert != NULL ? EXIT_USAGE : EXIT_SYSTEM;
+	announce(listener, tls);
 	if (!can_grant(&error))
 		message("requests will get 503 until the database can grant locks");
 
-	run_until_shutdown();
+	run_until_shutdown(options);
 	drain(daemon);
 	pool_close();
 	return EXIT_OK;
@@ -121,20 +148,21 @@ static int
 check_exposure(const ServeOptions *options, const struct addrinfo *address)
 {
 	bool encrypted = options->tls_cert != NULL || options->behind_tls_proxy;
+	bool has_secrets = options->secret_file != NULL || options->credentials_file != NULL;
 
-	if (options->behind_tls_proxy && options->secret_file == NULL)
-		return usage_error("serve", "--behind-tls-proxy needs --secret-file");
-	if (address_is_loopback(address->ai_addr) || (encrypted && options->secret_file != NULL))
+	if (options->behind_tls_proxy && !has_secrets)
+		return usage_error("serve", "--behind-tls-proxy needs --secret-file or --credentials-file");
+	if (address_is_loopback(address->ai_addr) || (encrypted && has_secrets))
 		return EXIT_OK;
-	return usage_error("serve",
-					   "%s is not a loopback address, so it needs --secret-file, and either "
-					   "--tls-cert and --tls-key or --behind-tls-proxy",
-					   options->listen);
+	return usage_error(
+		"serve",
+		"%s is not a loopback address, so it needs --secret-file or "
+		"--credentials-file, and either --tls-cert and --tls-key or --behind-tls-proxy",
+		options->listen);
 }
 
 static int
-listen_and_serve(const ServeOptions *options, const struct addrinfo *address,
-				 Credentials *credentials)
+listen_and_serve(const ServeOptions *options, const struct addrinfo *address, const Tls *tls)
 {
 	DbTarget *target = db_target_create(options->conninfo);
 	int listener;
@@ -142,18 +170,31 @@ listen_and_serve(const ServeOptions *options, const struct addrinfo *address,
 	if (target == NULL)
 		return EXIT_USAGE;
 	pool_init(target, options->pool, options->queue_pool);
-	listener = drain_on_signals() ? listener_open(address) : -1;
+	listener = handle_signals() ? listener_open(address) : -1;
 	if (listener >= 0)
-		return serve(options, target, listener, credentials);
+		return serve(options, target, listener, tls);
 	message("could not listen on %s: %s", options->listen, strerror(errno));
 	return EXIT_SYSTEM;
+}
+
+static bool
+open_files(const ServeOptions *options, Tls *tls)
+{
+	if (options->tls_cert != NULL)
+	{
+		tls->cert = text_file_read_pem(options->tls_cert, "CERTIFICATE");
+		tls->key = text_file_read_pem(options->tls_key, "PRIVATE KEY");
+		if (tls->cert == NULL || tls->key == NULL)
+			return false;
+	}
+	return credentials_load(options) && access_log_open(options->access_log);
 }
 
 int
 serve_main(int argc, char **argv)
 {
 	ServeOptions options;
-	Credentials credentials = {0};
+	Tls tls = {0};
 	struct addrinfo *address;
 	int code = serve_options_parse(&options, argc, argv);
 
@@ -165,10 +206,9 @@ serve_main(int argc, char **argv)
 
 	code = check_exposure(&options, address);
 	if (code == EXIT_OK)
-		code = credentials_load(&credentials, &options)
-				   ? listen_and_serve(&options, address, &credentials)
-				   : EXIT_USAGE;
-	credentials_free(&credentials);
+		code = open_files(&options, &tls) ? listen_and_serve(&options, address, &tls) : EXIT_USAGE;
+	free(tls.cert);
+	free(tls.key);
 	freeaddrinfo(address);
 	return code;
 }

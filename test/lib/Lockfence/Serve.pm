@@ -17,7 +17,7 @@ use Lockfence::Test         qw(wait_until);
 use POSIX                   qw(WNOHANG);
 use PostgreSQL::Test::Utils qw(slurp_file);
 
-our @EXPORT_OK = qw(answer_on parse_answer outcome make_certificate);
+our @EXPORT_OK = qw(answer_on parse_answer outcome make_certificate promtool_complaints write_private);
 
 my $PATIENCE = 90;
 my %JSON     = ('Content-Type' => 'application/json');
@@ -54,6 +54,15 @@ sub start_command {
 	return $self;
 }
 
+# The exit code and messages of a server that must not start.
+sub refusal {
+	my ($class, $conninfo, @options) = @_;
+	my $output;
+	IPC::Run::run([ qw(lockfence serve --listen 127.0.0.1:0 -d), $conninfo, @options ],
+		'>&', \$output, IPC::Run::timeout($PATIENCE));
+	return ($? >> 8) . " $output";
+}
+
 sub pid    { my ($self) = @_; return $self->{pid} }
 sub port   { my ($self) = @_; return $self->{port} }
 sub url    { my ($self) = @_; return $self->{url} }
@@ -81,6 +90,22 @@ sub stop {
 	return $self->await_exit;
 }
 
+# Sends SIGHUP, and returns what the server logs up to its verdict on the secrets.
+sub reload {
+	my ($self) = @_;
+	my $before = length $self->output;
+
+	kill 'HUP', $self->pid;
+	return wait_until('the server has reloaded',
+		sub { my $news = substr $self->output, $before; $news =~ /in force/ && $news });
+}
+
+# The same server, for a client that sends this secret.
+sub with_secret {
+	my ($self, $secret) = @_;
+	return bless { %{$self}, http => undef, header => { Authorization => "Bearer $secret" } }, ref $self;
+}
+
 sub decoded {
 	my ($answer) = @_;
 	$answer->{json} = decode_json($answer->{content})
@@ -98,7 +123,7 @@ sub request {
 		$self->{http}->request(
 			$method,
 			$self->url . $path,
-			{ %content, headers => { (%content ? %JSON : ()), %header } }));
+			{ %content, headers => { (%content ? %JSON : ()), %{ $self->{header} // {} }, %header } }));
 }
 
 # The next request makes a new connection.
@@ -130,6 +155,11 @@ sub release {
 	return $self->request(DELETE => "/v1/locks/$name?token=$token");
 }
 
+sub complete {
+	my ($self, $name, $token, $encoded_run) = @_;
+	return $self->request(DELETE => "/v1/locks/$name?token=$token&complete=$encoded_run");
+}
+
 sub inspect {
 	my ($self, $name) = @_;
 	return $self->request(GET => "/v1/locks/$name");
@@ -147,10 +177,11 @@ sub send_raw {
 sub waiting_request {
 	my ($self, $name, %field) = @_;
 	my @key  = map { "Idempotency-Key: $_" } delete $field{key} // ();
+	my @own  = map { "$_: $self->{header}{$_}" } keys %{ $self->{header} // {} };
 	my $body = encode_json({ holder => 'waiter', seconds => 600, wait => 600, %field });
 
 	return join "\r\n", "POST /v1/locks/$name HTTP/1.1", 'Host: localhost', 'Connection: close',
-	  @key, 'Content-Type: application/json', 'Content-Length: ' . length $body, q{}, $body;
+	  @key, @own, 'Content-Type: application/json', 'Content-Length: ' . length $body, q{}, $body;
 }
 
 # Sends that request, and returns the connection to close or to pass to answer_on.
@@ -181,6 +212,23 @@ sub parse_answer {
 sub outcome {
 	my ($answer) = @_;
 	return join q{ }, $answer->{status}, ($answer->{json}{type} // q{}) =~ m{^/problems/(.*)};
+}
+
+# Empty if the text is sound as Prometheus reads it.
+sub promtool_complaints {
+	my ($metrics) = @_;
+	my $output;
+	return IPC::Run::run([qw(promtool check metrics)], \$metrics, '>&', \$output) ? $output : "failed: $output";
+}
+
+# Replaces a file that only this user can read, and returns its path.
+sub write_private {
+	my ($path, $bytes) = @_;
+	open my $file, '>:raw', $path or croak "$path: $!";
+	chmod oct 600, $file;
+	print {$file} $bytes;
+	close $file or croak "$path: $!";
+	return $path;
 }
 
 # Writes a self-signed cert.pem for 127.0.0.1, and its key.pem.

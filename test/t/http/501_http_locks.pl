@@ -2,7 +2,7 @@
 use strict;
 use warnings;
 
-use Lockfence::Serve qw(answer_on outcome);
+use Lockfence::Serve qw(answer_on outcome promtool_complaints);
 use Lockfence::Test  qw(:all);
 use POSIX            qw(ceil);
 use Test::More;
@@ -48,7 +48,10 @@ subtest 'acquire, refuse, inspect, renew, release' => sub {
 
 	my $lock = $server->inspect('billing')->{json};
 	is_time_left(delete $lock->{expires_in}, 100, $start, 'GET gives the time left');
-	is_deeply($lock, { holder => 'worker-a', token => 1 }, 'the holder and the token');
+	is_time_left(delete $lock->{grants}[0]{expires_in}, 100, $start, 'of each grant too');
+	my %grant = (holder => 'worker-a', token => 1);
+	is_deeply($lock, +{ %grant, grants => [ +{ %grant, mode => 'exclusive', owner => 'app', grace => 0 } ] },
+		'the holder and the token');
 
 	my $left_after = sub { $server->renew('billing', 1, @_)->{json}{expires_in} };
 	is_time_left($left_after->(),               100, $start, "a renewal defaults to the grant's lease");
@@ -62,15 +65,30 @@ subtest 'acquire, refuse, inspect, renew, release' => sub {
 	is(outcome($server->inspect('billing')),    '404 lock-free', 'and free');
 };
 
-subtest 'metrics are the stats view' => sub {
-	my $answer = $server->request(GET => '/metrics');
-	my %counter = $answer->{content} =~ /^\# TYPE (\w+) counter\n\1 (\d+)$/mg;
-	my $columns = sql($node, 'SELECT json_object_keys(to_json(s)) FROM lockfence.stats s');
+subtest 'metrics are the view' => sub {
+	my $answer  = $server->request(GET => '/metrics');
+	my $text    = $answer->{content};
+	my %counter = $text =~ /^\# TYPE (\w+) counter\n\1 (\d+)$/mg;
 
 	like($answer->{headers}{'content-type'}, qr{^text/plain; version=0\.0\.4}, 'the format');
-	is_deeply([ sort keys %counter ], [ sort map { "lockfence_${_}_total" } split /\n/, $columns ],
-		'a counter for each column');
+	is(promtool_complaints($text), q{}, 'promtool finds no fault');
+	is(join("\n", $text =~ /^(\w+)/mg), sql($node, 'SELECT name FROM lockfence.metrics'), 'a sample for each row');
+	ok(defined $counter{"lockfence_${_}_total"}, "the counter $_")
+	  for qw(grants refusals renewals releases expirations commits quorum_failures stale_writes evictions);
 	is("@counter{qw(lockfence_grants_total lockfence_renewals_total)}", '1 3', 'with its value');
+	like($text, qr/^\# TYPE lockfence_health gauge\n.*^lockfence_health\{item="fsync"\} [01]$/ms, 'a gauge with a label');
+	like($text, qr/^\# TYPE (\w+) histogram\n.*^\1_bucket\{le="\+Inf"\} (\d+)\n\1_count \2$/ms, 'a histogram');
+};
+
+subtest 'numbers as drivers send them' => sub {
+	my $start = clock_gettime(CLOCK_MONOTONIC);
+	my $grant = $server->request(POST => '/v1/locks/n', '{"holder": "a", "seconds": "100", "wait": "0.5"}')->{json};
+	my $token = $grant->{token};
+
+	is_time_left($grant->{expires_in}, 100, $start, 'seconds in a string');
+	is($server->request(PUT => '/v1/locks/n', qq({"token": $_, "seconds": "1e2"}))->{json}{token}, $token, $_)
+	  for qq("$token"), "$token.0", qq("$token.0"), "${token}e0", qq(" $token ");
+	is(outcome($server->release('n', "$token.0")), '204', 'also in the query');
 };
 
 subtest 'leases and rights are those of SQL' => sub {
@@ -140,15 +158,26 @@ subtest 'bad input names its field and changes nothing' => sub {
 			'"' . 'h' x 257 . '"', qw(null 1 [] "a\u0000b")),
 		(
 			map { [ POST => 'x', qq({"holder": "a", "seconds": $_}), '"seconds"' ] }
-			  qw(0 -1 0.009 2678401 1e300 "10" true)),
-		(map { [ POST => 'x', qq({"holder": "a", "wait": $_}), '"wait"' ] } qw(-1 2678401 "1" {})),
+			  qw(0 -1 0.009 2678401 1e300 "" "ten" "10s" "nan" "0x10" "-1" "1\u0000" true), '"1,5"'),
+		(map { [ POST => 'x', qq({"holder": "a", "wait": $_}), '"wait"' ] } qw(-1 2678401 "[1]" {})),
+		(map { [ POST => 'x', qq({"holder": "a", "grace": $_}), '"grace"' ] } qw(-1 3601 "5m" true)),
+		(map { [ POST => 'x', qq({"holder": "a", "shared": $_}), '"shared"' ] } qw(1 "false" [])),
+		(
+			map { [ POST => 'x', qq({"holder": "a", "max_holders": $_}), '"max_holders"' ] } qw(0 1.5 10001),
+			'2, "shared": false'),
+		(
+			map { [ POST => 'x', qq({"holder": "a", "run": $_}), '"run"' ] } qw("" 2026 "a\u0000"),
+			'"' . 'r' x 129 . '"', '"r", "shared": true'),
+		(
+			map { [ DELETE => "x?token=1&complete$_", undef, '"complete"' ] } q{},
+			qw(= =%00 =%FF =1% =03:00+01 =a&complete=a), '=' . 'r' x 129),
 		(
 			map { [ POST => 'x', $_, 'the body' ] } '{',
 			'[]', 'null', "$good x", qq({"holder": "\xFF"}), '[' x 16_000),
-		(map { [ PUT => 'x', qq({"token": $_}), '"token"' ] } qw(null 0 -1 1.5 "1")),
+		(map { [ PUT => 'x', qq({"token": $_}), '"token"' ] } qw(null 0 -1 1.5 "1.5" "0" "" "1x" "1\u0000" 1e16 true)),
 		(
 			map { [ DELETE => "x$_", undef, '"token"' ] } q{},
-			qw(?token ?token= ?token=0 ?token=-1 ?token=1x ?token=1%00 ?token=1&token=2),
+			qw(?token ?token= ?token=0 ?token=-1 ?token=1x ?token=1.5 ?token=1%00 ?token=1&token=2),
 			'?token=' . '9' x 19),
 		[ POST => 'x',        '{}',                             '"holder"' ],
 		[ POST => 'x',        '{"holder": "a", "ttl": 60}',     '"ttl"' ],
@@ -198,6 +227,14 @@ subtest 'paths, methods, sizes and types' => sub {
 	is($post->('charset', $padded->(0), 'Content-Type' => 'Application/JSON; charset=utf-8'),
 		'201', 'a charset');
 	is($post->('bom', "\xEF\xBB\xBF" . $padded->(0)), '201', 'a byte order mark');
+};
+
+subtest 'a holder that is not UTF-8' => sub {
+	sql($node, q{CREATE DATABASE bytes ENCODING SQL_ASCII LOCALE "C" TEMPLATE template0});
+	sql($node, q{CREATE EXTENSION lockfence; SELECT lockfence.acquire('x', E'caf\xE9', '1 hour')}, db => 'bytes');
+	my $front = Lockfence::Serve->start($node->connstr('bytes'));
+	is($front->inspect('x')->{json}{holder}, 'caf\xe9', 'comes escaped');
+	$front->stop;
 };
 
 subtest 'a database that is not set up' => sub {

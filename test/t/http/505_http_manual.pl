@@ -15,7 +15,11 @@ use Time::HiRes qw(clock_gettime CLOCK_MONOTONIC);
 my $PAGE = 'docs/http.md';
 my $node = new_node('main');
 sql($node, 'CREATE DATABASE app');
-sql($node, 'CREATE EXTENSION lockfence', db => 'app');
+sql($node, 'CREATE ROLE app LOGIN');
+sql($node, 'CREATE EXTENSION lockfence; GRANT USAGE ON SCHEMA lockfence TO app', db => 'app');
+sql($node, doc_block($PAGE, 'sql'), db => 'app');
+sql($node, 'CREATE DATABASE old');
+sql($node, q{CREATE EXTENSION lockfence VERSION '1.0.0'}, db => 'old');
 @ENV{qw(PGHOST PGPORT)} = ($node->host, $node->port);
 
 my $directory = File::Temp->newdir;
@@ -47,7 +51,7 @@ subtest 'the examples' => sub {
 			is(shell($script), q{}, $script =~ s/\n.*//sr);
 			next;
 		}
-		my $server = Lockfence::Serve->start_command(qw(env -C), $directory, split q{ }, $script);
+		my $server = Lockfence::Serve->start_command(qw(env -C), $directory, 'PGUSER=app', split q{ }, $script);
 		$server{ $server->url =~ s/:.*//r } = $server;
 	}
 
@@ -61,7 +65,7 @@ subtest 'the examples' => sub {
 
 	my ($example) = shell('lockfence serve --help') =~ /^ *(curl .*)/ms;
 	like(shell($example =~ s{http://127\.0\.0\.1:8432}{-s @{[ $server{http}->url ]}}r),
-		qr/"token": 3/, 'the example in --help');
+		qr/"token": 5/, 'the example in --help');
 	$_->stop for values %server;
 };
 
@@ -106,7 +110,7 @@ sub conforms {
 	my ($status, $front, $method, $path, %option) = @_;
 	my $operation = $paths->{$path}{ lc $method };
 	my $body      = $option{body} // $operation->{requestBody}{content}{'application/json'}{example};
-	my $target    = $path =~ s/\{name\}/$option{name} \/\/ 'x'/er . ($method eq 'DELETE' ? '?token=1' : q{});
+	my $target    = $path =~ s/\{name\}/$option{name} \/\/ 'x'/er . ($method eq 'DELETE' ? '?token=' . ($option{token} // 1) : q{});
 	my $answer    = $front->request($method, $target, $body, %{ $option{headers} // {} });
 	my $type      = ($answer->{headers}{'content-type'} // q{}) =~ s/;.*//r;
 	my @errors    = $api->validate_response(
@@ -126,7 +130,8 @@ subtest 'the answers are as described' => sub {
 	my $lock    = '/v1/locks/{name}';
 	my $fresh   = Lockfence::Serve->start('postgres');
 	my $cut_off = Lockfence::Serve->start('no_such_database');
-	my $guarded = Lockfence::Serve->start('app', '--secret-file', "$directory/secret");
+	my $guarded = Lockfence::Serve->start('app', '--credentials-file', "$directory/credentials");
+	my $old     = Lockfence::Serve->start('old');
 
 	conforms(404, $fresh, GET  => $lock);
 	conforms(201, $fresh, POST => $lock, body => { holder => 'a', seconds => 600 });
@@ -135,6 +140,12 @@ subtest 'the answers are as described' => sub {
 	conforms(200, $fresh, PUT    => $lock);
 	conforms(204, $fresh, DELETE => $lock);
 	conforms(409, $fresh, $_     => $lock) for qw(PUT DELETE);
+	conforms(201, $fresh, POST => $lock, body => { holder => 'a', seconds => 600, max_holders => 2, grace => 1.5 });
+	conforms(200, $fresh, GET => $lock);
+	sql($node, q{SELECT lockfence.force_release('x')});
+	conforms(409, $fresh, DELETE => $lock, token => 2);
+	conforms(501, $old,   POST   => $lock, body  => { holder => 'a', run => 'r' });
+	conforms(501, $old,   DELETE => $lock, token => '1&complete=r');
 	conforms(400, $fresh, $_ => $lock, name    => '%00') for methods_of($lock);
 	conforms(413, $fresh, $_ => $lock, body    => q{ } x 20_000) for qw(POST PUT);
 	conforms(415, $fresh, $_ => $lock, headers => { 'Content-Type' => 'text/plain' }) for qw(POST PUT);
@@ -146,7 +157,7 @@ subtest 'the answers are as described' => sub {
 			conforms(503, $cut_off, $method, $path);
 		}
 	}
-	$_->stop for $fresh, $cut_off, $guarded;
+	$_->stop for $fresh, $cut_off, $guarded, $old;
 };
 
 $server->stop;

@@ -1,9 +1,9 @@
 /*
- * monitoring.h
- *		/healthz and /metrics.
+ * health.h
+ *		/healthz.
  */
-#ifndef LOCKFENCE_SERVE_MONITORING_H
-#define LOCKFENCE_SERVE_MONITORING_H
+#ifndef LOCKFENCE_SERVE_HEALTH_H
+#define LOCKFENCE_SERVE_HEALTH_H
 
 #include "cli/db/db.h"
 #include "cli/serve/request.h"
@@ -12,6 +12,5 @@
 extern bool can_grant(DbError *error);
 
 extern void handle_health(Request *request);
-extern void handle_metrics(Request *request);
 
 #endif

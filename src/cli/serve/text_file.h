@@ -1,0 +1,15 @@
+/*
+ * text_file.h
+ *		Reading the small files that hold secrets and certificates.
+ *
+ * Both return the text for the caller to free, or NULL after a message.
+ */
+#ifndef LOCKFENCE_SERVE_TEXT_FILE_H
+#define LOCKFENCE_SERVE_TEXT_FILE_H
+
+extern char *text_file_read(const char *path);
+
+/* The file must have a PEM block with that label. */
+extern char *text_file_read_pem(const char *path, const char *label);
+
+#endif
