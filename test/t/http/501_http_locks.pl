@@ -76,7 +76,7 @@ subtest 'metrics are the view' => sub {
 	ok(defined $counter{"lockfence_${_}_total"}, "the counter $_")
 	  for qw(grants refusals renewals releases expirations commits quorum_failures stale_writes evictions);
 	is("@counter{qw(lockfence_grants_total lockfence_renewals_total)}", '1 3', 'with its value');
-	like($text, qr/^\# TYPE lockfence_health gauge\n.*^lockfence_health\{item="fsync"\} [01]$/ms, 'a gauge with a label');
+	like($text, qr/^\# TYPE lockfence_health_ok gauge\n.*^lockfence_health_ok\{item="fsync"\} [01]$/ms, 'a gauge with a label');
 	like($text, qr/^\# TYPE (\w+) histogram\n.*^\1_bucket\{le="\+Inf"\} (\d+)\n\1_count \2$/ms, 'a histogram');
 };
 
