@@ -46,7 +46,8 @@ endif
 
 # The released scripts, and the update to this version.  A fresh install runs them all in turn.
 SCRIPT_PARTS := $(sort $(wildcard sql/$(LOCKFENCE_VERSION)/*.sql))
-DATA_built = lockfence--1.0.0--$(LOCKFENCE_VERSION).sql
+PREVIOUS_VERSION = 1.0.0
+DATA_built = lockfence--$(PREVIOUS_VERSION)--$(LOCKFENCE_VERSION).sql
 DATA := $(wildcard sql/lockfence--*.sql)
 
 # The program.  PGXS's PROGRAM would share OBJS and the server's headers with the library.

@@ -13,28 +13,29 @@ use Test::More;
 
 my $source = build_release('1.0.0');
 
-# Every way in which 1.0.0's expected output may differ: [ test, its text, the text now ].
-my @CHANGED = ();
-my @CHANGED_BY_UPDATE = ([ 'catalog', '1.0.0|lockfence|f', "$VERSION_NOW|lockfence|f" ]);
-
 my @PROGRAM_TESTS = qw(402_client_run 403_client_lease 406_client_views 501_http_locks);
 
-# The lines of the expected text that the result lacks, and unless those are allowed, the lines that it adds.
-sub differences {
-	my ($test, $results, $changes, $may_add) = @_;
-	my $expected = slurp_file("$source/expected/$test.out");
+# Replaces a text that stands once in one of 1.0.0's files.
+sub make_exception {
+	my ($file, $then, $now) = @_;
+	my $text = slurp_file("$source/$file");
 
-	for my $change (grep { $_->[0] eq $test } @{$changes}) {
-		my (undef, $then, $now) = @{$change};
-		$expected =~ s/\Q$then\E/$now/ or die "$test.out does not have: $then\n";
-	}
-	append_to_file("$results/$test.expected", $expected);
-	my ($diff, $trouble) = run_command([ 'diff', "$results/$test.expected", "$results/$test.out" ]);
-	return $trouble . join "\n", grep { /^</ || /^>/ && !$may_add } split /\n/, $diff;
+	($text =~ s/\Q$then\E/$now/g) == 1 or die "$file should have this once: $then\n";
+	unlink "$source/$file";
+	append_to_file("$source/$file", $text);
+	return;
+}
+
+# The listing of the catalog may gain lines, and lose none.
+sub differences {
+	my ($test, $results) = @_;
+	my ($diff, $trouble) = run_command([ 'diff', "$source/expected/$test.out", "$results/$test.out" ]);
+
+	return $trouble . join "\n", grep { /^</ || /^>/ && $test ne 'catalog' } split /\n/, $diff;
 }
 
 sub check_sql_suite {
-	my ($node, $database, @changes) = @_;
+	my ($node, $database) = @_;
 	my $output    = PostgreSQL::Test::Utils::tempdir();
 	my $isolation = dirname($ENV{PG_REGRESS}) . '/../isolation/pg_isolation_regress';
 	my %inputs    = ($ENV{PG_REGRESS} => "$source/sql/*.sql", $isolation => "$source/test/specs/*.spec");
@@ -51,7 +52,7 @@ sub check_sql_suite {
 				@tests
 			]
 		);
-		is(differences($_, "$output/results", \@changes, $_ eq 'catalog'), q{}, $_) for @tests;
+		is(differences($_, "$output/results"), q{}, $_) for @tests;
 	}
 	return;
 }
@@ -78,8 +79,12 @@ $node->restart;
 update_extension($node, 'updated');
 is(versions($node, 'postgres'), "$VERSION_NOW 1.0.0", 'one database is not updated');
 
-subtest 'the SQL suite before the update', \&check_sql_suite, $node, 'postgres', @CHANGED;
-subtest 'the SQL suite after it', \&check_sql_suite, $node, 'updated', @CHANGED, @CHANGED_BY_UPDATE;
+subtest 'the SQL suite before the update', \&check_sql_suite, $node, 'postgres';
+
+# The version; and the owner of a database can now dump its schema.
+make_exception('expected/catalog.out', '1.0.0|lockfence|f', "$VERSION_NOW|lockfence|f");
+make_exception('expected/catalog.out', 'tokens|S|p|NULL|t', 'tokens|S|p|SELECT|t');
+subtest 'the SQL suite after it', \&check_sql_suite, $node, 'updated';
 $node->stop;
 
 install_release('1.0.0', parts => ['program']);
@@ -88,6 +93,8 @@ subtest 'the old program after the update' => \&check_program;
 install_release('1.0.0', parts => ['scripts']);
 subtest 'the old program before it' => \&check_program;
 
+# The objects of "list --json" have gained fields.
+make_exception('test/t/406_client_views.pl', 'sort keys %{$first}', 'sort grep { !/^(?:mode|max_holders|grace)$/ } keys %{$first}');
 install_release('1.0.0');
 install_release('current', parts => ['program']);
 subtest 'the new program on 1.0.0' => \&check_program;
