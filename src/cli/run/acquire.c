@@ -3,8 +3,12 @@
  *
  * Every try carries the same request id, so a grant whose reply was lost is
  * found again instead of being waited for.
+ *
+ * With --once, acquire_once is asked before the wait and after it, but does not
+ * do the waiting: as a function, it would hold back vacuum for all that time.
  */
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/common/duration.h"
@@ -17,6 +21,7 @@
 /* Even --no-wait retries through an outage this long, or as long as a lease if that is less. */
 #define OUTAGE_PATIENCE 10000
 #define RETRY_PAUSE 250
+#define LAST_TRY_TIME 500
 #define WITHDRAW_TIME 1000
 #define MOST_WASTED_GRANTS 3
 
@@ -27,7 +32,17 @@ typedef struct Request
 	RandomId id;
 	Millis wait_until;
 	Millis retry_until;
+	bool has_complained;
+	bool server_is_checked;
 } Request;
+
+typedef enum Outcome
+{
+	OUTCOME_GRANTED,
+	OUTCOME_DONE,  /* the run of --once is complete */
+	OUTCOME_HELD,  /* of acquire_once only */
+	OUTCOME_FAILED /* see the lease's error */
+} Outcome;
 
 static DbLimit
 limit_or_signal(Millis deadline)
@@ -56,65 +71,127 @@ connect_by(Lease *lease, Millis deadline)
 	return db_connect(&lease->db, &limit, &lease->error) == DB_OK;
 }
 
-/* One call, on an open connection. */
+/* Returns false, rather than sleep, if the last error is final or there is no time left. */
 static bool
-call_wait_for(const Request *request, Millis wait_until)
+await_next_try(Request *request, Millis last_try)
+{
+	const Lease *lease = request->lease;
+
+	if (signals_caught() != 0 || !db_error_is_transient(&lease->error) || clock_now() >= last_try)
+		return false;
+	if (!request->has_complained)
+		message("still trying for lock \"%s\", after: %s", lease->name, lease->error.message);
+	request->has_complained = true;
+	return signals_sleep(millis_min(RETRY_PAUSE, last_try - clock_now()));
+}
+
+/* Short of -w, a database that was never there is more likely a mistake than an outage. */
+static bool
+connect_at_start(Request *request)
+{
+	Millis last_try = request->wait_until == NEVER ? 0 : request->wait_until;
+
+	while (!connect_by(request->lease, NEVER))
+		if (!await_next_try(request, last_try))
+			return false;
+	return true;
+}
+
+static bool
+server_can_serve(Request *request)
+{
+	Lease *lease = request->lease;
+	const char *option = run_options_needing_1_1(lease->options);
+	DbLimit limit = limit_or_signal(clock_now() + DB_ANSWER_TIME);
+
+	if (!request->server_is_checked)
+		request->server_is_checked =
+			option == NULL || db_require_1_1(&lease->db, option, &limit, &lease->error) == DB_OK;
+	return request->server_is_checked;
+}
+
+/* One call of the statement wait or try_once, on an open connection. */
+static Outcome
+call_acquire(const Request *request, const char *sql, Millis wait_until)
 {
 	Lease *lease = request->lease;
 	const RunOptions *options = lease->options;
+	bool has_run = sql == lease->sql.try_once;
 	Millis now = clock_now();
 	Millis wait = millis_max(wait_until - now, 0);
 	const DurationText ttl_text = duration_format(options->ttl);
 	const DurationText wait_text = duration_format(wait);
 	const char *const values[] = {
-		options->name, options->holder ? options->holder : request->holder, ttl_text.text,
-		wait_until == NEVER ? NULL : wait_text.text, request->id.text};
+		lease->sql.lock,  options->holder ? options->holder : request->holder,
+		ttl_text.text,	  wait_until == NEVER ? NULL : wait_text.text,
+		request->id.text, options->run};
 	DbLimit limit = limit_or_signal(now + wait + DB_ANSWER_TIME);
 	PGresult *result = NULL;
+	Outcome outcome = OUTCOME_GRANTED;
 
-	if (db_send(&lease->db, "CALL lockfence.wait_for($1, $2, $3, $4, $5)", 5, values, &limit,
-				&lease->error) != DB_OK ||
+	if (db_send(&lease->db, sql, has_run ? 6 : 5, values, &limit, &lease->error) != DB_OK ||
 		db_await_turn(&lease->db, &limit, WITHDRAW_TIME, &result, &lease->error) != DB_OK)
-		return false;
+		return OUTCOME_FAILED;
 
-	snprintf(lease->token, sizeof(lease->token), "%s", PQgetvalue(result, 0, 0));
-	lease->sent_at = now;
-	lease->error = (DbError){DB_OK};
+	if (has_run && strcmp(PQgetvalue(result, 0, 1), "granted") != 0)
+		outcome = strcmp(PQgetvalue(result, 0, 1), "done") == 0 ? OUTCOME_DONE : OUTCOME_HELD;
+	else
+	{
+		snprintf(lease->token, sizeof(lease->token), "%s", PQgetvalue(result, 0, 0));
+		lease->sent_at = now;
+	}
 	PQclear(result);
-	return true;
+	return outcome;
 }
 
-/* Until there is a grant, a refusal, a signal, or an outage that lasts too long. */
-static bool
-obtain_grant(const Request *request)
+static Outcome
+try_to_acquire(const Request *request, Millis wait_until)
+{
+	const Lease *lease = request->lease;
+	Outcome outcome;
+
+	if (lease->options->run == NULL)
+		return call_acquire(request, lease->sql.wait, wait_until);
+
+	/* After the wait, its request id brings the same grant, unless the run is done by then. */
+	while ((outcome = call_acquire(request, lease->sql.try_once, 0)) == OUTCOME_HELD)
+	{
+		if (call_acquire(request, lease->sql.wait, wait_until) == OUTCOME_GRANTED)
+			continue;
+		if (!db_error_is(&lease->error, SQLSTATE_LOCK_HELD))
+			return OUTCOME_FAILED;
+		outcome = call_acquire(request, lease->sql.try_once, 0);
+		return outcome == OUTCOME_HELD ? OUTCOME_FAILED : outcome;
+	}
+	return outcome;
+}
+
+/* Until there is an answer, a refusal, a signal, or an outage that lasts too long. */
+static Outcome
+obtain_grant(Request *request)
 {
 	Lease *lease = request->lease;
-	const DbError *error = &lease->error;
 	bool announce = request->wait_until > clock_now() && isatty(STDERR_FILENO);
-	bool complained = false;
 
-	while (!connect_by(lease, request->retry_until) ||
-		   !call_wait_for(request, announce ? 0 : request->wait_until))
+	for (;;)
 	{
-		if (signals_caught() != 0)
-			return false;
-		if (announce && db_error_is(error, SQLSTATE_LOCK_HELD))
+		Outcome outcome = OUTCOME_FAILED;
+
+		if (connect_by(lease, request->retry_until + LAST_TRY_TIME) && server_can_serve(request))
+			outcome = try_to_acquire(request, announce ? 0 : request->wait_until);
+		if (outcome != OUTCOME_FAILED)
 		{
-			message("waiting for lock \"%s\": %s", lease->options->name, error->detail);
-			announce = false;
-			continue;
+			lease->error = (DbError){DB_OK};
+			return outcome;
 		}
-		if (!db_error_is_transient(error) ||
-			clock_now() + 2 * (Millis) RETRY_PAUSE >= request->retry_until)
-			return false;
-		if (!complained)
-			message("still trying for lock \"%s\", after: %s", lease->options->name,
-					error->message);
-		complained = true;
-		if (!signals_sleep(RETRY_PAUSE))
-			return false;
+		if (announce && signals_caught() == 0 && db_error_is(&lease->error, SQLSTATE_LOCK_HELD))
+		{
+			message("waiting for lock \"%s\": %s", lease->name, lease->error.detail);
+			announce = false;
+		}
+		else if (!await_next_try(request, request->retry_until))
+			return OUTCOME_FAILED;
 	}
-	return true;
 }
 
 /*
@@ -158,6 +235,17 @@ explain_failure(const Lease *lease)
 	return options->busy_code;
 }
 
+/* Cron would mail a message, so only a terminal gets one. */
+static int
+skip_complete_run(Lease *lease)
+{
+	if (*lease->token != '\0')
+		run_lease_release(lease, 0, clock_now() + RELEASE_PATIENCE);
+	if (isatty(STDERR_FILENO))
+		message("run \"%s\" of lock \"%s\" is already complete", lease->options->run, lease->name);
+	return EXIT_OK;
+}
+
 bool
 run_lease_acquire(Lease *lease, int *exit_code)
 {
@@ -172,8 +260,7 @@ run_lease_acquire(Lease *lease, int *exit_code)
 	}
 	request.wait_until = millis_min(clock_now() + options->wait, NEVER);
 
-	/* A database that was never there is more likely a mistake than an outage. */
-	if (!connect_by(lease, NEVER))
+	if (!connect_at_start(&request))
 	{
 		*exit_code = explain_failure(lease);
 		return false;
@@ -182,9 +269,16 @@ run_lease_acquire(Lease *lease, int *exit_code)
 	for (int wasted = 0; wasted < MOST_WASTED_GRANTS; wasted++)
 	{
 		Millis patience = millis_min(millis_max(options->ttl, 1000), OUTAGE_PATIENCE);
+		Outcome outcome;
 
 		request.retry_until = millis_max(request.wait_until, clock_now() + patience);
-		if (!obtain_grant(&request))
+		outcome = obtain_grant(&request);
+		if (outcome == OUTCOME_DONE)
+		{
+			*exit_code = skip_complete_run(lease);
+			return false;
+		}
+		if (outcome == OUTCOME_FAILED)
 		{
 			*exit_code = explain_failure(lease);
 			return false;
@@ -193,7 +287,7 @@ run_lease_acquire(Lease *lease, int *exit_code)
 			return true;
 	}
 	message("lock \"%s\" was granted, but lost before the command could start: try a longer --ttl",
-			options->name);
+			lease->name);
 	*exit_code = EXIT_LOCK_LOST;
 	return false;
 }

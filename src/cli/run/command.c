@@ -1,6 +1,5 @@
-/* The last steps before the command: its process group, terminal and environment. */
+/* The last steps before the command: its environment and signals. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,23 +7,6 @@
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
 #include "cli/run/watchdog.h"
-
-/*
- * If lockfence run and its watchdog are killed together, nobody is left to
- * kill the group, except Linux itself.  They alone hold the two ends of this
- * pipe, and when one end closes, the owner of the other is sent a signal.
- */
-static void
-arm_tripwire(const int ends[2])
-{
-#ifdef F_SETSIG
-	for (int i = 0; i < 2; i++)
-		if (fcntl(ends[i], F_SETOWN, -getpid()) == 0 && fcntl(ends[i], F_SETSIG, SIGKILL) == 0)
-			fcntl(ends[i], F_SETFL, O_ASYNC);
-#else
-	(void) ends;
-#endif
-}
 
 static void
 set_variable(const char *name, const char *value)
@@ -39,8 +21,13 @@ set_variable(const char *name, const char *value)
 static void
 set_environment(const WatchdogSetup *setup, const char *token)
 {
-	set_variable("LOCKFENCE_NAME", setup->options->name);
+	set_variable("LOCKFENCE_NAME", setup->options->names[0]);
 	set_variable("LOCKFENCE_TOKEN", token);
+
+	/* An outer lockfence run's key does not belong to this lock. */
+	unsetenv("LOCKFENCE_RUN");
+	if (setup->options->run != NULL)
+		set_variable("LOCKFENCE_RUN", setup->options->run);
 	if (setup->progress->path != NULL)
 		set_variable("LOCKFENCE_PROGRESS_FILE", setup->progress->path);
 	if (setup->options->pgoptions)
@@ -75,16 +62,9 @@ is_on_path(const char *program)
 void
 command_exec(const WatchdogSetup *setup, const char *token)
 {
-	const Report started = {.kind = REPORT_STARTED, .value = getpid()};
 	char **command = setup->options->command;
 	int failure;
 
-	/* Reported from here, so that the command never runs with its group unknown. */
-	setpgid(0, 0);
-	arm_tripwire(setup->tripwire);
-	write_quietly(setup->reports, &started, sizeof(started));
-
-	terminal_lend(&setup->terminal, getpid());
 	set_environment(setup, token);
 	sigprocmask(SIG_SETMASK, &setup->signal_mask, NULL);
 	execvp(command[0], command);

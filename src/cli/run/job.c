@@ -19,16 +19,14 @@ job_prepare(Job *job, const RunOptions *options, Progress *progress)
 	int reports[2];
 	sigset_t all;
 
-	/* The tripwire stays open for as long as this process lives. */
-	if (!open_pipe(orders) || !open_pipe(reports) || !open_pipe(setup.tripwire))
+	if (!open_pipe(orders) || !open_pipe(reports) || !group_prepare(&setup.group))
 		return false;
 	setup.orders = orders[0];
 	setup.reports = reports[1];
-	setup.terminal = terminal_open();
 
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &setup.signal_mask);
-	*job = (Job){.watchdog = fork(), .reports = reports[0], .terminal = setup.terminal};
+	*job = (Job){.watchdog = fork(), .reports = reports[0], .group = setup.group};
 	if (job->watchdog == 0)
 	{
 		close(orders[1]);
@@ -39,6 +37,7 @@ job_prepare(Job *job, const RunOptions *options, Progress *progress)
 	if (job->watchdog < 0)
 		return false;
 
+	group_set_up_run(&job->group);
 	close(orders[0]);
 	close(reports[1]);
 	orders_fd = orders[1];
@@ -51,13 +50,20 @@ send_order(const void *order)
 	write_quietly(orders_fd, order, sizeof(Order));
 }
 
+static void
+pass_signal_on(int signal_number, bool was_typed)
+{
+	send_order(
+		&(Order){.kind = ORDER_SIGNAL, .signal_number = signal_number, .was_typed = was_typed});
+}
+
 bool
 job_start(const char *token, Millis sent_at)
 {
 	Order order = {.kind = ORDER_START, .sent_at = sent_at};
 
 	snprintf(order.token, sizeof(order.token), "%s", token);
-	return signals_relay_after(send_order, &order, job_signal);
+	return signals_relay_after(send_order, &order, pass_signal_on);
 }
 
 void
@@ -67,15 +73,24 @@ job_extend(Millis sent_at)
 }
 
 void
-job_signal(int signal_number)
-{
-	send_order(&(Order){.kind = ORDER_SIGNAL, .signal_number = signal_number});
-}
-
-void
 job_stop(void)
 {
 	send_order(&(Order){.kind = ORDER_STOP});
+}
+
+/* With the watchdog gone, the group's orphans are this process's children. */
+static void
+kill_group(const Group *group)
+{
+	Millis give_up_at = clock_now() + DYING_TIME;
+
+	while (!group_is_empty(group) && clock_now() < give_up_at)
+	{
+		group_signal(group, SIGKILL, false);
+		poll_until(NULL, 0, clock_now() + GROUP_POLL);
+		while (waitpid(-1, NULL, WNOHANG) > 0)
+			continue;
+	}
 }
 
 ReadResult
@@ -85,17 +100,15 @@ job_read_report(Job *job, Report *report)
 
 	if (size == 0)
 	{
-		if (job->group != 0)
-		{
-			kill(-job->group, SIGKILL);
-			terminal_take_back(&job->terminal, job->group);
-		}
+		if (job->group.command != 0)
+			kill_group(&job->group);
+		group_disarm(&job->group);
 		return READ_WATCHDOG_DIED;
 	}
 	if (size != sizeof(*report))
 		return READ_NOTHING;
 	if (report->kind == REPORT_STARTED)
-		job->group = report->value;
+		job->group.command = report->value;
 	return READ_REPORT;
 }
 
@@ -108,5 +121,4 @@ job_finish(Job *job)
 	close(fd);
 	waitpid(job->watchdog, NULL, 0);
 	close(job->reports);
-	terminal_close(&job->terminal);
 }

@@ -7,9 +7,8 @@
 typedef struct Job
 {
 	pid_t watchdog;
-	pid_t group; /* 0 until the command has started */
+	Group group;
 	int reports; /* readable when job_read_report() has something */
-	Terminal terminal;
 } Job;
 
 typedef enum ReadResult
@@ -25,7 +24,6 @@ extern bool job_prepare(Job *job, const RunOptions *options, Progress *progress)
 /* Starts the command and passes signals on to it.  False if a signal came first. */
 extern bool job_start(const char *token, Millis sent_at);
 extern void job_extend(Millis sent_at);
-extern void job_signal(int signal_number);
 extern void job_stop(void);
 
 extern ReadResult job_read_report(Job *job, Report *report);

@@ -1,37 +1,48 @@
-/* The database side of lockfence run: taking, keeping and returning one lease. */
+/* The database side of lockfence run: taking, keeping and returning the lease of one token. */
 #ifndef LOCKFENCE_CLI_RUN_LEASE_H
 #define LOCKFENCE_CLI_RUN_LEASE_H
 
 #include "cli/db/db.h"
-#include "cli/run/options.h"
+#include "cli/run/statements.h"
+
+/* A lease ends by itself, so a release is not worth holding up the exit for longer. */
+#define RELEASE_PATIENCE 10000
 
 typedef struct Lease
 {
 	const RunOptions *options;
+	Statements sql;
 	Db db;
 	DbError error; /* of the last call that failed */
 	char token[24];
-	Millis sent_at; /* of the last request that set the lease */
+	Millis sent_at;	  /* of the last request that set the lease */
+	const char *name; /* for messages: the lock that was lost, or else the first */
 } Lease;
 
 typedef enum Answer
 {
 	ANSWER_TRUE,
-	ANSWER_FALSE,
+	ANSWER_FALSE,  /* for a set, of at least one of its locks */
 	ANSWER_UNKNOWN /* see the lease's error */
 } Answer;
 
 /*
- * run_acquire.c: queues for the lock, and returns true with most of a lease
- * ahead, or with a grant and a signal caught.  Otherwise it has said why not,
- * and sets the code to exit with.
+ * acquire.c: queues for the lock, and returns true with most of a lease ahead,
+ * or with a grant and a signal caught.  Otherwise it has said why not, unless
+ * that is a success, and sets the code to exit with.
  */
 extern bool run_lease_acquire(Lease *lease, int *exit_code);
 
 /* One try, which ends early if interrupt_fd becomes readable. */
 extern Answer run_lease_renew(Lease *lease, Millis deadline, int interrupt_fd);
 
-/* Tries for a while, or until a signal. */
+/* These try until the deadline, or until a signal. */
 extern Answer run_lease_release(Lease *lease, Millis min_hold, Millis deadline);
+
+/* Records the run of --once.  False if the lock was lost, and the run is not complete. */
+extern Answer run_lease_complete(Lease *lease, Millis deadline);
+
+/* Tells the user what the history knows of the lost lock, if anything. */
+extern void run_lease_explain_loss(Lease *lease);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include <getopt.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/commands/commands.h"
@@ -11,11 +12,20 @@
 
 #define DEFAULT_TTL 10000
 #define SHORTEST_TTL 10
+#define LONGEST_GRACE 3600000
+#define MOST_HOLDERS 10000
 
 enum
 {
 	OPTION_OPERAND = 1,
 	OPTION_TTL = 256,
+	OPTION_GRACE,
+	OPTION_ALSO,
+	OPTION_SHARED,
+	OPTION_EXCLUSIVE,
+	OPTION_MAX_HOLDERS,
+	OPTION_ONCE,
+	OPTION_ONCE_PER,
 	OPTION_HOLDER,
 	OPTION_MIN_HOLD,
 	OPTION_PROGRESS_TIMEOUT,
@@ -26,11 +36,19 @@ enum
 static const struct option long_options[] = {
 	{"dbname", required_argument, NULL, 'd'},
 	{"ttl", required_argument, NULL, OPTION_TTL},
+	{"grace", required_argument, NULL, OPTION_GRACE},
+	{"also", required_argument, NULL, OPTION_ALSO},
+	{"shared", no_argument, NULL, OPTION_SHARED},
+	{"exclusive", no_argument, NULL, OPTION_EXCLUSIVE},
+	{"max-holders", required_argument, NULL, OPTION_MAX_HOLDERS},
+	{"once", required_argument, NULL, OPTION_ONCE},
+	{"once-per", required_argument, NULL, OPTION_ONCE_PER},
 	{"no-wait", no_argument, NULL, 'n'},
 	{"wait", required_argument, NULL, 'w'},
 	{"conflict-exit-code", required_argument, NULL, 'E'},
 	{"holder", required_argument, NULL, OPTION_HOLDER},
 	{"min-hold", required_argument, NULL, OPTION_MIN_HOLD},
+	{"m", required_argument, NULL, OPTION_MIN_HOLD}, /* an abbreviation that 1.0.0 took */
 	{"progress-timeout", required_argument, NULL, OPTION_PROGRESS_TIMEOUT},
 	{"pgoptions", no_argument, NULL, OPTION_PGOPTIONS},
 	{"help", no_argument, NULL, OPTION_HELP},
@@ -46,10 +64,19 @@ static const char help[] =
 	"\n"
 	"Options:\n" HELP_DBNAME
 	"      --ttl D             the lease, renewed at a third of it (default: 10s)\n"
+	"      --grace D           outlive a database outage this much longer than the\n"
+	"                          lease, with the command suspended (at most 1h)\n"
 	"  -n, --no-wait           give up if the lock is busy (default: queue)\n"
-	"  -w, --wait D            queue for no longer than this\n"
+	"  -w, --wait D            queue, or try to connect, for no longer than this\n"
 	"  -E, --conflict-exit-code N\n"
 	"                          the exit code if the lock is busy; 0 is also silent\n"
+	"      --also NAME         take this lock too: all or none; may be repeated\n"
+	"  -s, --shared            run beside other shared holders\n"
+	"  -x, --exclusive         run alone (the default)\n"
+	"      --max-holders N     shared, with at most N holders at a time\n"
+	"      --once KEY          do nothing if the run KEY is complete; it is once a\n"
+	"                          command exits with 0 (KEY is in LOCKFENCE_RUN)\n"
+	"      --once-per PERIOD   --once for this minute, hour, day, week or month\n"
 	"      --holder TEXT       the label that others see (default: HOST:PID)\n"
 	"      --min-hold D        if the command exits with 0, let nobody have the\n"
 	"                          lock until this long after it was granted\n"
@@ -67,8 +94,8 @@ static const char help[] =
 	"Examples:\n"
 	"  One at a time, each waiting its turn:\n"
 	"    lockfence run deploy -- ./deploy.sh\n"
-	"  Once, though cron starts it on three machines:\n"
-	"    lockfence run -n -E 0 --min-hold 5m nightly-billing -- ./bill.sh\n"
+	"  Once a day, though cron starts it on three machines:\n"
+	"    lockfence run --once-per day --grace 5m nightly-billing -- ./bill.sh\n"
 	"  An unchanged script whose writes to protected tables are fenced:\n"
 	"    lockfence run --pgoptions nightly-report -- psql -f report.sql\n";
 
@@ -84,20 +111,59 @@ read_busy_code(RunOptions *options)
 }
 
 static int
+read_max_holders(RunOptions *options)
+{
+	int64_t count;
+
+	if (!parse_number(optarg, MOST_HOLDERS, &count) || count == 0)
+		return usage_error("run", "--max-holders takes a number from 1 to %d", MOST_HOLDERS);
+	options->max_holders = (int) count;
+	return EXIT_OK;
+}
+
+static int
+read_run(int option, RunOptions *options)
+{
+	if (options->run != NULL)
+		return usage_error("run", "give one --once or --once-per, not two");
+	if (option == OPTION_ONCE_PER && !period_key(optarg, time(NULL), &options->period_key))
+		return usage_error("run", "--once-per takes minute, hour, day, week or month");
+	options->run = option == OPTION_ONCE ? optarg : options->period_key.text;
+	return *options->run == '\0' ? usage_error("run", "the key of --once is empty") : EXIT_OK;
+}
+
+static int
 read_option(int option, char **argv, RunOptions *options)
 {
 	switch (option)
 	{
 		case OPTION_OPERAND:
-			if (options->name != NULL)
+			if (options->names[0] != NULL)
 				return usage_error("run", "put -- between the lock's name and the command");
-			options->name = optarg;
+			options->names[0] = optarg;
 			return EXIT_OK;
 		case 'd':
 			options->conninfo = optarg;
 			return EXIT_OK;
 		case OPTION_TTL:
 			return option_duration("run", "--ttl", SHORTEST_TTL, &options->ttl);
+		case OPTION_GRACE:
+			return option_duration("run", "--grace", 0, &options->grace);
+		case OPTION_ALSO:
+			options->names[options->name_count++] = optarg;
+			return EXIT_OK;
+		case 's':
+		case OPTION_SHARED:
+		case 'x':
+		case OPTION_EXCLUSIVE:
+			options->shared = option == 's' || option == OPTION_SHARED;
+			options->exclusive = !options->shared;
+			return EXIT_OK;
+		case OPTION_MAX_HOLDERS:
+			return read_max_holders(options);
+		case OPTION_ONCE:
+		case OPTION_ONCE_PER:
+			return read_run(option, options);
 		case 'n':
 			options->wait = 0;
 			return EXIT_OK;
@@ -124,13 +190,83 @@ read_option(int option, char **argv, RunOptions *options)
 	}
 }
 
+/* Each of these is NULL unless it was given. */
+static const char *
+set_option(const RunOptions *options)
+{
+	return options->name_count > 1 ? "--also" : NULL;
+}
+
+static const char *
+shared_option(const RunOptions *options)
+{
+	if (options->max_holders > 0)
+		return "--max-holders";
+	return options->shared ? "--shared" : NULL;
+}
+
+static const char *
+once_option(const RunOptions *options)
+{
+	if (options->run == options->period_key.text)
+		return "--once-per";
+	return options->run != NULL ? "--once" : NULL;
+}
+
+const char *
+run_options_needing_1_1(const RunOptions *options)
+{
+	const char *const given[] = {set_option(options), shared_option(options), once_option(options),
+								 options->grace > 0 ? "--grace" : NULL};
+
+	for (size_t i = 0; i < COUNT_OF(given); i++)
+		if (given[i] != NULL)
+			return given[i];
+	return NULL;
+}
+
+static int
+check_combination(const RunOptions *options)
+{
+	const char *set = set_option(options);
+	const char *shared = shared_option(options);
+	const char *once = once_option(options);
+	const char *min_hold = options->min_hold > 0 ? "--min-hold" : NULL;
+	const struct
+	{
+		const char *one;
+		const char *other;
+		const char *reason;
+	} conflicts[] = {
+		{shared, options->exclusive ? "--exclusive" : NULL,
+		 "a lock with several holders is shared"},
+		{shared, set, "the locks of a set are exclusive"},
+		{shared, once, "a run has one holder at a time"},
+		{shared, min_hold, "only an exclusive lock can be kept back"},
+		{shared, options->pgoptions ? "--pgoptions" : NULL,
+		 "a shared lock gives no right to write"},
+		{set, once, "a run belongs to one lock"},
+		{set, min_hold, "a set is released at once"},
+	};
+
+	for (size_t i = 0; i < COUNT_OF(conflicts); i++)
+		if (conflicts[i].one != NULL && conflicts[i].other != NULL)
+			return usage_error("run", "%s cannot be used with %s: %s", conflicts[i].one,
+							   conflicts[i].other, conflicts[i].reason);
+	return EXIT_OK;
+}
+
 int
 run_options_read(int argc, char **argv, RunOptions *options)
 {
 	int option;
 
-	*options = (RunOptions){.ttl = DEFAULT_TTL, .wait = NEVER, .busy_code = EXIT_BUSY};
-	while ((option = getopt_long(argc, argv, "-:d:nw:E:", long_options, NULL)) != -1)
+	*options = (RunOptions){.names = allocated(calloc((size_t) argc, sizeof(char *))),
+							.name_count = 1,
+							.ttl = DEFAULT_TTL,
+							.wait = NEVER,
+							.busy_code = EXIT_BUSY};
+	while ((option = getopt_long(argc, argv, "-:d:nw:E:sx", long_options, NULL)) != -1)
 	{
 		int code = read_option(option, argv, options);
 
@@ -139,15 +275,19 @@ run_options_read(int argc, char **argv, RunOptions *options)
 	}
 
 	/* A name that starts with a dash is written "-- NAME -- COMMAND". */
-	if (options->name == NULL && optind + 1 < argc && strcmp(argv[optind + 1], "--") == 0)
+	if (options->names[0] == NULL && optind + 1 < argc && strcmp(argv[optind + 1], "--") == 0)
 	{
-		options->name = argv[optind];
+		options->names[0] = argv[optind];
 		optind += 2;
 	}
-	if (options->name == NULL || *options->name == '\0')
-		return usage_error("run", "the name of a lock is missing");
+	for (int i = 0; i < options->name_count; i++)
+		if (options->names[i] == NULL || *options->names[i] == '\0')
+			return usage_error("run", "the name of a lock is missing");
 	if (optind == argc)
 		return usage_error("run", "the command is missing: write it after --");
+	if (options->grace > LONGEST_GRACE)
+		return usage_error("run", "--grace must be at most 1h");
 	options->command = argv + optind;
-	return EXIT_OK;
+	options->shared |= options->max_holders > 0;
+	return check_combination(options);
 }

@@ -3,12 +3,13 @@
  *
  *		lockfence run			talks to the database, and passes signals on
  *		  watchdog				stops the command unless it hears of renewals
- *			command				in a process group of its own
+ *			command				with what it starts, the group
  *
  * Whatever happens to this process (a blocked write, SIGSTOP, SIGKILL) can only
  * keep renewals from the watchdog, which errs on the safe side.
  */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -21,17 +22,15 @@
 #include "cli/run/schedule.h"
 #include "cli/run/signals.h"
 
-/* A lease ends by itself, so a release is not worth holding up the exit for longer. */
-#define RELEASE_PATIENCE 10000
 #define SHORTEST_RELEASE 1000
-#define RESUME_PAUSE 50
 
 typedef enum StopCause
 {
 	STOP_NONE,
 	STOP_REVOKED,
 	STOP_EXPIRING,
-	STOP_STALLED
+	STOP_STALLED,
+	STOP_INTERRUPTED
 } StopCause;
 
 typedef struct Run
@@ -41,15 +40,29 @@ typedef struct Run
 	Job job;
 	Progress progress;
 	Millis renew_at;
+	bool is_suspended;
 	StopCause stop_cause;
-	bool interrupt_was_typed_at_command;
+	int stop_signal; /* for STOP_INTERRUPTED */
 } Run;
+
+static const char *
+why_not_renewed(const Lease *lease)
+{
+	return lease->error.status != DB_OK ? lease->error.message
+										: "lockfence was suspended or held up";
+}
+
+/* Past this the lock is lost, or not worth waiting for. */
+static Millis
+end_of_grace(const Run *run)
+{
+	return run->lease.sent_at + run->options.ttl + run->options.grace;
+}
 
 static void
 stop_command(Run *run, StopCause cause)
 {
-	const char *name = run->options.name;
-	const DbError *error = &run->lease.error;
+	const char *name = run->lease.name;
 
 	if (run->stop_cause != STOP_NONE)
 		return;
@@ -62,9 +75,11 @@ stop_command(Run *run, StopCause cause)
 	else if (cause == STOP_STALLED)
 		message("no progress for %s: stopping the command and giving up lock \"%s\"",
 				duration_format(run->options.progress_timeout).text, name);
+	else if (cause == STOP_INTERRUPTED)
+		message("lock \"%s\" is in doubt, so the command is killed without running again", name);
 	else
 		message("lock \"%s\" could not be renewed in time, so the command is stopped: %s", name,
-				error->status != DB_OK ? error->message : "lockfence was suspended or held up");
+				why_not_renewed(&run->lease));
 }
 
 static void
@@ -72,7 +87,8 @@ renew(Run *run)
 {
 	Lease *lease = &run->lease;
 	Millis ttl = run->options.ttl;
-	Millis too_late = lease->sent_at + schedule_term_after(ttl);
+	Millis too_late =
+		run->options.grace > 0 ? end_of_grace(run) : lease->sent_at + schedule_term_after(ttl);
 	Answer answer = clock_now() < too_late ? run_lease_renew(lease, too_late, run->job.reports)
 										   : ANSWER_UNKNOWN;
 
@@ -87,16 +103,16 @@ renew(Run *run)
 		run->renew_at = clock_now() + schedule_retry_pause(ttl);
 }
 
-/* The shell sees only this process, so it is suspended with the command. */
-static void
-suspend(Run *run, const Report *report)
+/* A command cannot show progress while it is suspended, by the watchdog or by job control. */
+static bool
+has_stalled(Run *run)
 {
-	signals_suffer(report->value, report->had_terminal);
+	bool stalled = progress_has_stalled(&run->progress);
 
-	/* With no shell to resume it, that did nothing, and the command may stop again at once. */
-	poll_until(NULL, 0, clock_now() + RESUME_PAUSE);
-	job_signal(SIGCONT);
+	if (!signals_was_continued() && !run->is_suspended)
+		return stalled;
 	progress_restart(&run->progress);
+	return false;
 }
 
 static void
@@ -106,12 +122,24 @@ tend_lease(Run *run)
 
 	if (run->stop_cause != STOP_NONE)
 		poll_until(&reports, 1, NEVER);
-	else if (progress_has_stalled(&run->progress))
+	else if (has_stalled(run))
 		stop_command(run, STOP_STALLED);
 	else if (clock_now() >= run->renew_at)
 		renew(run);
 	else
 		poll_until(&reports, 1, millis_min(run->renew_at, progress_next_check(&run->progress)));
+}
+
+static void
+note_suspension(Run *run, bool is_suspended)
+{
+	run->is_suspended = is_suspended;
+	progress_restart(&run->progress);
+	if (is_suspended)
+		message("lock \"%s\" is in doubt, so the command is suspended: %s", run->lease.name,
+				why_not_renewed(&run->lease));
+	else
+		message("lock \"%s\" was renewed, so the command is resumed", run->lease.name);
 }
 
 /* Returns the last report, or false if the watchdog died. */
@@ -128,10 +156,18 @@ await_end(Run *run, Report *report)
 			return false;
 		if (result == READ_NOTHING)
 			tend_lease(run);
-		else if (report->kind == REPORT_SUSPENDED)
-			suspend(run, report);
+		else if (report->kind == REPORT_SUSPENDED || report->kind == REPORT_RESUMED)
+			note_suspension(run, report->kind == REPORT_SUSPENDED);
+		else if (report->kind == REPORT_NOT_SUSPENDED)
+			message(
+				"the command cannot be suspended for --grace: at a terminal that takes ptrace, which the system refused");
 		else if (report->kind == REPORT_EXPIRING)
 			stop_command(run, STOP_EXPIRING);
+		else if (report->kind == REPORT_INTERRUPTED)
+		{
+			run->stop_signal = report->value;
+			stop_command(run, STOP_INTERRUPTED);
+		}
 		else if (report->kind != REPORT_STARTED)
 			return true;
 	}
@@ -141,99 +177,136 @@ await_end(Run *run, Report *report)
 static void
 release(Run *run, Millis min_hold)
 {
-	const char *name = run->options.name;
+	bool is_lost = run->stop_cause != STOP_NONE && run->stop_cause != STOP_STALLED;
 	Millis left = run->lease.sent_at + run->options.ttl - clock_now();
 	Millis patience = millis_min(left, millis_max(min_hold, RELEASE_PATIENCE));
 	Answer answer;
 
+	/* Even after a loss, the rest of a set is still held. */
 	patience = millis_max(patience, run->stop_cause == STOP_EXPIRING ? 0 : SHORTEST_RELEASE);
-	if (run->stop_cause == STOP_REVOKED || patience == 0)
+	if (patience == 0)
 		return;
 	answer = run_lease_release(&run->lease, min_hold, clock_now() + patience);
-	if (answer == ANSWER_UNKNOWN && run->stop_cause != STOP_EXPIRING)
-		message("could not release lock \"%s\", which stays held until its lease ends%s: %s", name,
-				min_hold > 0 ? ", without --min-hold" : "", run->lease.error.message);
+	if (answer == ANSWER_UNKNOWN && !is_lost)
+		message("could not release lock \"%s\", which stays held until its lease ends%s: %s",
+				run->lease.name, min_hold > 0 ? ", without --min-hold" : "",
+				run->lease.error.message);
 	else if (answer == ANSWER_FALSE && run->stop_cause == STOP_NONE)
-		message("lock \"%s\" was lost before it could be released", name);
+		message("lock \"%s\" was lost before it could be released", run->lease.name);
+}
+
+/* With --once, an exit code of 0 promises that the run is complete. */
+static int
+complete_run(Run *run)
+{
+	Lease *lease = &run->lease;
+	Answer answer =
+		run_lease_complete(lease, millis_max(end_of_grace(run), clock_now() + SHORTEST_RELEASE));
+
+	if (answer == ANSWER_TRUE)
+		return EXIT_OK;
+	message(
+		"the command succeeded, but run \"%s\" of lock \"%s\" %s", run->options.run, lease->name,
+		answer == ANSWER_FALSE ? "was not recorded, as the lock was lost" : "may not be recorded");
+	run->stop_cause = answer == ANSWER_FALSE ? STOP_REVOKED : STOP_NONE;
+	if (answer == ANSWER_FALSE)
+		return EXIT_LOCK_LOST;
+	db_error_report(&lease->db, &lease->error);
+	return EXIT_NO_DATABASE;
+}
+
+static int
+conclude(Run *run, const Report *end)
+{
+	int code = end->value;
+
+	if (run->stop_cause == STOP_INTERRUPTED)
+		code = EXIT_SIGNAL_BASE + run->stop_signal;
+	else if (end->was_stopped)
+		code = EXIT_LOCK_LOST;
+	else if (code == EXIT_OK && run->options.run != NULL)
+		code = complete_run(run);
+
+	if (run->stop_cause == STOP_REVOKED || run->stop_cause == STOP_EXPIRING)
+		run_lease_explain_loss(&run->lease);
+	if (end->was_stopped && run->job.group.command != 0)
+		message("the stopped command ended with status %d", end->value);
+	if (end->kind == REPORT_STUCK)
+		message("part of the command has outlived SIGKILL, so the lock is left to its lease");
+	else
+		release(run, code == EXIT_OK ? run->options.min_hold : 0);
+	return code;
 }
 
 static int
 run_under_lease(Run *run)
 {
 	Report end;
-	int code;
+	bool has_started;
 
 	if (!job_start(run->lease.token, run->lease.sent_at))
 	{
 		release(run, 0);
 		return EXIT_SIGNAL_BASE + signals_caught();
 	}
-	if (!await_end(run, &end))
-	{
-		bool has_started = run->job.group != 0;
+	if (await_end(run, &end))
+		return conclude(run, &end);
 
-		/* Nobody is left to see a killed group go, so its lock is left to the lease. */
-		message("the watchdog process died, so the command was %s",
-				has_started ? "killed" : "not started");
-		if (!has_started)
-			release(run, 0);
+	/* Part of a killed group may have been out of reach, so its lock is left to the lease. */
+	has_started = run->job.group.command != 0;
+	message("the watchdog process died, so the command was %s",
+			has_started ? "killed" : "not started");
+	if (!has_started)
+		release(run, 0);
+	return EXIT_SYSTEM;
+}
+
+static int
+run_with_options(Run *run)
+{
+	Lease *lease = &run->lease;
+	int code;
+
+	*lease = (Lease){.options = &run->options,
+					 .name = run->options.names[0],
+					 .db.target = db_target_create(run->options.conninfo)};
+	if (lease->db.target == NULL)
+		return EXIT_USAGE;
+	if (!progress_create(&run->progress, run->options.progress_timeout))
+		return EXIT_SYSTEM;
+	if (!job_prepare(&run->job, &run->options, &run->progress) || !signals_catch())
+	{
+		message("could not start the watchdog process: %s", strerror(errno));
+		progress_remove(&run->progress);
 		return EXIT_SYSTEM;
 	}
 
-	code = end.was_stopped ? EXIT_LOCK_LOST : end.value;
-	if (end.was_stopped && run->job.group != 0)
-		message("the stopped command ended with status %d", end.value);
-	if (end.kind == REPORT_STUCK)
-		message("process group %ld has outlived SIGKILL, so the lock is left to its lease",
-				(long) run->job.group);
-	else
-		release(run, code == EXIT_OK ? run->options.min_hold : 0);
+	lease->sql = statements_create(&run->options);
+	if (run_lease_acquire(lease, &code))
+		code = run_under_lease(run);
 
-	run->interrupt_was_typed_at_command =
-		end.by_signal && end.had_terminal && signals_caught() == 0;
+	statements_free(&lease->sql);
+	db_close(&lease->db);
+	job_finish(&run->job);
+	progress_remove(&run->progress);
 	return code;
-}
-
-/*
- * A shell breaks off its script or loop only if Ctrl-C reached it and killed
- * its child.  It reports that as the same 130.
- */
-static void
-pass_interrupt_to_shell(const Run *run)
-{
-	bool under_shell = getsid(0) != getpid();
-
-	if (under_shell && (run->interrupt_was_typed_at_command || signals_interrupt_was_typed()))
-		signals_suffer(SIGINT, run->interrupt_was_typed_at_command);
 }
 
 int
 run_main(int argc, char **argv)
 {
-	Run run = {.lease.options = &run.options};
+	Run run = {0};
 	int code = run_options_read(argc, argv, &run.options);
 
-	if (code != EXIT_OK || run.options.help_only)
-		return code;
-	run.lease.db.target = db_target_create(run.options.conninfo);
-	if (run.lease.db.target == NULL)
-		return EXIT_USAGE;
-	if (!progress_create(&run.progress, run.options.progress_timeout))
-		return EXIT_SYSTEM;
-	if (!job_prepare(&run.job, &run.options, &run.progress) || !signals_catch())
-	{
-		message("could not start the watchdog process: %s", strerror(errno));
-		progress_remove(&run.progress);
-		return EXIT_SYSTEM;
-	}
+	if (code == EXIT_OK && !run.options.help_only)
+		code = run_with_options(&run);
+	free((void *) run.options.names);
 
-	if (run_lease_acquire(&run.lease, &code))
-		code = run_under_lease(&run);
-
-	db_close(&run.lease.db);
-	job_finish(&run.job);
-	progress_remove(&run.progress);
-	if (code == EXIT_SIGNAL_BASE + SIGINT)
-		pass_interrupt_to_shell(&run);
+	/*
+	 * Bash breaks off its script or loop only if Ctrl-C killed its child.  It
+	 * reports that as the same 130.  A session's leader has no shell to tell.
+	 */
+	if (code == EXIT_SIGNAL_BASE + SIGINT && signals_interrupt_was_typed() && getsid(0) != getpid())
+		signals_suffer(SIGINT);
 	return code;
 }

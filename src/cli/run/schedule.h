@@ -5,6 +5,8 @@
  * starts its count later than that, so its lease outlasts ours.  Of 10 s:
  *
  *		0 sent		3.3 renew		8.5 SIGTERM		9.5 SIGKILL		10 end
+ *
+ * With --grace, the command is suspended at 8.5 instead.
  */
 #ifndef LOCKFENCE_CLI_RUN_SCHEDULE_H
 #define LOCKFENCE_CLI_RUN_SCHEDULE_H
@@ -19,7 +21,7 @@ schedule_renew_after(Millis ttl)
 
 /* From SIGTERM to SIGKILL. */
 static inline Millis
-schedule_grace(Millis ttl)
+schedule_cleanup_time(Millis ttl)
 {
 	return millis_min(ttl / 10, 10000);
 }
@@ -34,7 +36,7 @@ schedule_kill_after(Millis ttl)
 static inline Millis
 schedule_term_after(Millis ttl)
 {
-	return schedule_kill_after(ttl) - schedule_grace(ttl);
+	return schedule_kill_after(ttl) - schedule_cleanup_time(ttl);
 }
 
 /* How long one try may take, such that a dead connection leaves time for more. */

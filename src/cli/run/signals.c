@@ -1,6 +1,7 @@
 /* The signals that lockfence run receives: they end a wait, or go to the command. */
 #include "cli/run/signals.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -12,21 +13,47 @@ static const int job_control_signals[] = {SIGTSTP, SIGCONT, SIGWINCH};
 static int wakeup[2] = {-1, -1};
 static volatile sig_atomic_t caught;
 static volatile sig_atomic_t interrupt_typed;
+static volatile sig_atomic_t continued;
 static volatile SignalRelay relay_to;
+
+/* Whether the terminal sent it, and so to this process's whole group. */
+static bool
+came_from_terminal(const siginfo_t *info)
+{
+	int number = info->si_signo;
+
+	return info->si_code != SI_USER && info->si_code != SI_QUEUE &&
+		   (number == SIGINT || number == SIGQUIT || number == SIGTSTP || number == SIGWINCH);
+}
 
 static void
 on_signal(int signal_number, siginfo_t *info, void *context)
 {
+	int saved_errno = errno;
+
 	(void) context;
 	for (size_t i = 0; i < COUNT_OF(ending_signals); i++)
 		if (signal_number == ending_signals[i])
 		{
 			caught = signal_number;
-			interrupt_typed = signal_number == SIGINT && info->si_code != SI_USER;
+			interrupt_typed = signal_number == SIGINT && came_from_terminal(info);
 			write_quietly(wakeup[1], "", 1);
 		}
+	if (signal_number == SIGCONT)
+		continued = true;
 	if (relay_to != NULL)
-		relay_to(signal_number);
+		relay_to(signal_number, came_from_terminal(info));
+
+	/*
+	 * A shell sees only this process, so it is suspended with the command.  With
+	 * no shell to resume it that does nothing, and the command must go on too.
+	 */
+	if (signal_number == SIGTSTP && relay_to != NULL)
+	{
+		signals_suffer(SIGTSTP);
+		relay_to(SIGCONT, false);
+	}
+	errno = saved_errno;
 }
 
 /* What nohup or a shell set to be ignored stays ignored. */
@@ -99,23 +126,35 @@ signals_relay_after(void (*start)(const void *), const void *argument, SignalRel
 	{
 		relay_to = relay;
 		catch_unless_ignored(job_control_signals, COUNT_OF(job_control_signals));
-
-		/* The command may take the terminal, and renewals must go on without it. */
-		signal(SIGTTIN, SIG_IGN);
-		signal(SIGTTOU, SIG_IGN);
 		start(argument);
 	}
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return relay_to != NULL;
 }
 
+bool
+signals_was_continued(void)
+{
+	bool was = continued;
+
+	if (was)
+		continued = false;
+	return was;
+}
+
 void
-signals_suffer(int signal_number, bool whole_group)
+signals_suffer(int signal_number)
 {
 	struct sigaction standard = {.sa_handler = SIG_DFL};
 	struct sigaction before;
+	sigset_t only;
+	sigset_t mask;
 
+	sigemptyset(&only);
+	sigaddset(&only, signal_number);
 	sigaction(signal_number, &standard, &before);
-	kill(whole_group ? 0 : getpid(), signal_number);
+	pthread_sigmask(SIG_UNBLOCK, &only, &mask);
+	kill(getpid(), signal_number);
+	pthread_sigmask(SIG_SETMASK, &mask, NULL);
 	sigaction(signal_number, &before, NULL);
 }

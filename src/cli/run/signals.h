@@ -7,7 +7,7 @@
 #include "cli/common/clock.h"
 
 /* Called in the signal handler. */
-typedef void (*SignalRelay)(int signal_number);
+typedef void (*SignalRelay)(int signal_number, bool was_typed);
 
 extern bool signals_catch(void);
 
@@ -31,7 +31,10 @@ extern bool signals_sleep(Millis duration);
 extern bool signals_relay_after(void (*start)(const void *), const void *argument,
 								SignalRelay relay);
 
-/* Suffers a signal's default action, alone or with this process's whole group. */
-extern void signals_suffer(int signal_number, bool whole_group);
+/* Whether this process has been continued since the last call. */
+extern bool signals_was_continued(void);
+
+/* Suffers a signal's default action. */
+extern void signals_suffer(int signal_number);
 
 #endif

@@ -4,7 +4,13 @@
  * It never touches the network and writes no messages, so nothing can hold it
  * up, and it has a process group of its own, so nothing aimed at lockfence run
  * or at the command hits it.  It stops the command unless it keeps hearing
- * that the lease was extended.  Once it has sent SIGTERM, that is final.
+ * that the lease was extended.
+ *
+ *		RUNNING  <---->  SUSPENDED		only with --grace
+ *			|				|
+ *			| SIGTERM,		| SIGKILL alone, as the lease may be over
+ *			| SIGKILL		|
+ *			+--> STOPPING <-+			which is final
  */
 #include "cli/run/watchdog.h"
 
@@ -18,27 +24,29 @@
 
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
+#include "cli/run/freezer.h"
 #include "cli/run/schedule.h"
 
 /* Time for what the command leaves behind, such as a tee, to finish by itself. */
 #define STRAGGLER_TIME 250
 
-/* There is no event for a process group becoming empty. */
-#define GROUP_POLL 10
-
-/* What outlives SIGKILL this long is another user's, or stuck in the kernel. */
-#define DYING_TIME 10000
+typedef enum Phase
+{
+	PHASE_RUNNING,
+	PHASE_SUSPENDED,
+	PHASE_STOPPING
+} Phase;
 
 typedef struct Watchdog
 {
 	const WatchdogSetup *setup;
-	Terminal terminal;
+	const RunOptions *options;
+	Group group;
 	int orders; /* -1 once lockfence run is gone */
-	pid_t group;
-	Millis term_at; /* NEVER once sent */
+	Phase phase;
+	Millis term_at; /* when to suspend or send SIGTERM; NEVER once it is too late for either */
 	Millis kill_at;
-	bool stopping;
-	bool command_ended;
+	Millis grace_ends_at;
 	Report outcome;
 } Watchdog;
 
@@ -52,51 +60,64 @@ on_child_event(int signal_number)
 }
 
 static void
-report(const Watchdog *dog, Report note)
+report(const Watchdog *dog, ReportKind kind, int value)
 {
+	const Report note = {.kind = kind, .value = value};
+
 	write_quietly(dog->setup->reports, &note, sizeof(note));
-}
-
-static void
-signal_group(const Watchdog *dog, int signal_number)
-{
-	kill(-dog->group, signal_number);
-
-	/* The command itself may have moved to another group. */
-	if (!dog->command_ended && getpgid(dog->group) != dog->group)
-		kill(dog->group, signal_number);
 }
 
 static void
 extend(Watchdog *dog, Millis sent_at)
 {
-	dog->term_at = sent_at + schedule_term_after(dog->setup->options->ttl);
-	dog->kill_at = sent_at + schedule_kill_after(dog->setup->options->ttl);
+	dog->term_at = sent_at + schedule_term_after(dog->options->ttl);
+	dog->kill_at = sent_at + schedule_kill_after(dog->options->ttl);
+	dog->grace_ends_at = sent_at + dog->options->ttl + dog->options->grace;
+
+	/* The news of a renewal may itself be a lease old. */
+	if (dog->phase == PHASE_SUSPENDED && clock_now() < dog->term_at)
+	{
+		dog->phase = PHASE_RUNNING;
+		group_resume(&dog->group);
+		report(dog, REPORT_RESUMED, 0);
+	}
+}
+
+static void
+kill_now(Watchdog *dog)
+{
+	dog->phase = PHASE_STOPPING;
+	dog->term_at = NEVER;
+	dog->kill_at = clock_now();
 }
 
 /* Brings the end forward, never back. */
 static void
-stop_at(Watchdog *dog, Millis term_at, Millis grace)
+stop_at(Watchdog *dog, Millis term_at)
 {
+	if (dog->phase == PHASE_SUSPENDED)
+		kill_now(dog);
 	if (dog->term_at != NEVER)
 		dog->term_at = millis_min(dog->term_at, term_at);
-	dog->kill_at = millis_min(dog->kill_at, term_at + grace);
-	dog->stopping = true;
+	dog->kill_at = millis_min(dog->kill_at, term_at + schedule_cleanup_time(dog->options->ttl));
+	dog->phase = PHASE_STOPPING;
 }
 
 static void
-obey(Watchdog *dog, const Order *order)
+pass_signal_on(Watchdog *dog, const Order *order)
 {
-	if (order->kind == ORDER_EXTEND && !dog->stopping)
-		extend(dog, order->sent_at);
-	else if (order->kind == ORDER_STOP)
-		stop_at(dog, clock_now(), schedule_grace(dog->setup->options->ttl));
-	else if (order->kind == ORDER_SIGNAL)
+	int number = order->signal_number;
+	bool may_run = dog->phase != PHASE_SUSPENDED && clock_now() < dog->kill_at;
+
+	/* Who wants the command gone should not have to wait for the database. */
+	if (dog->phase == PHASE_SUSPENDED &&
+		(number == SIGINT || number == SIGQUIT || number == SIGTERM))
 	{
-		if (order->signal_number == SIGCONT)
-			terminal_lend(&dog->terminal, dog->group);
-		signal_group(dog, order->signal_number);
+		report(dog, REPORT_INTERRUPTED, number);
+		kill_now(dog);
 	}
+	else if (may_run || number != SIGCONT)
+		group_signal(&dog->group, number, order->was_typed);
 }
 
 static void
@@ -106,47 +127,20 @@ read_orders(Watchdog *dog)
 	ssize_t size = -1;
 
 	while (dog->orders >= 0 && (size = read(dog->orders, &order, sizeof(order))) > 0)
-		obey(dog, &order);
+	{
+		if (order.kind == ORDER_EXTEND && dog->phase != PHASE_STOPPING)
+			extend(dog, order.sent_at);
+		else if (order.kind == ORDER_STOP)
+			stop_at(dog, clock_now());
+		else if (order.kind == ORDER_SIGNAL)
+			pass_signal_on(dog, &order);
+	}
 	if (size == 0)
 	{
 		/* lockfence run was killed outright, and the command shares its fate. */
 		dog->orders = -1;
-		dog->term_at = NEVER;
-		stop_at(dog, clock_now(), 0);
+		kill_now(dog);
 	}
-}
-
-static void
-command_suspended(Watchdog *dog, int signal_number)
-{
-	bool had_terminal;
-
-	if (signal_number == SIGTTIN || signal_number == SIGTTOU)
-	{
-		dog->terminal.wanted = true;
-		if (terminal_lend(&dog->terminal, dog->group))
-		{
-			signal_group(dog, SIGCONT);
-			return;
-		}
-	}
-
-	/* A SIGSTOP from elsewhere is not job control: its sender will continue the command alone. */
-	if (signal_number == SIGSTOP || dog->stopping)
-		return;
-	had_terminal = terminal_take_back(&dog->terminal, dog->group);
-	report(dog, (Report){REPORT_SUSPENDED, signal_number, .had_terminal = had_terminal});
-}
-
-static void
-command_ended(Watchdog *dog, int status)
-{
-	dog->command_ended = true;
-	dog->outcome.by_signal = WIFSIGNALED(status);
-	dog->outcome.value =
-		WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
-	dog->outcome.was_stopped = dog->term_at == NEVER;
-	stop_at(dog, clock_now() + STRAGGLER_TIME, schedule_grace(dog->setup->options->ttl));
 }
 
 static void
@@ -156,36 +150,83 @@ reap_children(Watchdog *dog)
 	int status;
 
 	drain_pipe(child_events[0]);
-	while ((child = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0)
+	while ((child = waitpid(-1, &status, WNOHANG)) > 0)
 	{
-		if (child == dog->group && WIFSTOPPED(status))
-			command_suspended(dog, WSTOPSIG(status));
-		else if (child == dog->group)
-			command_ended(dog, status);
+		if (child != dog->group.command || WIFSTOPPED(status))
+			continue;
+		dog->group.command_is_reaped = true;
+		dog->outcome.value =
+			WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+		dog->outcome.was_stopped = dog->term_at == NEVER;
+		stop_at(dog, clock_now() + STRAGGLER_TIME);
 	}
+}
+
+static bool
+suspend_group(const Watchdog *dog)
+{
+	bool allowed = group_suspend(&dog->group);
+
+	if (!allowed)
+		report(dog, REPORT_NOT_SUSPENDED, 0);
+	return allowed;
+}
+
+static void
+lease_is_ending(Watchdog *dog)
+{
+	if (dog->options->grace > 0 && suspend_group(dog))
+	{
+		dog->phase = PHASE_SUSPENDED;
+		report(dog, REPORT_SUSPENDED, 0);
+		return;
+	}
+	report(dog, REPORT_EXPIRING, 0);
+	dog->phase = PHASE_STOPPING;
 }
 
 static void
 enforce_deadlines(Watchdog *dog)
 {
+	if (dog->phase == PHASE_RUNNING && clock_now() >= dog->term_at)
+		lease_is_ending(dog);
+	else if (dog->phase == PHASE_SUSPENDED &&
+			 (clock_now() >= dog->grace_ends_at || !suspend_group(dog)))
+	{
+		report(dog, REPORT_EXPIRING, 0);
+		kill_now(dog);
+	}
+	if (dog->phase == PHASE_SUSPENDED)
+		return;
+
+	if (clock_now() >= dog->kill_at && dog->phase == PHASE_STOPPING)
+	{
+		dog->term_at = NEVER;
+		group_signal(&dog->group, SIGKILL, false);
+		return;
+	}
+	freezer_thaw();
+	if (clock_now() >= dog->term_at && dog->phase == PHASE_STOPPING)
+	{
+		/* A command that job control has suspended is woken to clean up. */
+		dog->term_at = NEVER;
+		group_signal(&dog->group, SIGTERM, false);
+		group_signal(&dog->group, SIGCONT, false);
+	}
+}
+
+static Millis
+next_check(const Watchdog *dog)
+{
 	Millis now = clock_now();
 
-	if (now >= dog->term_at)
-	{
-		if (!dog->stopping)
-			report(dog, (Report){.kind = REPORT_EXPIRING});
-		dog->stopping = true;
-		dog->term_at = NEVER;
+	if (dog->phase == PHASE_RUNNING)
+		return dog->term_at;
 
-		/* A suspended command is woken to clean up, but only within the lease. */
-		if (now < dog->kill_at)
-		{
-			signal_group(dog, SIGTERM);
-			signal_group(dog, SIGCONT);
-		}
-	}
-	if (now >= dog->kill_at)
-		signal_group(dog, SIGKILL);
+	/* At intervals that double. */
+	if (dog->phase == PHASE_SUSPENDED)
+		return millis_min(now + millis_max(now - dog->term_at, GROUP_POLL), dog->grace_ends_at);
+	return now + GROUP_POLL;
 }
 
 static ReportKind
@@ -195,62 +236,79 @@ supervise(Watchdog *dog)
 	{
 		struct pollfd fds[] = {{dog->orders, POLLIN, 0}, {child_events[0], POLLIN, 0}};
 
-		poll_until(fds, COUNT_OF(fds), dog->stopping ? clock_now() + GROUP_POLL : dog->term_at);
+		poll_until(fds, COUNT_OF(fds), next_check(dog));
 		reap_children(dog);
-		if (dog->command_ended && kill(-dog->group, 0) != 0 && errno == ESRCH)
+		if (dog->group.command_is_reaped && group_is_empty(&dog->group))
 			return REPORT_ENDED;
 		read_orders(dog);
 		enforce_deadlines(dog);
-		if (dog->command_ended && clock_now() >= dog->kill_at + DYING_TIME)
+		if (dog->group.command_is_reaped && clock_now() >= dog->kill_at + DYING_TIME)
 			return REPORT_STUCK;
 	}
+}
+
+/*
+ * The child waits at a gate until it can be stopped by every means, and the
+ * lease has been checked.  Returns the end of the gate that opens it, or -1.
+ */
+static int
+fork_command(Watchdog *dog, const char *token)
+{
+	int gate[2];
+	pid_t child = pipe(gate) == 0 ? fork() : -1;
+	char go;
+
+	if (child < 0)
+		return -1;
+	if (child == 0)
+	{
+		close(gate[1]);
+		group_enter(&dog->group);
+		if (read(gate[0], &go, 1) != 1)
+			_exit(EXIT_LOCK_LOST);
+		close(gate[0]);
+		command_exec(dog->setup, token);
+	}
+	close(gate[0]);
+	group_adopt(&dog->group, child);
+	return gate[1];
 }
 
 static ReportKind
 run_command(Watchdog *dog, const Order *start)
 {
-	ReportKind ending;
+	int gate = fork_command(dog, start->token);
 
-	extend(dog, start->sent_at);
-	if (clock_now() >= dog->term_at)
-	{
-		report(dog, (Report){.kind = REPORT_EXPIRING});
-		dog->outcome.was_stopped = true;
-		return REPORT_ENDED;
-	}
-
-	dog->group = fork();
-	if (dog->group == 0)
-		command_exec(dog->setup, start->token);
-	if (dog->group < 0)
+	if (gate < 0)
 	{
 		message("could not start the command: %s", strerror(errno));
 		dog->outcome.value = EXIT_SYSTEM;
 		return REPORT_ENDED;
 	}
-	setpgid(dog->group, dog->group);
-
-	ending = supervise(dog);
-	dog->outcome.had_terminal = terminal_take_back(&dog->terminal, dog->group);
-
-	/* A pager further down the pipeline was suspended if it wanted the terminal meanwhile. */
-	if (dog->outcome.had_terminal)
-		kill(-dog->terminal.home, SIGCONT);
-	return ending;
+	extend(dog, start->sent_at);
+	if (clock_now() < dog->term_at)
+	{
+		report(dog, REPORT_STARTED, dog->group.command);
+		write_quietly(gate, "", 1);
+	}
+	else
+	{
+		report(dog, REPORT_EXPIRING, 0);
+		kill_now(dog);
+	}
+	close(gate);
+	return supervise(dog);
 }
 
 static bool
-become_watchdog(void)
+become_watchdog(const Group *group)
 {
 	struct sigaction action = {.sa_handler = on_child_event, .sa_flags = SA_RESTART};
 	sigset_t child_signal;
 
-	setpgid(0, 0);
+	group_set_up_watchdog(group);
 #ifdef __linux__
 	prctl(PR_SET_NAME, "lease-watchdog");
-
-	/* Zombies count as members of the group, and a container's init may never reap them. */
-	prctl(PR_SET_CHILD_SUBREAPER, 1);
 #endif
 	sigemptyset(&child_signal);
 	sigaddset(&child_signal, SIGCHLD);
@@ -261,15 +319,17 @@ become_watchdog(void)
 void
 watchdog_main(const WatchdogSetup *setup)
 {
-	Watchdog dog = {.setup = setup, .terminal = setup->terminal, .orders = setup->orders};
+	Watchdog dog = {
+		.setup = setup, .options = setup->options, .group = setup->group, .orders = setup->orders};
 	struct pollfd orders = {setup->orders, POLLIN, 0};
 	Order start;
 
-	if (become_watchdog() && poll_until(&orders, 1, NEVER) > 0 &&
+	if (become_watchdog(&dog.group) && poll_until(&orders, 1, NEVER) > 0 &&
 		read(setup->orders, &start, sizeof(start)) == sizeof(start))
 	{
 		dog.outcome.kind = run_command(&dog, &start);
-		report(&dog, dog.outcome);
+		group_disarm(&dog.group);
+		write_quietly(setup->reports, &dog.outcome, sizeof(dog.outcome));
 	}
 	progress_remove(setup->progress);
 	_exit(EXIT_OK);

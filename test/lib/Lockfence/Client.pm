@@ -17,7 +17,7 @@ use POSIX                   qw(WNOHANG);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
 our @EXPORT_OK = qw(
-  use_node lockfence start_lockfence start_job queue_job processes
+  use_node lockfence start_lockfence start_job queue_job prepare_job processes
   is_listed lease_end await_renewal await_waiters freeze_node thaw_nodes
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
@@ -39,7 +39,7 @@ my $COMMAND = <<'PERL';
 	my $child = fork;
 	$SIG{$_} = $child ? sub { note signals => $_[0] } : 'IGNORE'
 	  for qw(HUP INT QUIT TERM USR1 USR2 ALRM WINCH);
-	note started => "$$ $ENV{LOCKFENCE_TOKEN} " . getppid if $child;
+	note started => "$$ $ENV{LOCKFENCE_TOKEN} " . getppid . " $child" if $child;
 	until (-s "$dir/finish") { note beats => time; sleep 0.02 }
 	wait;
 	exit `cat $dir/finish`;
@@ -93,6 +93,13 @@ sub queue_job {
 	return spawn($dir, qw(lockfence run), @options, $name, '--', $^X, '-e', $COMMAND, $dir);
 }
 
+# A job that is started some other way, as by a shell: returns it, and the command to run.
+sub prepare_job {
+	my $dir = tempdir();
+	append_to_file("$dir/command", $COMMAND);
+	return (bless({ dir => $dir }, __PACKAGE__), "$^X $dir/command $dir");
+}
+
 sub start_job {
 	my (@arguments) = @_;
 	return queue_job(@arguments)->await_start;
@@ -100,9 +107,9 @@ sub start_job {
 
 sub await_start {
 	my ($self) = @_;
-	wait_until('the command has started', sub { $self->file('beats') && $self->has_started || !$self->is_running });
+	wait_until('the command has started', sub { $self->file('beats') && $self->has_started || $self->{pid} && !$self->is_running });
 	croak 'the command never ran: ' . $self->err if !$self->has_started;
-	@{$self}{qw(group token watchdog)} = split q{ }, $self->file('started');
+	@{$self}{qw(group token watchdog child)} = split q{ }, $self->file('started');
 	return $self;
 }
 
@@ -116,6 +123,29 @@ sub err         { my ($self) = @_; return $self->file('err') }
 sub signals     { my ($self) = @_; return join q{ }, split /\n/, $self->file('signals') }
 sub has_started { my ($self) = @_; return $self->file('started') ne q{} }
 sub last_beat   { my ($self) = @_; return (split /\n/, $self->file('beats'))[-1] }
+
+# How often the command or its child ran between two times.
+sub beats_between {
+	my ($self, $from, $to) = @_;
+	return scalar grep { $_ > $from && $_ < $to } split /\n/, $self->file('beats');
+}
+
+# The states of the command and its child, zombies apart, wherever they run.
+sub states {
+	my ($self) = @_;
+	open my $ps, '-|', 'ps', '-o', 'stat=', '-p', "$self->{group},$self->{child}" or croak "ps: $!";
+	my @states = map { /^([^Z])/ } <$ps>;
+	close $ps;    ## no critic (RequireCheckedClose, RequireCheckedSyscalls)
+	return join q{}, @states;
+}
+
+sub await_states {
+	my ($self, $pattern) = @_;
+	return wait_until("the command's states are /$pattern/", sub { $self->states =~ /\A$pattern\z/ });
+}
+
+sub await_suspension { my ($self) = @_; return $self->await_states('[Tt]{2}') }
+sub await_death      { my ($self) = @_; return $self->await_states(q{}) }
 
 sub is_running {
 	my ($self) = @_;

@@ -8,6 +8,7 @@ use Lockfence::Client       qw(:all);
 use Lockfence::Test         qw(:all);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 use Test::More;
+use Time::HiRes qw(time);
 
 my $node = new_node('main');
 use_node($node);
@@ -52,6 +53,17 @@ subtest 'bad usage' => sub {
 	fails_with(64, qr/512/,                     'run', 'n' x 513, qw(-- true));
 	fails_with(64, qr/256/,                     'run', '--holder', 'h' x 257, qw(a -- true));
 	fails_with(64, qr/UTF8/,                    'run', "\xff", qw(-- true));
+	fails_with(64, qr/at most 1h/,              qw(run --grace 61m a -- true));
+	fails_with(64, qr/1 to 10000/,              qw(run --max-holders), $_, qw(a -- true)) for 0, 10_001;
+	fails_with(64, qr/name of a lock/,          qw(run a --also), q{}, qw(-- true));
+	fails_with(64, qr/--once is empty/,         qw(run a --once), q{}, qw(-- true));
+	fails_with(64, qr/minute, hour, day/,       qw(run a --once-per year -- true));
+	fails_with(64, qr/not two/,                 qw(run a --once k --once-per day -- true));
+	fails_with(64, qr/\Q$_->[0]\E cannot be used with \Q$_->[1]\E: /, qw(run a), split(q{ }, $_->[2]), qw(-- true))
+	  for [ '--max-holders', '--exclusive', '-x --max-holders 2' ], [ '--shared', '--also', '-s --also b' ],
+	  [ '--shared', '--once', '-s --once k' ], [ '--shared', '--min-hold', '-s --min-hold 1' ],
+	  [ '--shared', '--pgoptions', '-s --pgoptions' ], [ '--also', '--once-per', '--also b --once-per day' ],
+	  [ '--also', '--min-hold', '--also b --min-hold 1' ];
 	fails_with(64, qr/confirm it with --force/, qw(release a));
 	fails_with(64, qr/whole number/,            qw(release --force --token x a));
 	fails_with(64, qr/name of a lock/,          'watch');
@@ -90,6 +102,21 @@ subtest 'hosts that never answer' => sub {
 
 	my @alone = map { start_lockfence('list', '-d', "host=$_ connect_timeout=1") } $dir, 'localhost';
 	is($_->code, 69, 'alone, either ends at the deadline') for @alone;
+};
+
+subtest 'no database at the start' => sub {
+	$node->stop;
+	my $patient = start_lockfence(qw(run -w 10min a -- echo ran));
+	my $leaving = start_lockfence(qw(run -w 10min a -- echo ran));
+	my $started = time;
+
+	fails_with(69, qr/\A\N+\n\z/, 'run', @{$_}, qw(a -- echo ran)) for [], ['-n'];
+	fails_with(69, qr/still trying/, qw(run -w 1500ms a -- echo ran));
+	cmp_ok(time - $started, '>=', 1.5, '-w tries for as long as it was told to');
+	wait_until('they have tried', sub { $patient->err && $leaving->err });
+	is($leaving->signal('TERM')->code, 143, 'or until a signal');
+	$node->start;
+	is($patient->code . $patient->out, "0ran\n", 'and runs the command if the database comes');
 };
 
 subtest 'passwords' => sub {

@@ -1,0 +1,58 @@
+/* The command and the processes that it starts, as one thing to signal, suspend and kill. */
+#ifndef LOCKFENCE_CLI_RUN_GROUP_H
+#define LOCKFENCE_CLI_RUN_GROUP_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* There is no event for a group becoming empty. */
+#define GROUP_POLL 10
+
+/* What outlives SIGKILL this long is another user's, or stuck in the kernel. */
+#define DYING_TIME 10000
+
+typedef enum GroupKind
+{
+	GROUP_OWN,	   /* no terminal: a process group of its own */
+	GROUP_SHARED,  /* at a terminal: part of the process group of lockfence run */
+	GROUP_DETACHED /* at a terminal, without Linux's /proc: a session of its own */
+} GroupKind;
+
+typedef struct Group
+{
+	GroupKind kind;
+	pid_t home; /* the process group of lockfence run */
+	bool is_home_led_by_run;
+	pid_t command; /* 0 until it has started */
+	bool command_is_reaped;
+	int tripwire[2];
+} Group;
+
+/* In lockfence run, before it forks the watchdog and after. */
+extern bool group_prepare(Group *group);
+extern void group_set_up_run(const Group *group);
+
+/* In the watchdog, at its start. */
+extern void group_set_up_watchdog(const Group *group);
+
+/* In the watchdog and in its child, once that is forked and before it runs the command. */
+extern void group_adopt(Group *group, pid_t command);
+extern void group_enter(const Group *group);
+
+/* A signal that was typed goes only to those whom the terminal has not sent it. */
+extern void group_signal(const Group *group, int signal_number, bool was_typed);
+
+/* Zombies count, so reap first. */
+extern bool group_is_empty(const Group *group);
+
+/*
+ * False if the system does not allow it.  Repeat it from time to time: a fork
+ * may have been under way, or someone else may have sent SIGCONT.
+ */
+extern bool group_suspend(const Group *group);
+extern void group_resume(const Group *group);
+
+/* Call it once the group is dealt with, or this process's exit may kill bystanders. */
+extern void group_disarm(const Group *group);
+
+#endif
