@@ -13,56 +13,12 @@
 
 #include <inttypes.h>
 
-#include "cli/common/duration.h"
-#include "cli/serve/call.h"
+#include "cli/serve/acquisition.h"
 #include "cli/serve/drain.h"
 #include "cli/serve/lease.h"
 #include "cli/serve/waiters.h"
 
-#define DEFAULT_TTL 10000
 #define TRY_INTERVAL 250
-
-/* The functions that take one kind of lock. Each text returns a token, or NULL. */
-typedef struct Mode
-{
-	const char *try_sql;
-	const char *wait_sql;
-	const char *earlier_grant_sql; /* tries only if the holder has a grant */
-	const char *rights_sql; /* fails as try_sql would for want of a right, and tries nothing */
-} Mode;
-
-/*
- * $1 to $4 are the name, holder, ttl and request id, and $5 is max_holders or
- * the run. A wait adds its length, the role and the grace.
- *
- * wait_for gives up its snapshot only as the first statement of a transaction.
- * So a wait sets the role and grace while its arguments are computed.
- */
-#define NAME_AS_CALLER "CASE WHEN " SET_ROLE_AND_GRACE("$7", "$8") " IS NOT NULL THEN $1 END"
-#define MODE(try_sql, wait_sql, view)                                                              \
-	{                                                                                              \
-		try_sql, wait_sql,                                                                         \
-			try_sql " WHERE EXISTS (SELECT FROM lockfence." view                                   \
-					" WHERE name = $1 AND holder = $2)",                                           \
-			try_sql " LIMIT 0"                                                                     \
-	}
-
-/* $5 is always false here, and serves as "ephemeral". */
-static const Mode exclusive_mode =
-	MODE("SELECT lockfence.try_acquire($1, $2, $3, '0', $4, $5)",
-		 "CALL lockfence.wait_for(" NAME_AS_CALLER ", $2, $3, $6, $4, $5)", "locks");
-
-static const Mode shared_mode =
-	MODE("SELECT lockfence.try_acquire_shared($1, $2, $3, '0', $4, max_holders => nullif($5, 0))",
-		 "CALL lockfence.wait_for_shared(" NAME_AS_CALLER
-		 ", $2, $3, $6, $4, max_holders => nullif($5, 0))",
-		 "grants");
-
-static const Mode once_mode =
-	MODE("SELECT token, state = 'done' FROM lockfence.acquire_once($1, $5, $2, $3, '0', $4)",
-		 "SELECT token, state = 'done' FROM lockfence.acquire_once(" NAME_AS_CALLER
-		 ", $5, $2, $3, $6, $4)",
-		 "locks");
 
 typedef enum Outcome
 {
@@ -74,24 +30,6 @@ typedef enum Outcome
 	OUTCOME_NOT_QUEUED,	 /* for want of a connection */
 	OUTCOME_TOO_MANY_WAITERS
 } Outcome;
-
-typedef struct Acquisition
-{
-	Request *request;
-	const Mode *mode;
-	Statement statement; /* all but its text */
-	const char *request_id;
-	Millis ttl;
-	Millis wait;
-	Millis arrival;
-	DbError error;
-
-	/* What the statement points to. */
-	RandomId random_id;
-	DurationText ttl_text;
-	Digits grace_text;
-	Digits max_holders_text;
-} Acquisition;
 
 static bool
 has_own_key(const Acquisition *wanted)
@@ -126,7 +64,7 @@ interruptible_limit(const Acquisition *wanted, Millis start)
 static Outcome
 take_token(Acquisition *wanted, PGresult *result)
 {
-	bool run_is_complete = wanted->mode == &once_mode && call_boolean(result, 1);
+	bool run_is_complete = PQnfields(result) > 1 && call_boolean(result, 1);
 
 	wanted->request->token = call_integer(result, 0);
 	PQclear(result);
@@ -184,14 +122,10 @@ call_wait_for(Acquisition *wanted, Db *db)
 	DbStatus status = check_rights_and_version(wanted, db);
 	Millis end = wanted->arrival + wanted->wait;
 	DurationText wait = duration_format(millis_max(end - clock_now(), 0));
-	Statement statement = wanted->statement;
+	Statement statement = acquisition_wait_statement(wanted, wait.text);
 	DbLimit limit = interruptible_limit(wanted, end);
 	PGresult *result = NULL;
 
-	statement.sql = wanted->mode->wait_sql;
-	statement.values[5] = wait.text;
-	statement.values[6] = role->name;
-	statement.values[7] = statement.grace != NULL ? statement.grace : "";
 	if (status == DB_OK)
 		status = call_send(db, &statement, &limit, &wanted->error);
 	if (status == DB_OK)
@@ -328,89 +262,11 @@ answer_outcome(Acquisition *wanted, Outcome outcome)
 		answer_problem(answer, PROBLEM_SHUTTING_DOWN, "the wait was ended; ask again");
 }
 
-static bool
-read_grace(Acquisition *wanted)
-{
-	Millis grace = -1; /* the session's */
-
-	if (!request_duration(wanted->request, "grace", 0, REQUEST_MAX_GRACE, &grace))
-		return false;
-
-	if (grace >= 0)
-	{
-		wanted->statement.grace = digits_of(&wanted->grace_text, grace);
-		wanted->statement.new_feature = "\"grace\"";
-	}
-	return true;
-}
-
-static bool
-read_mode(Acquisition *wanted)
-{
-	Request *request = wanted->request;
-	Statement *statement = &wanted->statement;
-	const char *run = NULL;
-	int64_t max_holders = 0;
-	bool shared;
-
-	if (!request_text(request, "run", REQUEST_MAX_RUN_BYTES, &run) ||
-		!request_count(request, "max_holders", REQUEST_MAX_HOLDERS, &max_holders))
-		return false;
-	shared = max_holders > 0;
-	if (!request_boolean(request, "shared", &shared))
-		return false;
-	if (max_holders > 0 && !shared)
-		return answer_problem(&request->answer, PROBLEM_BAD_REQUEST,
-							  "\"max_holders\" is for shared locks, but \"shared\" is false");
-	if (run != NULL && shared)
-		return answer_problem(&request->answer, PROBLEM_BAD_REQUEST,
-							  "\"run\" takes the lock exclusively, so it cannot be shared");
-
-	if (run != NULL)
-	{
-		wanted->mode = &once_mode;
-		statement->values[4] = run;
-		statement->new_feature = "\"run\"";
-	}
-	else if (shared)
-	{
-		wanted->mode = &shared_mode;
-		statement->values[4] = digits_of(&wanted->max_holders_text, max_holders);
-		statement->new_feature = max_holders > 0 ? "\"max_holders\"" : "\"shared\"";
-	}
-	else
-	{
-		wanted->mode = &exclusive_mode;
-		statement->values[4] = "false";
-	}
-	return true;
-}
-
-static bool
-read_acquisition(Acquisition *wanted)
-{
-	static const char *const fields[] = {"holder", "seconds",	  "wait", "grace",
-										 "shared", "max_holders", "run",  NULL};
-	Request *request = wanted->request;
-
-	wanted->request_id = wanted->random_id.text;
-	if (!make_random_id(&wanted->random_id) || !request_check_query(request, NULL) ||
-		!request_idempotency_key(request, &wanted->request_id) ||
-		!request_parse_body(request, fields) || !request_holder(request) ||
-		!request_duration(request, "seconds", REQUEST_MIN_LEASE, DURATION_MAX, &wanted->ttl) ||
-		!request_duration(request, "wait", 0, DURATION_MAX, &wanted->wait))
-		return false;
-	wanted->ttl_text = duration_format(wanted->ttl);
-	wanted->statement = (Statement){
-		.values = {request->name, request->holder, wanted->ttl_text.text, wanted->request_id}};
-	return read_grace(wanted) && read_mode(wanted);
-}
-
 void
 handle_acquire(Request *request)
 {
-	Acquisition wanted = {.request = request, .ttl = DEFAULT_TTL, .arrival = clock_now()};
+	Acquisition wanted;
 
-	if (read_acquisition(&wanted))
+	if (acquisition_read(&wanted, request))
 		answer_outcome(&wanted, wanted.wait > 0 ? wait_for_lock(&wanted) : try_once(&wanted));
 }
