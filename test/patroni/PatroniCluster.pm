@@ -6,13 +6,13 @@ package PatroniCluster;
 use strict;
 use warnings;
 
-use Carp       qw(croak);
 use File::Temp qw(tempdir);
 use HTTP::Tiny;
 use IPC::Run;
 use JSON::PP        qw(decode_json);
 use Lockfence::Test qw(free_port wait_until);
 use Lockfence::Cluster;
+use Lockfence::Processes qw(kill_with_children);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
 my @NAMES = qw(a b c);
@@ -65,11 +65,8 @@ sub kill9 {
 	my ($postmaster) = slurp_file("$self->{directory}/$name/postmaster.pid") =~ /\A(\d+)/;
 	my $patroni = delete $self->{$name}{process};
 
-	# Stopped first, so that it starts no child after they have been listed.
-	kill 'STOP', $postmaster or croak "could not stop process $postmaster: $!";
-	IPC::Run::run([ qw(ps -o pid= --ppid), $postmaster ], '>', \my $children);
 	$patroni->signal('KILL');
-	kill 'KILL', $postmaster, $children =~ /(\d+)/g;
+	kill_with_children($postmaster);
 	$patroni->finish;
 	return;
 }

@@ -10,12 +10,10 @@ use warnings;
 use DBI;
 use IO::Handle;
 use JSON::PP    qw(encode_json);
-use Time::HiRes qw(clock_gettime sleep CLOCK_MONOTONIC);
+use Lockfence::Wait qw(now wait_until);
 
 my ($conninfo, $holder) = @ARGV;
 my ($connection, $stopping);
-
-sub now { return clock_gettime(CLOCK_MONOTONIC); }
 
 # A lost connection, a shutdown, a standby, or no quorum.  Any other error is a finding.
 my $TRANSIENT = qr/^(?:08...|22000|57P0[123]|25006|LF00[34])$/;
@@ -24,15 +22,17 @@ sub insist {
 	my ($sql, @parameters) = @_;
 	my $value;
 
-	until (defined $value) {
-		$connection //= DBI->connect("dbi:Pg:$conninfo", undef, undef, { PrintError => 0 });
-		($value) = $connection->selectrow_array($sql, undef, @parameters) if $connection;
-		next                                                              if defined $value;
-		die "$sql: ", $connection->errstr // 'no row', "\n"
-			if $connection && $connection->state !~ $TRANSIENT;
-		undef $connection;
-		sleep 0.1;
-	}
+	wait_until(
+		"a primary answers $sql",
+		sub {
+			$connection //= DBI->connect("dbi:Pg:$conninfo", undef, undef, { PrintError => 0 }) // return 0;
+			($value) = $connection->selectrow_array($sql, undef, @parameters);
+			return 1 if defined $value;
+			die "$sql: ", $connection->errstr // 'no row', "\n" if $connection->state !~ $TRANSIENT;
+			undef $connection;
+			return 0;
+		}
+	);
 	return $value;
 }
 

@@ -17,11 +17,27 @@ package Lockfence::Cluster;
 use strict;
 use warnings;
 
-use Carp            qw(croak);
-use File::Path      qw(remove_tree);
-use List::Util      qw(reduce);
-use Lockfence::Test qw(doc_blocks);
+use Carp                 qw(croak);
+use Exporter             qw(import);
+use File::Path           qw(remove_tree);
+use IO::Socket::UNIX;
+use IPC::SysV            qw(IPC_RMID);
+use List::Util           qw(reduce);
+use Lockfence::Processes qw(kill_with_children stop_process);
+use Lockfence::Session;
+use Lockfence::Test qw(doc_blocks wait_until);
 use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils qw(slurp_file system_or_bail);
+
+our @EXPORT_OK = qw(ask insist);
+
+my $ANSWER_SECONDS = 10;
+
+# The startup process has replayed all that there is, and can get no more.
+my $IS_CUT_OFF = q{
+	SELECT current_setting('primary_conninfo') = '' AND NOT EXISTS (SELECT FROM pg_stat_wal_receiver)
+		AND wait_event IN ('RecoveryRetrieveRetryInterval', 'RecoveryPause', 'RecoveryApplyDelay')
+	FROM pg_stat_activity WHERE backend_type = 'startup'};
 
 # The stopped WAL receivers' pids, by the port of their node.
 my %frozen;
@@ -36,14 +52,33 @@ sub documented {
 	return $block;
 }
 
+# A statement's outcome on a new connection; undef if it fails, or if the node is down or silent.
+sub ask {
+	my ($node, @statement) = @_;
+	my $session = eval { Lockfence::Session->new($node, connect_timeout => $ANSWER_SECONDS) };
+	my $outcome = $session && $session->start(@statement)->is_answered_within($ANSWER_SECONDS)
+		? $session->finish
+		: undef;
+	return $session && $session->error ? undef : $outcome;
+}
+
+# Repeats a statement until it succeeds, and returns its rows.
+sub insist {
+	my ($node, @statement) = @_;
+	my $rows;
+	wait_until($node->name . " runs @statement", sub { defined($rows = ask($node, @statement)) });
+	return $rows;
+}
+
 # Options: conf, more lines for every node's postgresql.conf; prefix, for the
-# directories of a second cluster in one test.
+# directories of a second cluster in one test; setup, SQL to run in place of the
+# manual's; node_class, a subclass of PostgreSQL::Test::Cluster; and install_path.
 sub new {
 	my ($class, %options) = @_;
-	my $prefix = $options{prefix} // q{};
-	my @nodes  = map { PostgreSQL::Test::Cluster->new("$prefix$_") } qw(a b c);
-	my $self   = bless { nodes => \@nodes, primary => $nodes[0], prefix => $prefix, backups => 0 },
-		$class;
+	my $prefix     = $options{prefix}     // q{};
+	my $node_class = $options{node_class} // 'PostgreSQL::Test::Cluster';
+	my @nodes      = map { $node_class->new("$prefix$_", %options{install_path}) } qw(a b c);
+	my $self       = bless { nodes => \@nodes, primary => $nodes[0], prefix => $prefix }, $class;
 
 	$nodes[0]->init(allows_streaming => 1);
 	$nodes[0]->append_conf(
@@ -54,9 +89,10 @@ sub new {
 		$options{conf} // q{}
 	);
 	$self->start($nodes[0]);
+	$nodes[0]->safe_psql('postgres',
+		"SET synchronous_commit = local;\n"
+			. ($options{setup} // documented('Settings', 'sql') =~ s/\bapp\b/postgres/gr));
 	$self->rejoin(@nodes[ 1, 2 ]);
-	$nodes[0]->safe_psql('postgres', documented('Settings', 'sql') =~ s/\bapp\b/postgres/gr
-			=~ s/^CREATE EXTENSION lockfence/$ENV{LOCKFENCE_CREATE}/mr);
 	$self->catch_up;
 	return $self;
 }
@@ -93,7 +129,7 @@ sub start {
 		$node->start;
 		$self->{running}{ $node->name } = 1;
 	}
-	$self->_await_streaming(grep { $self->_follows_primary($_) } @nodes);
+	$self->await_streaming(grep { $self->_follows_primary($_) } @nodes);
 	return;
 }
 
@@ -108,15 +144,34 @@ sub stop {
 	return;
 }
 
+# Sends SIGKILL to every process of the nodes at once.
+sub kill_nodes {
+	my ($self, @nodes) = @_;
+	my @running = grep { delete $self->{running}{ $_->name } } @nodes;
+	my %pid_file = map { $_->name => [ split /\n/, eval { slurp_file(_pid_file_of($_)) } // q{} ] } @running;
+
+	kill_with_children(map { $_->[0] // () } values %pid_file);
+	for my $node (@running) {
+		delete $frozen{ $node->port };
+		$node->kill9;
+
+		# A dead postmaster that nobody has reaped would pass for a live one.
+		unlink _pid_file_of($node), _socket_of($node) . '.lock';
+		my ($shared_memory_id) = ($pid_file{ $node->name }[6] // q{}) =~ /(\d+)\s*\z/;
+		shmctl $shared_memory_id, IPC_RMID, 0 if defined $shared_memory_id;
+	}
+	return;
+}
+
 # Stops the standbys' WAL receivers with SIGSTOP. The primary still lists them
 # as streaming, and they get what it sent meanwhile when they are thawed.
 sub freeze {
 	my ($self, @standbys) = @_;
 	$self->catch_up(@standbys);
 	for my $standby (@standbys) {
-		my $pid = $standby->safe_psql('postgres', 'SELECT pid FROM pg_stat_wal_receiver')
+		my $pid = insist($standby, 'SELECT pid FROM pg_stat_wal_receiver')
 			or croak $standby->name . ' has no WAL receiver';
-		kill 'STOP', $pid or croak "could not stop process $pid: $!";
+		stop_process($pid);
 		$frozen{ $standby->port } = $pid;
 	}
 	return;
@@ -137,7 +192,7 @@ sub cut_off {
 		$standby->reload;
 		$self->thaw($standby);
 	}
-	_await($_, 'SELECT count(*) = 0 FROM pg_stat_wal_receiver') for @standbys;
+	_await($_, $IS_CUT_OFF) for @standbys;
 	return;
 }
 
@@ -148,7 +203,7 @@ sub follow {
 		$self->_set_upstream($standby, $self->primary);
 		$standby->reload;
 	}
-	$self->_await_streaming(@standbys);
+	$self->await_streaming(@standbys);
 	return;
 }
 
@@ -159,7 +214,7 @@ sub catch_up {
 		@standbys =
 			grep { $self->_follows_primary($_) && !$frozen{ $_->port } } $self->_running_standbys;
 	}
-	my $lsn = $self->primary->lsn('flush');
+	my $lsn = insist($self->primary, 'SELECT pg_current_wal_flush_lsn()');
 	_await($_, "SELECT pg_last_wal_replay_lsn() >= '$lsn'") for @standbys;
 	return;
 }
@@ -169,21 +224,27 @@ sub catch_up {
 # primary if it still runs. Returns the new primary.
 sub promote {
 	my ($self) = @_;
+	my $best = $self->promote_node($self->most_advanced_standby);
+	$self->follow($self->_running_standbys);
+	return $best;
+}
+
+# Cuts the running standbys off, and returns the one that has the most WAL.
+sub most_advanced_standby {
+	my ($self) = @_;
 	my @standbys = $self->_running_standbys or croak 'no standby is running';
 	$self->cut_off(@standbys);
 
 	my %received = map { $_->name => _received($_) } @standbys;
-	my $best     = reduce { $received{ $b->name } > $received{ $a->name } ? $b : $a } @standbys;
-	$self->promote_node($best);
-	$self->follow(grep { $_ != $best } @standbys);
-	return $best;
+	return reduce { $received{ $b->name } > $received{ $a->name } ? $b : $a } @standbys;
 }
 
 # Promotes this standby whether or not that is sound, and touches no other.
 sub promote_node {
 	my ($self, $standby) = @_;
 	$self->thaw($standby);
-	$standby->promote;
+	insist($standby, 'SELECT pg_promote(wait => false) WHERE pg_is_in_recovery()');
+	_await($standby, 'SELECT NOT pg_is_in_recovery()');
 	$self->{primary} = $standby;
 	return $standby;
 }
@@ -198,18 +259,25 @@ sub failover {
 # Makes nodes standbys of the present primary, from a new base backup.
 sub rejoin {
 	my ($self, @nodes) = @_;
-	my $backup = 'backup' . ++$self->{backups};
+	my $primary = $self->primary;
 	$self->stop(@nodes);
-	$self->primary->backup($backup, backup_options => ['--no-manifest']);
 	for my $node (@nodes) {
 		remove_tree($node->data_dir);
-		$node->init_from_backup($self->primary, $backup);
-		$node->set_standby_mode;
-		$self->_set_upstream($node, $self->primary);
+		system_or_bail(qw(pg_basebackup --no-sync --no-manifest --checkpoint=fast),
+			'--dbname=' . $primary->connstr, '--pgdata=' . $node->data_dir);
+		mkdir for $node->backup_dir, $node->archive_dir;
+		$node->append_conf('postgresql.conf', 'port = ' . $node->port);
+		$self->demote($node);
 	}
-	remove_tree($self->primary->backup_dir . "/$backup");
 	$self->start(@nodes);
 	return;
+}
+
+# Sets a stopped node up to follow the present primary, with its data as it is.
+sub demote {
+	my ($self, $node) = @_;
+	$node->set_standby_mode;
+	return $self->_set_upstream($node, $self->primary);
 }
 
 sub _running_standbys {
@@ -240,29 +308,48 @@ sub _follows_primary {
 }
 
 # A standby counts only once it has reported a flush position.
-sub _await_streaming {
+sub await_streaming {
 	my ($self, @standbys) = @_;
 	return if !$self->{running}{ $self->primary->name };
-	for my $name (map { $self->_application_name($_) } @standbys) {
-		_await(
-			$self->primary,
-			"SELECT count(*) = 1 FROM pg_stat_replication
-             WHERE application_name = '$name' AND state = 'streaming' AND flush_lsn IS NOT NULL"
+	for my $standby (@standbys) {
+		my @query = (
+			q{SELECT true FROM pg_stat_replication
+			  WHERE application_name = $1 AND state = 'streaming' AND flush_lsn IS NOT NULL},
+			$self->_application_name($standby)
 		);
+		wait_until($standby->name . ' streams', sub { ask($self->primary, @query) || _nudge($standby) });
 	}
 	return;
+}
+
+# When WAL receivers fail in quick succession, the postmaster can sleep through
+# the request for the next one until something else wakes it.
+sub _nudge {
+	my ($standby) = @_;
+	IO::Socket::UNIX->new(Peer => _socket_of($standby));
+	return;
+}
+
+sub _pid_file_of {
+	my ($node) = @_;
+	return $node->data_dir . '/postmaster.pid';
+}
+
+sub _socket_of {
+	my ($node) = @_;
+	return $node->host . '/.s.PGSQL.' . $node->port;
 }
 
 # How much WAL a standby has, in bytes.
 sub _received {
 	my ($standby) = @_;
-	return $standby->safe_psql('postgres',
+	return insist($standby,
 		q{SELECT greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn()) - '0/0'});
 }
 
 sub _await {
 	my ($node, $query) = @_;
-	$node->poll_query_until('postgres', $query) or croak 'timed out on ' . $node->name . ": $query";
+	wait_until($node->name . " says $query", sub { (ask($node, $query) // q{}) eq 't' });
 	return;
 }
 

@@ -9,10 +9,10 @@ use warnings FATAL => 'all';
 use Carp qw(croak);
 use File::Temp;
 use IPC::Run ();
+use Lockfence::Processes qw(process_status stop_process);
 use Lockfence::Session;
-use Lockfence::Test qw(new_node);
+use Lockfence::Test qw(new_node wait_until);
 use PostgreSQL::Test::Utils;
-use Time::HiRes qw(sleep);
 
 # Stopped processes would keep a failed test's server from shutting down.
 my %frozen;
@@ -150,24 +150,18 @@ sub terminate {
 	return $self->await_exit($pid);
 }
 
-sub _process_status {
-	my ($pid, $field) = @_;
-	my ($value) = slurp_file("/proc/$pid/status") =~ /^$field:\s+(\w+)/m;
-	return $value;
-}
-
 # How often the processes have gone to sleep, and so how often they have woken.
 sub wakeups {
 	my ($self, @pids) = @_;
 	my $total = 0;
 
-	$total += _process_status($_, 'voluntary_ctxt_switches') for @pids;
+	$total += process_status($_, 'voluntary_ctxt_switches') for @pids;
 	return $total;
 }
 
 sub shared_kilobytes {
 	my ($self, $pid) = @_;
-	return _process_status($pid, 'RssShmem');
+	return process_status($pid, 'RssShmem');
 }
 
 # Stops one of the server's processes. It is stopped while asleep, so that it
@@ -176,13 +170,15 @@ sub freeze {
 	my ($self, $pid) = @_;
 
 	$frozen{$pid} = 1;
-	while (1) {
-		kill 'STOP', $pid or croak "could not stop $pid: $!";
-		sleep 0.001 while _process_status($pid, 'State') ne 'T';
-		last if $self->_sleeps($pid);
-		kill 'CONT', $pid;
-		sleep 0.005;
-	}
+	wait_until(
+		"process $pid is stopped in its sleep",
+		sub {
+			stop_process($pid);
+			return 1 if $self->_sleeps($pid);
+			kill 'CONT', $pid;
+			return 0;
+		}
+	);
 	return;
 }
 

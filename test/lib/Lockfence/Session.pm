@@ -14,9 +14,8 @@ use warnings FATAL => 'all';
 use Carp    qw(croak);
 use DBD::Pg qw(:async);
 use DBI;
-use IO::Select;
 use IO::Socket;
-use Lockfence::Wait qw(wait_until now $PATIENCE);
+use Lockfence::Wait qw(wait_until $PATIENCE);
 use POSIX           ();
 use Socket          qw(SHUT_RDWR);
 
@@ -51,50 +50,74 @@ sub pid { my ($self) = @_; return $self->{pid}; }
 # The whole text of the last statement's error, or of the one that ended the session.
 sub error { my ($self) = @_; return $self->{error}; }
 
+# Has the server prepare the statements that come again, for a session that runs many.
+sub keep_statements {
+	my ($self) = @_;
+	$self->{kept} //= {};
+	return $self;
+}
+
+sub is_open { my ($self) = @_; return $self->{dbh} && !$self->{lost}; }
+
 # Sends a statement and does not wait for it.
 sub start {
 	my ($self, $sql, @parameters) = @_;
 
 	$self->{sql} = $sql;
 	return $self if $self->{lost};
-	$self->{sth} = $self->{dbh}->prepare($sql, { pg_async => PG_ASYNC });
-	$self->{sth}->execute(@parameters)
-		or croak "could not send $sql: " . $self->{dbh}->errstr;
+	$self->{sth} = ($self->{kept} // {})->{$sql} //= $self->{dbh}->prepare($sql, { pg_async => PG_ASYNC });
+	@{$self}{qw(error failure)} = ();
+	$self->{socket} //= $self->{dbh}{pg_socket};
+	$self->{sth}->execute(@parameters) or $self->_note_failure;
 	return $self;
+}
+
+sub _note_failure {
+	my ($self) = @_;
+	my $dbh = $self->{dbh};
+	@{$self}{qw(failure error)} = ($dbh->state || '08000', $dbh->errstr // 'connection lost');
+
+	# The driver reports success for whatever is sent on a broken connection.
+	@{$self}{qw(failure lost)} = ('08000', 1) if $dbh->{pg_socket} < 0;
+	return;
 }
 
 # Whether the statement that was sent has yet to be answered.
 sub busy {
 	my ($self) = @_;
-	return 0 if $self->{lost};
-	my $ready = $self->{dbh}->pg_ready;
+	return !$self->{failure} && !$self->{dbh}->pg_ready && !$self->{dbh}->err;
+}
 
-	return !$ready && !$self->{dbh}->err;
+# Waits for the statement that was sent, for so many seconds at most.
+sub is_answered_within {
+	my ($self, $seconds) = @_;
+	return 1 if $self->{failure};
+
+	vec(my $watched = q{}, $self->{socket}, 1) = 1;
+	while ($seconds > 0) {
+		(undef, $seconds) = select my $readable = $watched, undef, undef, $seconds;
+		return 1 if !$self->busy;
+	}
+	return 0;
+}
+
+# For a statement that has been answered: its SQLSTATE if it failed, or else undef and its rows.
+# There are no rows, not even an empty array, if it is not a query.
+sub answer {
+	my ($self) = @_;
+
+	$self->_note_failure    if !$self->{failure} && !$self->{dbh}->pg_result;
+	return $self->{failure} if $self->{failure};
+	return (undef, $self->{sth}{NUM_OF_FIELDS} ? $self->{sth}->fetchall_arrayref : undef);
 }
 
 # Waits for the statement that was sent, and returns its outcome.
 sub finish {
 	my ($self) = @_;
-	return 'ERROR 08000' if $self->{lost};
-	my ($dbh, $sth) = @{$self}{qw(dbh sth)};
-	my $deadline = now() + $PATIENCE;
+	croak "no answer to $self->{sql}" if $self->busy && !$self->is_answered_within($PATIENCE);
 
-	while ($self->busy) {
-		croak "no answer to $self->{sql}" if now() > $deadline;
-		IO::Select->new($dbh->{pg_socket})->can_read(1);
-	}
-	my $succeeded = $dbh->pg_result;
-	if (!$succeeded) {
-		my $outcome = 'ERROR ' . $dbh->state;
-		$self->{error} = $dbh->errstr;
-
-		# The driver reports success for whatever is sent on a broken connection.
-		$self->{lost} = $dbh->{pg_socket} < 0;
-		return $outcome;
-	}
-	$self->{error} = undef;
-	return q{} if !$sth->{NUM_OF_FIELDS};
-	return join "\n", map { _format_row($_) } @{ $sth->fetchall_arrayref };
+	my ($failure, $rows) = $self->answer;
+	return $failure ? "ERROR $failure" : join "\n", map { _format_row($_) } @{ $rows // [] };
 }
 
 sub _format_row {
@@ -112,9 +135,8 @@ sub outcome {
 # SQLSTATE, which is 00000 for success.
 sub sqlstate {
 	my ($self, @statement) = @_;
-	my $outcome = @statement ? $self->outcome(@statement) : $self->finish;
-
-	return defined $self->{error} ? $outcome =~ s/^ERROR //r : '00000';
+	@statement ? $self->outcome(@statement) : $self->finish;
+	return $self->{failure} // '00000';
 }
 
 # Runs a statement that has to succeed, and returns its rows.
@@ -164,6 +186,7 @@ sub quit {
 	delete $self->{sth};
 	$self->{dbh}{Warn} = 0;
 	delete($self->{dbh})->disconnect;
+	delete $self->{kept};
 	return;
 }
 

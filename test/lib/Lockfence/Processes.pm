@@ -1,0 +1,54 @@
+# What Linux tells of processes, and stopping and killing them for certain.
+package Lockfence::Processes;
+
+use strict;
+use warnings;
+
+use Carp            qw(croak);
+use Exporter        qw(import);
+use Lockfence::Wait qw(wait_until);
+
+our @EXPORT_OK = qw(process_status children_of await_process_state stop_process kill_with_children);
+
+# A field of /proc/PID/status, or undef if the process is gone.
+sub process_status {
+	my ($pid, $field) = @_;
+	open my $file, '<', "/proc/$pid/status" or return;
+	my ($value) = (do { local $/ = undef; <$file> } // q{}) =~ /^$field:\s+(\w+)/m;
+	return $value;
+}
+
+sub children_of {
+	my ($parent) = @_;
+	return grep { (process_status($_, 'PPid') // 0) == $parent } map { /(\d+)\z/ } glob '/proc/[0-9]*';
+}
+
+# Takes the kernel's letters: T is stopped, Z is dead.  A process that is gone counts as dead.
+sub await_process_state {
+	my ($letters, @pids) = @_;
+	for my $pid (@pids) {
+		wait_until("process $pid is in state $letters",
+			sub { (process_status($pid, 'State') // 'Z') =~ /[$letters]/ });
+	}
+	return;
+}
+
+sub stop_process {
+	my ($pid) = @_;
+	kill 'STOP', $pid or croak "could not stop process $pid: $!";
+	return await_process_state('TZX', $pid);
+}
+
+# Sends SIGKILL to the processes and their children all at once, and returns when they are dead.
+sub kill_with_children {
+	my (@parents) = @_;
+
+	# Stopped, a parent can neither fork nor reap, so the list is exact.
+	my @stopped = grep { kill 'STOP', $_ } @parents;
+	await_process_state('TZX', @stopped);
+	my @victims = (@stopped, map { children_of($_) } @stopped);
+	kill 'KILL', @victims;
+	return await_process_state('ZX', @victims);
+}
+
+1;
