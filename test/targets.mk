@@ -22,7 +22,7 @@ demo:
 chaos bench test-patroni test-drivers: SUITE = test/$(@:test-%=%)
 chaos bench test-patroni test-drivers:
 	@$(NEED) test/packages/test $(wildcard $(SUITE)/packages)
-	@$(STAGE) $(if $(filter chaos,$@),--with-git) $(SUITE)/run $(ARGS)
+	@$(STAGE) $(if $(filter chaos bench,$@),--with-git) $(SUITE)/run $(ARGS)
 
 model:
 	@test/scripts/need-packages test/model/packages

@@ -73,6 +73,30 @@ BEGIN
 END
 $$;
 
+-- All of the locks or none, under one token: one statement, once the rows exist.
+CREATE FUNCTION lease_acquire_all(names text[], new_holder text, ttl interval) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    granted bigint := nextval('lease_token');
+    moment timestamptz := clock_timestamp();
+    taken bigint;
+    created bigint := 0;
+BEGIN
+    UPDATE lease SET holder = new_holder, token = granted, expires_at = moment + ttl
+    FROM unnest(names) AS wanted WHERE name = wanted AND expires_at <= moment;
+    GET DIAGNOSTICS taken = ROW_COUNT;
+    IF taken < cardinality(names) THEN
+        INSERT INTO lease SELECT unnest(names), new_holder, granted, moment + ttl
+        ON CONFLICT DO NOTHING;
+        GET DIAGNOSTICS created = ROW_COUNT;
+    END IF;
+    IF taken + created < cardinality(names) THEN
+        RAISE lock_not_available;
+    END IF;
+    RETURN granted;
+END
+$$;
+
 -- The usual fencing trigger: a row needs a token, and an update may not lower it.
 CREATE FUNCTION check_token() RETURNS trigger
 LANGUAGE plpgsql AS $$

@@ -1,9 +1,9 @@
-/* One connection, performing operations one after another without ever blocking. */
+/* One connection, performing operations one after another. */
 #ifndef LOAD_CLIENT_H
 #define LOAD_CLIENT_H
 
-#include <libpq-fe.h>
 #include <stdatomic.h>
+#include <stddef.h>
 
 #include "options.h"
 #include "tally.h"
@@ -12,51 +12,70 @@
 #define NAME_BYTES 50
 #define HOLDER_BYTES 30
 
-/* What all clients of a run share. Times are seconds on the monotonic clock. */
-typedef struct Run
-{
-	Options options;
-	double measure_from;
-	double measure_until;
-	atomic_bool stopping;
-	atomic_llong operations_begun;
-	atomic_int last_holder;
-} Run;
+typedef char Name[NAME_BYTES + 1];
 
-/* Each of the first three awaits the reply to the statement of that name. */
-typedef enum Step
+/* The locks of one call. */
+typedef struct LockSet
 {
-	STEP_ACQUIRE,
-	STEP_RELEASE,
-	STEP_REPEAT,
-	STEP_SLEEP,
-	STEP_DONE
-} Step;
+	Name *names;
+	char token[80];
+} LockSet;
+
+/* What all clients do for a while.  Times are seconds on the monotonic clock. */
+typedef struct Phase
+{
+	Call first; /* of each operation */
+	Call last;
+	int count; /* operations of each client; 0 for no limit */
+	double until;
+	atomic_int last_holder;
+} Phase;
+
+typedef enum State
+{
+	STATE_CALLING,
+	STATE_ASLEEP,
+	STATE_DONE
+} State;
 
 typedef struct Client
 {
-	Run *run;
+	const Options *options;
 	int number;
-	PGconn *conn;
-	int parameter_counts[STEP_REPEAT + 1];
+	void *connection;
+	int socket;
 	unsigned short random_state[3];
-
-	Step step;
-	PGresult *reply;	  /* to the statement under way */
-	double wake_at;		  /* in STEP_SLEEP */
-	double began_at;	  /* of the operation under way; 0 between operations */
-	bool took_from_other; /* the grant in hand follows another client's */
-	char name[NAME_BYTES + 1];
 	char holder[HOLDER_BYTES + 1];
-	char token[32]; /* empty unless the client holds its lock */
+	LockSet *sets;
+	int64_t operations; /* begun in all phases */
+
+	Phase *phase;
+	int begun; /* operations in this phase */
 	Tally tally;
+	State state;
+	double wake_at;
+
+	/* The operation under way. */
+	LockSet *set;
+	Call call;
+	double began_at;
+	bool refused;		  /* it has asked for the lock in vain */
+	bool took_from_other; /* its grant follows another client's */
 } Client;
 
 extern double monotonic_now(void);
 
-/* Leaves the client asleep and due. Any failure, here or later, ends the program. */
-extern void client_connect(Client *client, Run *run, int number);
+/* Zeroed.  Any failure, here or below, ends the program. */
+extern void *allocate(size_t count, size_t size);
+
+extern void client_connect(Client *client, const Options *options, int number);
+
+/* Leaves the client asleep and due. */
+extern void client_enter(Client *client, Phase *phase);
 extern void client_wake(Client *client);
 extern void client_read(Client *client);
+
+/* The second argument of client->call. */
+extern const char *client_argument(const Client *client);
 
 #endif

@@ -1,16 +1,23 @@
 /*
- * The load driver for every side of the benchmark that runs in PostgreSQL.
+ * The load driver for every side of the benchmark.
  *
- * pgbench can neither tell a handoff from a client taking back its own lock nor time a cycle of
- * several tries. Like pgbench, this serves many connections from few threads, which leaves the
- * processors to the server. SIGTERM ends a run early, with its result.
+ * It connects and prints an empty line.  Then each line of its input is a number of seconds (0 for
+ * no limit), for which it measures; it answers with a line of figures.  A measurement lasts until
+ * the last operation that it began has ended.
+ *
+ * An operation is an acquire followed by a release or, if there is a call to repeat, that call.
+ * Acquire and release then happen once for each set, around all the measurements.
+ *
+ * pgbench can neither tell a handoff from a client taking back its own lock nor speak to the other
+ * servers.  Like pgbench, this serves many connections from few threads, which leaves the
+ * processors to the server.
  */
 #include <err.h>
 #include <errno.h>
 #include <math.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -26,25 +33,6 @@ typedef struct Group
 	int size;
 } Group;
 
-static Run run;
-
-static void
-request_stop(int signal_number)
-{
-	(void) signal_number;
-	run.stopping = true;
-}
-
-static void *
-allocate(int count, size_t size)
-{
-	void *memory = calloc((size_t) count, size);
-
-	if (!memory)
-		err(EXIT_FAILURE, "calloc");
-	return memory;
-}
-
 /* Sleeps until a reply arrives or a sleeper is due. False if every client is done. */
 static bool
 await_events(const Group *group, struct pollfd *sockets)
@@ -56,12 +44,12 @@ await_events(const Group *group, struct pollfd *sockets)
 	for (int i = 0; i < group->size; i++)
 	{
 		const Client *client = &group->clients[i];
-		bool expects_reply = client->step != STEP_SLEEP && client->step != STEP_DONE;
 
-		sockets[i] = (struct pollfd){expects_reply ? PQsocket(client->conn) : -1, POLLIN, 0};
-		if (client->step == STEP_SLEEP)
+		sockets[i] =
+			(struct pollfd){client->state == STATE_CALLING ? client->socket : -1, POLLIN, 0};
+		if (client->state == STATE_ASLEEP)
 			wake_at = fmin(wake_at, client->wake_at);
-		if (client->step != STEP_DONE)
+		if (client->state != STATE_DONE)
 			busy = true;
 	}
 	if (!busy)
@@ -91,7 +79,7 @@ serve_group(void *argument)
 
 			if (sockets[i].revents != 0)
 				client_read(client);
-			else if (client->step == STEP_SLEEP && client->wake_at <= now)
+			else if (client->state == STATE_ASLEEP && client->wake_at <= now)
 				client_wake(client);
 		}
 	}
@@ -100,11 +88,13 @@ serve_group(void *argument)
 }
 
 static void
-serve_all(Client *clients, int count)
+run_phase(Client *clients, int count, Phase *phase)
 {
 	int threads = (int) (sysconf(_SC_NPROCESSORS_ONLN) + CORES_PER_THREAD - 1) / CORES_PER_THREAD;
 	Group *groups;
 
+	for (int i = 0; i < count; i++)
+		client_enter(&clients[i], phase);
 	if (threads > count)
 		threads = count;
 	groups = allocate(threads, sizeof(*groups));
@@ -122,35 +112,53 @@ serve_all(Client *clients, int count)
 	free(groups);
 }
 
+static void
+measure(Client *clients, const Options *options, double seconds)
+{
+	bool repeats = options->calls[CALL_REPEAT] != NULL;
+	double began_at = monotonic_now();
+	Phase phase = {
+		.first = repeats ? CALL_REPEAT : CALL_ACQUIRE,
+		.last = repeats ? CALL_REPEAT : CALL_RELEASE,
+		.count = options->count,
+		.until = seconds > 0 ? began_at + seconds : INFINITY,
+	};
+	Tally total = {0};
+
+	run_phase(clients, options->clients, &phase);
+	seconds = monotonic_now() - began_at;
+	for (int i = 0; i < options->clients; i++)
+		tally_merge(&total, &clients[i].tally);
+	tally_print(&total, seconds);
+}
+
+static void
+call_for_each_set(Client *clients, const Options *options, Call call)
+{
+	Phase phase = {.first = call, .last = call, .count = options->sets, .until = INFINITY};
+
+	if (options->calls[CALL_REPEAT] && options->calls[call])
+		run_phase(clients, options->clients, &phase);
+}
+
 int
 main(int argc, char **argv)
 {
-	static Tally total;
-	Client *clients;
-	double ended_at;
-
-	run.options = options_parse(argc, argv);
-	if (signal(SIGTERM, request_stop) == SIG_ERR)
-		err(EXIT_FAILURE, "signal");
+	Options options = options_parse(argc, argv);
+	Client *clients = allocate(options.clients, sizeof(*clients));
+	char line[64];
 
 	/* By default the kernel may stretch a poll interval by 5%. */
 	prctl(PR_SET_TIMERSLACK, 1UL);
+	setlinebuf(stdout);
 
-	clients = allocate(run.options.clients, sizeof(*clients));
-	for (int i = 0; i < run.options.clients; i++)
-		client_connect(&clients[i], &run, i);
-
-	run.measure_from = monotonic_now() + run.options.warm_up;
-	run.measure_until = run.options.seconds > 0 ? run.measure_from + run.options.seconds : INFINITY;
-	serve_all(clients, run.options.clients);
-	ended_at = fmin(monotonic_now(), run.measure_until);
-
-	for (int i = 0; i < run.options.clients; i++)
-	{
-		tally_merge(&total, &clients[i].tally);
-		PQfinish(clients[i].conn);
-	}
+	for (int i = 0; i < options.clients; i++)
+		client_connect(&clients[i], &options, i);
+	call_for_each_set(clients, &options, CALL_ACQUIRE);
+	puts("");
+	while (fgets(line, sizeof(line), stdin))
+		measure(clients, &options, parse_number(line));
+	call_for_each_set(clients, &options, CALL_RELEASE);
 	free(clients);
-	tally_print(&total, ended_at - run.measure_from);
 	return EXIT_SUCCESS;
 }

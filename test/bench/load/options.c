@@ -3,36 +3,43 @@
 
 #include <err.h>
 #include <getopt.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sysexits.h>
 
+#include "protocol.h"
+
 static const char usage[] =
-	"usage: load --dbname CONNINFO [--acquire SQL --release SQL] [--repeat SQL]\n"
-	"  [--names own|shared|unique|serial] [--clients N] [--yield]\n"
-	"  [--count N] [--seconds S] [--warm-up S]";
+	"usage: load --postgres CONNINFO | --redis PORT [--replicas N] | --zookeeper HOST:PORT\n"
+	"  [--acquire CALL] [--release CALL] [--repeat CALL] [--names own|shared|unique|serial]\n"
+	"  [--clients N] [--batch N] [--sets N] [--count N] [--handoffs] [--yield]";
 
 static const struct option known_options[] = {
-	{"dbname", required_argument, NULL, 'd'},
+	{"postgres", required_argument, NULL, 'P'},
+	{"redis", required_argument, NULL, 'R'},
+	{"zookeeper", required_argument, NULL, 'Z'},
+	{"replicas", required_argument, NULL, 'w'},
 	{"acquire", required_argument, NULL, 'a'},
 	{"release", required_argument, NULL, 'r'},
 	{"repeat", required_argument, NULL, 'p'},
 	{"names", required_argument, NULL, 'n'},
 	{"clients", required_argument, NULL, 'c'},
+	{"batch", required_argument, NULL, 'b'},
+	{"sets", required_argument, NULL, 's'},
 	{"count", required_argument, NULL, 't'},
-	{"seconds", required_argument, NULL, 's'},
-	{"warm-up", required_argument, NULL, 'w'},
+	{"handoffs", no_argument, NULL, 'h'},
 	{"yield", no_argument, NULL, 'y'},
 	{NULL, 0, NULL, 0},
 };
 
-static double
+double
 parse_number(const char *text)
 {
 	char *end = NULL;
 	double value = strtod(text, &end);
 
-	if (end == text || *end != '\0' || !(value >= 0 && value <= INT32_MAX))
+	if (end == text || (*end != '\0' && *end != '\n') || !(value >= 0 && value <= INT32_MAX))
 		errx(EX_USAGE, "\"%s\" is not a number from 0 to %d", text, INT32_MAX);
 	return value;
 }
@@ -58,17 +65,29 @@ set_option(Options *options, int letter, const char *value)
 {
 	switch (letter)
 	{
-		case 'd':
-			options->conninfo = value;
+		case 'P':
+			options->protocol = &postgres_protocol;
+			options->address = value;
+			break;
+		case 'R':
+			options->protocol = &redis_protocol;
+			options->address = value;
+			break;
+		case 'Z':
+			options->protocol = &zookeeper_protocol;
+			options->address = value;
+			break;
+		case 'w':
+			options->replicas = (int) parse_number(value);
 			break;
 		case 'a':
-			options->acquire = value;
+			options->calls[CALL_ACQUIRE] = value;
 			break;
 		case 'r':
-			options->release = value;
+			options->calls[CALL_RELEASE] = value;
 			break;
 		case 'p':
-			options->repeat = value;
+			options->calls[CALL_REPEAT] = value;
 			break;
 		case 'n':
 			options->naming = parse_naming(value);
@@ -76,14 +95,17 @@ set_option(Options *options, int letter, const char *value)
 		case 'c':
 			options->clients = (int) parse_number(value);
 			break;
-		case 't':
-			options->count = (int64_t) parse_number(value);
+		case 'b':
+			options->batch = (int) parse_number(value);
 			break;
 		case 's':
-			options->seconds = parse_number(value);
+			options->sets = (int) parse_number(value);
 			break;
-		case 'w':
-			options->warm_up = parse_number(value);
+		case 't':
+			options->count = (int) parse_number(value);
+			break;
+		case 'h':
+			options->handoffs = true;
 			break;
 		case 'y':
 			options->yield = true;
@@ -96,14 +118,16 @@ set_option(Options *options, int letter, const char *value)
 Options
 options_parse(int argc, char **argv)
 {
-	Options options = {.naming = NAMING_OWN, .clients = 1};
+	Options options = {.naming = NAMING_OWN, .clients = 1, .batch = 1, .sets = 1};
 	int letter;
 
 	while ((letter = getopt_long(argc, argv, "", known_options, NULL)) != -1)
 		set_option(&options, letter, optarg);
 
-	if (optind != argc || !options.conninfo || options.clients < 1 ||
-		!options.acquire != !options.release || (!options.acquire && !options.repeat))
+	if (optind != argc || !options.protocol || options.clients < 1 || options.batch < 1 ||
+		options.sets < 1 ||
+		!(options.calls[CALL_REPEAT] ||
+		  (options.calls[CALL_ACQUIRE] && options.calls[CALL_RELEASE])))
 		errx(EX_USAGE, "%s", usage);
 	return options;
 }

@@ -3,32 +3,42 @@
 #define LOAD_OPTIONS_H
 
 #include <stdbool.h>
-#include <stdint.h>
 
-/* What each operation passes to its statements as $1. */
+/* The calls that a client makes.  Each gets a name, or a batch of them, and a second argument. */
+typedef enum Call
+{
+	CALL_ACQUIRE, /* (name, holder): a token, or nothing to be asked again */
+	CALL_RELEASE, /* (name, token): true */
+	CALL_REPEAT,  /* (name, token): true, or a count of rows above zero */
+	CALL_KINDS
+} Call;
+
 typedef enum Naming
 {
-	NAMING_OWN,	   /* a name for each client */
-	NAMING_SHARED, /* one name for all; only handoffs count towards the rate */
-	NAMING_UNIQUE, /* a random name, never used again */
+	NAMING_OWN,	   /* each client has its own names */
+	NAMING_SHARED, /* one name for all */
+	NAMING_UNIQUE, /* random names, never used again */
 	NAMING_SERIAL  /* the operation's number, from 0 */
 } Naming;
 
 typedef struct Options
 {
-	const char *conninfo;
-	const char *acquire; /* ($1 name, $2 holder): a token, or NULL to be asked again */
-	const char *release; /* ($1 name, $2 token): true */
-	const char *repeat;	 /* ($1 name, $2 token): true, or a count of rows above zero */
+	const struct Protocol *protocol;
+	const char *address;
+	const char *calls[CALL_KINDS]; /* in the protocol's language; NULL if unused */
 	Naming naming;
 	int clients;
-	int64_t count;	/* operations in all; 0 leaves the end to seconds or SIGTERM */
-	double seconds; /* 0 leaves the end to count or SIGTERM */
-	double warm_up;
-	bool yield; /* sit out one poll interval after each release */
+	int batch;	   /* names in each call */
+	int sets;	   /* batches that each client holds, and repeats its call on in turn */
+	int count;	   /* operations of each client in a measurement; 0 for no limit */
+	int replicas;  /* Redis: how many must acknowledge each call */
+	bool handoffs; /* count only the grants that follow another client's */
+	bool yield;	   /* sit out one poll interval after each release */
 } Options;
 
 /* Exits with a usage message if the command line is wrong. */
 extern Options options_parse(int argc, char **argv);
+
+extern double parse_number(const char *text);
 
 #endif

@@ -1,6 +1,7 @@
 /* A latency histogram whose buckets start at a microsecond and grow by 1%. */
 #include "tally.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -46,6 +47,6 @@ percentile(const Tally *tally, int percent)
 void
 tally_print(const Tally *tally, double seconds)
 {
-	printf("%g %g %g %g\n", (double) tally->counted / seconds, percentile(tally, 50),
+	printf("%" PRId64 " %g %g %g %g\n", tally->counted, seconds, percentile(tally, 50),
 		   percentile(tally, 99), tally->worst);
 }

@@ -18,7 +18,7 @@ typedef struct Tally
 extern void tally_add(Tally *tally, double latency, bool counts);
 extern void tally_merge(Tally *sum, const Tally *part);
 
-/* One line: operations a second, then the median, p99 and worst latency in seconds. */
+/* One line: the operations counted, the seconds, then the median, p99 and worst latency. */
 extern void tally_print(const Tally *tally, double seconds);
 
 #endif

@@ -1,36 +1,31 @@
-# Measures each statement about capacity on a new single server, and makes their table.
+# Measures each statement about capacity on a new server, and makes their table.
 package Bench::Capacity;
 
 use strict;
 use warnings;
 
-use Bench::Format qw(whole milliseconds megabytes ratio_with_spread verdict table);
+use Bench::Calls  qw(cycling renewing);
+use Bench::Format qw(whole milliseconds megabytes ratio_with_spread table);
 use Bench::Load;
 use Bench::Postgres;
-use Bench::Rows  qw(lock_calls renew_calls);
-use Bench::Tools qw(read_file now progress median interleave);
+use Bench::Tools qw(read_file now progress interleave);
 use Carp         qw(croak);
 use List::Util   qw(max pairkeys);
 use POSIX        qw(ceil);
 use Time::HiRes  qw(sleep);
 
-my $MILLION        = 1_000_000;
-my $FEW_LOCKS      = 1000;
-my $BATCH          = 100;
-my $BYTES_PER_LOCK = 280;
-my $KEEPER_MEMORY  = 64 * 2**20;
-my $SLOWDOWN       = 1.3;
-my $STALL          = 0.1;
-my $IDLE_SECONDS   = 10;
-my $SHRINK_SECONDS = 120;
+my $MILLION = 1_000_000;
+my $BATCH   = 1000;
+my $CLIENTS = 4;
 
-# 50 bytes that land all over the index, and 30.
-my $NAME   = q{'jobs/billing/shard' || md5(n::text)};
-my $HOLDER = q{'filler-' || repeat('0', 23)};
-
+# 30 bytes, like the load driver's holders.
+my $FILLER     = q{'filler-00000000000000000000000'};
 my $TABLE_SIZE = q{SELECT pg_total_relation_size('lockfence.leases')};
+my $WAL_SIZE   = q{SELECT pg_current_wal_insert_lsn() - '0/0'};
 
+# A measurement returns lines of what and figure.
 my @ROWS = (
+	alive    => { measure => \&keep_alive, nodes => [ 1, 3 ] },
 	million  => { measure => \&million },
 	names    => { measure => \&names_used_once },
 	expiry   => { measure => \&mass_expiry },
@@ -38,8 +33,8 @@ my @ROWS = (
 
 	# With these, nothing else in an idle server writes WAL.
 	idle => {
-		measure  => \&idle,
-		settings => [ 'autovacuum = off', 'wal_level = minimal', 'max_wal_senders = 0' ],
+		measure => \&idle,
+		set     => [ 'autovacuum = off', 'wal_level = minimal', 'max_wal_senders = 0' ],
 	},
 );
 
@@ -49,33 +44,63 @@ sub row_names {
 
 sub scaled {
 	my ($count, $options) = @_;
-	return $BATCH * ceil($count * $options->{scale} / $BATCH);
+	return $CLIENTS * $BATCH * ceil($count * $options->{scale} / $CLIENTS / $BATCH);
 }
 
-sub load {
-	my ($postgres, $database, %option) = @_;
-	return Bench::Load->start('postgres', dbname => $postgres->conninfo($database), %option);
-}
-
-# Takes count locks, numbered from first, and passes each token to the function "then" if given.
-# The loop runs in the server, to spare the round trips.
+# Takes that many locks with new names, and returns how many it took a second.
 sub fill {
-	my ($postgres, %fill) = @_;
-	my $call  = "lockfence.acquire($NAME, $HOLDER, $fill{ttl}, durable => false)";
-	my $start = ($fill{first} // 0) . " + \$1::bigint * $BATCH";
+	my ($postgres, $count, $ttl) = @_;
+	return Bench::Load->once(
+		0, $postgres->load_options,
+		clients => $CLIENTS,
+		batch   => $BATCH,
+		count   => $count / $CLIENTS / $BATCH,
+		names   => 'unique',
+		repeat  => "SELECT lockfence.acquire_all(\$1, $FILLER, $ttl)",
+	)->{rate};
+}
 
-	$call = "$fill{then}($NAME, $call)" if $fill{then};
-	my $result = load(
-		$postgres, $fill{database},
-		clients => 32,
-		names   => 'serial',
-		count   => $fill{count} / $BATCH,
-		repeat  => "SELECT count(nullif($call\::text, 'false')) = $BATCH"
-		  . " FROM generate_series($start, $start + $BATCH - 1) AS n",
-	)->result;
-	my $rate = $result->{rate} * $BATCH;
-	progress(sprintf '  took %s locks, %s a second', whole($fill{count}), whole($rate));
-	return $rate;
+sub keep_alive {
+	my ($postgres, $options) = @_;
+	my $count   = scaled($MILLION, $options);
+	my $seconds = 8 * $options->{scale};
+	my %calls   = renewing('lockfence_batch');
+
+	delete $calls{release};
+	my $single = Bench::Load->start($postgres->load_options, renewing('lockfence'));
+	my $bulk   = Bench::Load->start(
+		$postgres->load_options, %calls,
+		clients => $CLIENTS,
+		batch   => $BATCH,
+		sets    => $count / $CLIENTS / $BATCH
+	);
+
+	# A lock's first renewal may move it to a page with room.
+	my $renewed = 0;
+	$renewed += $bulk->measure($seconds / 8)->{count} while $renewed < $count;
+
+	my $wal = -$postgres->sql($WAL_SIZE);
+	$_->begin($seconds) for $single, $bulk;
+	my ($small, $large) = map { $_->result } $single, $bulk;
+	$wal += $postgres->sql($WAL_SIZE);
+	$_->stop for $single, $bulk;
+
+	my $title = sprintf '%s live locks, all renewed, %s', whole($count),
+	  $options->{nodes} == 1 ? '1 node' : "$options->{nodes} nodes";
+	return (
+		[
+			$title,
+			sprintf '%s a second, with %s bytes of WAL each',
+			whole($large->{rate}), whole($wal / ($large->{count} + $small->{count}))
+		],
+		[
+			'A single renewal meanwhile',
+			sprintf 'p50 %s ms, p99 %s ms (a call of %s: %s and %s)',
+			(map { milliseconds($_) } @{$small}{qw(p50 p99)}),
+			whole($BATCH),
+			(map { milliseconds($_) } @{$large}{qw(p50 p99)})
+		],
+	);
 }
 
 sub keeper_figure {
@@ -86,56 +111,35 @@ sub keeper_figure {
 	return $figure;
 }
 
-# Lines that compare one client's cycles in the databases "postgres" and "control".  A flush can
-# hide a slow lookup, so they are timed without one too.
-sub slowdown_lines {
-	my ($postgres, $options, $title, $names) = @_;
-	my @lines;
+# The time of one client's cycles in the database "postgres" over that in "control".  They are not
+# durable, as a flush would hide a slow lookup.
+sub slowdown {
+	my ($postgres, $options, $names) = @_;
+	my %load = (cycling('lockfence_nondurable'), names => $names);
+	my @drivers =
+	  map { Bench::Load->start($postgres->load_options($_), %load) } qw(postgres control);
+	my ($rates, $control) =
+	  interleave($options->{rounds}, sub { shift->measure($options->{seconds})->{rate} }, @drivers);
 
-	for my $durable (qw(true false)) {
-		my %load = (
-			lock_calls("durable => $durable"),
-			names     => $names,
-			seconds   => $options->{seconds},
-			'warm-up' => 0.1
-		);
-		my $rates = interleave($options->{rounds}, [qw(postgres control)],
-			sub { load($postgres, shift, %load)->result->{rate} });
-		my @ratios =
-		  map { $rates->{control}[$_] / $rates->{postgres}[$_] } keys @{ $rates->{control} };
-		push @lines,
-		  [
-			"$title, `durable => $durable`",
-			ratio_with_spread(@ratios),
-			"at most $SLOWDOWN×",
-			median(@ratios) <= $SLOWDOWN
-		  ];
-	}
-	return @lines;
+	$_->stop for @drivers;
+	return ratio_with_spread(map { $control->[$_] / $rates->[$_] } keys @{$rates});
 }
 
 # The server's buffers are empty after a restart, so whatever the keeper looks at, it must read.
-sub restart_line {
-	my ($postgres, $title, $size) = @_;
+sub first_cycle_after_restart {
+	my ($postgres) = @_;
 	my (%seconds, %bytes_read);
 
 	$postgres->restart;
 	for my $database (qw(control postgres)) {
 		$seconds{$database} =
-		  load($postgres, $database, lock_calls(), names => 'unique', count => 1)->result->{worst};
+		  Bench::Load->once(0, $postgres->load_options($database), cycling('lockfence'), count => 1)
+		  ->{worst};
 		$bytes_read{$database} = keeper_figure($postgres, $database, 'io', 'rchar');
 	}
-	my $extra = max(0, $bytes_read{postgres} - $bytes_read{control});
-	return [
-		"$title: first cycle after a restart",
-		sprintf(
-			'%s ms (%s ms with %s locks), reading %s more',
-			milliseconds($seconds{postgres}), milliseconds($seconds{control}),
-			whole($FEW_LOCKS),                megabytes($extra)
-		),
-		'reads under a tenth of the table',
-		$extra < $size / 10
-	];
+	return sprintf '%s ms (%s ms with none), reading %s more',
+	  milliseconds($seconds{postgres}), milliseconds($seconds{control}),
+	  megabytes(max(0, $bytes_read{postgres} - $bytes_read{control}));
 }
 
 sub million {
@@ -144,136 +148,86 @@ sub million {
 	my $title = whole($count) . ' live locks';
 
 	$postgres->add_database('control');
-	fill($postgres, count => $FEW_LOCKS, ttl => q{'1 day'}, database => 'control');
-	fill($postgres, count => $count, ttl => q{'1 day'});
-	my $size = $postgres->sql($TABLE_SIZE);
-	my @slowdown =
-	  slowdown_lines($postgres, $options, "$title: time per call against " . whole($FEW_LOCKS),
-		'unique');
-	my $memory = 1024 * keeper_figure($postgres, 'postgres', 'status', 'RssAnon');
-
+	fill($postgres, $count, q{'1 day'});
 	return (
-		[
-			"$title: table and indexes",
-			whole($size / $count) . ' bytes each',
-			"at most $BYTES_PER_LOCK",
-			$size / $count <= $BYTES_PER_LOCK
-		],
+		[ "$title: table and indexes", whole($postgres->sql($TABLE_SIZE) / $count) . ' bytes each' ],
+		[ "$title: time per call against none", slowdown($postgres, $options, 'unique') ],
 		[
 			"$title: the keeper's private memory",
-			megabytes($memory),
-			'under ' . megabytes($KEEPER_MEMORY),
-			$memory < $KEEPER_MEMORY
+			megabytes(1024 * keeper_figure($postgres, 'postgres', 'status', 'RssAnon'))
 		],
-		@slowdown,
-		restart_line($postgres, $title, $size),
+		[ "$title: first cycle after a restart", first_cycle_after_restart($postgres) ],
 	);
 }
 
-# The table holds each name for a few seconds, until it is swept and vacuumed.  So it needs more
-# space while they come, and must give that back afterwards.  Live locks lie all over it.
+# The table holds each name until it is swept and vacuumed, and must then use its space again.
 sub names_used_once {
 	my ($postgres, $options) = @_;
-	my $part = scaled($MILLION, $options);
-	my $live = 10 * $FEW_LOCKS;
+	my $half = scaled(2 * $MILLION, $options);
 	my @sizes;
 
-	for my $step (0 .. 9) {
-		my %ending =
-		  $step % 5 == 2 ? (ttl => q{'1 minute'}, then => 'lockfence.release') : (ttl => q{'1s'});
-		fill($postgres, first => $step * $part, count => $part, %ending);
-		fill($postgres, first => -($step + 1) * $FEW_LOCKS, count => $FEW_LOCKS, ttl => q{'1 day'});
-		push @sizes, $postgres->sql($TABLE_SIZE);
+	for (1 .. 2) {
+		fill($postgres, $half, q{'1 second'});
+		unshift @sizes, megabytes($postgres->sql($TABLE_SIZE));
 	}
-
-	my $ended = now();
-	my $size  = $sizes[-1];
-	while ($size > $live * $BYTES_PER_LOCK && now() < $ended + $SHRINK_SECONDS) {
-		sleep 1;
-		$size = $postgres->sql($TABLE_SIZE);
-	}
-	my $title = whole(10 * $part) . ' names used once';
-	return (
-		[
-			"$title: table and indexes, while they come",
-			sprintf('%s (%s halfway)', megabytes($sizes[-1]), megabytes($sizes[4])),
-			'grows under 25% in the second half',
-			$sizes[-1] < 1.25 * $sizes[4]
-		],
-		[
-			"$title: afterwards, with " . whole($live) . ' locks live',
-			sprintf('%s bytes each, %.0f s later', whole($size / $live), now() - $ended),
-			"at most $BYTES_PER_LOCK",
-			$size <= $live * $BYTES_PER_LOCK
-		],
-	);
+	return [ whole(2 * $half) . ' names used once: table and indexes', sprintf '%s (%s halfway)',
+		@sizes ];
 }
 
-# Returns the seconds left until the leases end.  How long the filling takes is a guess, which
-# doubles until it is enough.
+# Returns when the leases are about to end.  The time that the filling takes is guessed from a sample.
 sub fill_to_end_together {
-	my ($postgres, $count, $lead_time) = @_;
-	my $rate = fill(
-		$postgres,
-		first => -$count,
-		count => $BATCH * ceil($count / 20 / $BATCH),
-		ttl   => q{'1s'}
-	);
+	my ($postgres, $count) = @_;
+	my $seconds = 2 + 2 * $count / fill($postgres, scaled($count, { scale => 0.1 }), q{'1 second'});
+	my $end     = $postgres->sql("SELECT now() + interval '$seconds seconds'");
 
-	for my $margin (1.5, 3, 6) {
-		my $seconds = $margin * $count / $rate + $lead_time + 1;
-		my $end     = $postgres->sql("SELECT now() + interval '$seconds seconds'");
-		fill($postgres, count => $count, ttl => "greatest('$end' - clock_timestamp(), '1s')");
-		$postgres->sql('CHECKPOINT');
-
-		my $remaining = $postgres->sql("SELECT extract(epoch FROM '$end' - now())");
-		return $remaining if $remaining > $lead_time;
-		$postgres->wait_for('SELECT NOT EXISTS (SELECT FROM lockfence.leases)');
-	}
-	croak 'the leases kept ending before the last was granted';
+	fill($postgres, $count, "'$end' - clock_timestamp()");
+	$postgres->sql("SELECT pg_sleep_until('$end'::timestamptz - interval '0.5 s')");
+	return;
 }
 
 sub mass_expiry {
 	my ($postgres, $options) = @_;
-	my $count       = scaled($MILLION, $options);
-	my $calm_period = 3;
+	my $count   = scaled($MILLION, $options);
+	my $renewer = Bench::Load->start($postgres->load_options, renewing('lockfence'));
+	my $calm    = $renewer->measure(2)->{worst};
+	my ($worst, $swept) = (0, 0);
 
-	sleep fill_to_end_together($postgres, $count, $calm_period + 1) - $calm_period - 1;
-	my $calm  = load($postgres, undef, renew_calls(), seconds => $calm_period)->result;
-	my $load  = load($postgres, undef, renew_calls());
-	my $began = now() + 1;
-	$postgres->wait_for("SELECT NOT EXISTS (SELECT FROM lockfence.leases WHERE holder = $HOLDER)");
-	my $sweep_time = now() - $began;
+	fill_to_end_together($postgres, $count);
+	my $began = now() + 0.5;
 
 	# The vacuum that follows a sweep is part of it.
-	sleep 1;
-	$postgres->wait_for('SELECT NOT EXISTS (SELECT FROM pg_stat_progress_vacuum)');
-	my $during = $load->stop;
+	while (!$swept) {
+		$renewer->begin(2);
+		$swept = $postgres->sql(<<~"SQL");
+			SELECT NOT EXISTS (SELECT FROM lockfence.leases WHERE holder = $FILLER)
+				AND NOT EXISTS (SELECT FROM pg_stat_progress_vacuum)
+			SQL
+		$worst = max($worst, $renewer->result->{worst});
+	}
+	$renewer->stop;
 	return [
 		whole($count) . ' leases ending together: slowest renewal',
-		sprintf(
-			'%s ms, p99 %s (before: %s and %s); swept in %.0f s',
-			(map { milliseconds($_) } @{$during}{qw(worst p99)}, @{$calm}{qw(worst p99)}),
-			$sweep_time
-		),
-		'under ' . milliseconds($STALL) . ' ms',
-		$during->{worst} < $STALL
+		sprintf '%s ms (%s ms before); swept in %.0f s',
+		milliseconds($worst), milliseconds($calm), now() - 2 - $began
 	];
 }
 
 # A snapshot holds back the row versions of its own database only, so another is the control.
 sub old_snapshot {
 	my ($postgres, $options) = @_;
-	my $seconds = ceil(60 * $options->{scale});
-	my $reader  = $postgres->session;
+	my $seconds = ceil(15 * $options->{scale});
 
 	$postgres->add_database('control');
-	$reader->do('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
-	load($postgres, undef, lock_calls('durable => false'), seconds => $seconds)->result;
-	my @lines = slowdown_lines($postgres, $options,
-		"A hot lock under a snapshot $seconds s old: time per call against none", 'own');
-	$reader->disconnect;
-	return @lines;
+	$postgres->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	my $hot = Bench::Load->once($seconds, $postgres->load_options,
+		cycling('lockfence_nondurable'), names => 'shared');
+	my $slowdown = slowdown($postgres, $options, 'shared');
+	$postgres->sql('COMMIT');
+	return [
+		sprintf('A lock after %s cycles under one snapshot: time per call against none',
+			whole($hot->{count})),
+		$slowdown
+	];
 }
 
 sub cpu_seconds {
@@ -284,43 +238,42 @@ sub cpu_seconds {
 
 sub idle {
 	my ($postgres) = @_;
+	my $seconds = 5;
 
 	$postgres->sql(q{SELECT lockfence.acquire('idle', 'bench', '1 hour')});
-	my $pid     = $postgres->keeper_pid;
-	my $session = $postgres->session;
+	my $pid = $postgres->keeper_pid;
 
 	# The keeper may still have its start to tidy up after.
 	sleep 2;
-	my $position = $session->selectrow_array('SELECT pg_current_wal_insert_lsn()');
-	my $before   = cpu_seconds($pid);
-	sleep $IDLE_SECONDS;
-	my $cpu = cpu_seconds($pid) - $before;
-	my $wal = $session->selectrow_array("SELECT pg_current_wal_insert_lsn() - '$position'");
+	my ($wal, $cpu) = ($postgres->sql($WAL_SIZE), cpu_seconds($pid));
+	sleep $seconds;
 	return [
-		"An idle keeper, for $IDLE_SECONDS s",
-		sprintf('%.1f ms of CPU, %s bytes of WAL', 1000 * $cpu, whole($wal)),
-		'under 0.1% of a core, and no WAL',
-		$cpu < $IDLE_SECONDS / 1000 && $wal == 0
+		"An idle keeper, for $seconds s",
+		sprintf '%.1f ms of CPU, %s bytes of WAL',
+		1000 * (cpu_seconds($pid) - $cpu),
+		whole($postgres->sql($WAL_SIZE) - $wal)
 	];
 }
 
-# The table, or nothing if the options choose none of its rows.  A measurement returns lines of
-# what, figure, target and whether that is met.
+# The table, or nothing if the options choose none of its rows.
 sub run {
 	my ($options) = @_;
 	my %row = @ROWS;
 	my @lines;
 
-	for my $name (grep { $options->{rows}{$_} } row_names()) {
-		progress("measuring $name");
-		my @settings = (@{ $row{$name}{settings} // [] }, @{ $options->{set} });
-		my $postgres = Bench::Postgres->start(nodes => 1, settings => \@settings);
-		push @lines, $row{$name}{measure}->($postgres, $options);
-		$postgres->stop;
+	for my $row (map { $row{$_} } grep { $options->{rows}{$_} } row_names()) {
+		for my $nodes (grep { $options->{nodes}{$_} } @{ $row->{nodes} // [1] }) {
+			my @settings = (@{ $row->{set} // [] }, @{ $options->{set} });
+			my $postgres = Bench::Postgres->start(nodes => $nodes, set => \@settings);
+
+			for my $line ($row->{measure}->($postgres, { %{$options}, nodes => $nodes })) {
+				progress(join ': ', @{$line});
+				push @lines, $line;
+			}
+			$postgres->stop;
+		}
 	}
-	return if !@lines;
-	return table([qw(Case Measured Target Met)],
-		map { [ @{$_}[ 0 .. 2 ], verdict($_->[3]) ] } @lines);
+	return @lines ? table([qw(Case Measured)], @lines) : undef;
 }
 
 1;

@@ -4,11 +4,10 @@ package Bench::Format;
 use strict;
 use warnings;
 
-use Bench::Tools qw(median);
+use Bench::Tools qw(quantile);
 use Exporter     qw(import);
-use List::Util   qw(max min);
 
-our @EXPORT_OK = qw(whole milliseconds megabytes ratio_with_spread verdict table);
+our @EXPORT_OK = qw(whole milliseconds megabytes ratio_with_spread table);
 
 sub whole {
 	my ($number) = @_;
@@ -29,12 +28,7 @@ sub megabytes {
 
 sub ratio_with_spread {
 	my (@ratios) = @_;
-	return sprintf '%.2f× (%.2f–%.2f)', median(@ratios), min(@ratios), max(@ratios);
-}
-
-sub verdict {
-	my ($met) = @_;
-	return $met ? 'yes' : '**no**';
+	return sprintf '%.2f× (%.2f–%.2f)', map { quantile($_, @ratios) } 0.5, 0.25, 0.75;
 }
 
 sub table {

@@ -1,18 +1,18 @@
-# One run of a load driver, which is built when first needed.
+# A load driver with its clients connected, which measures whenever it is asked to.
 package Bench::Load;
 
 use strict;
 use warnings;
 use feature qw(state);
 
-use Bench::Tools qw(output_of progress);
+use Bench::Tools qw(output_of);
 use Carp         qw(croak);
 use File::Temp   qw(tempdir);
 use FindBin      qw($RealBin);
-use IPC::Run     ();
+use IPC::Open2   qw(open2);
 
-sub build_postgres_driver {
-	my ($program) = @_;
+sub build_driver {
+	my $program = tempdir(CLEANUP => 1) . '/load';
 
 	# The stage has no headers or libpq of its own: they are in the installation that it copies.
 	my ($include, $lib) = map { s{^\Q$ENV{LOCKFENCE_STAGE}\E/root}{}r } split /\n/,
@@ -21,57 +21,68 @@ sub build_postgres_driver {
 	output_of(
 		qw(cc -O2 -D_GNU_SOURCE -pthread),
 		"-I$include", glob("$RealBin/load/*.c"),
-		"-L$lib",     "-Wl,-rpath,$lib", qw(-lpq -lm -o), $program
+		"-L$lib",     "-Wl,-rpath,$lib", qw(-lpq -lhiredis -lzookeeper_st -lm -o), $program
 	);
-	return;
-}
-
-# Debian installs Go libraries as source in one GOPATH, so nothing is downloaded.
-sub build_etcd_driver {
-	my ($program) = @_;
-	local @ENV{qw(GO111MODULE GOPATH CGO_ENABLED)} = ('off', '/usr/share/gocode', 0);
-
-	progress('building the etcd client');
-	output_of(qw(go build -o), $program, "$RealBin/etcd/main.go");
-	return;
-}
-
-sub program {
-	my ($driver) = @_;
-	state $directory = tempdir(CLEANUP => 1);
-	my %build   = (postgres => \&build_postgres_driver, etcd => \&build_etcd_driver);
-	my $program = "$directory/$driver-load";
-
-	$build{$driver}->($program) if !-e $program;
 	return $program;
 }
 
-# $driver is 'postgres' or 'etcd'.  The options are the driver's; one without a value is a flag.
+# The options are the driver's; one without a value is a flag.
 sub start {
-	my ($class, $driver, %option) = @_;
-	my $self      = bless { out => q{}, err => q{} }, $class;
+	my ($class, %option) = @_;
+	state $program = build_driver();
+	my $self      = bless { batch => $option{batch} // 1 }, $class;
 	my @arguments = map { defined $option{$_} ? "--$_=$option{$_}" : "--$_" } sort keys %option;
 
-	$self->{process} =
-	  IPC::Run::start([ program($driver), @arguments ], \undef, \$self->{out}, \$self->{err});
+	$self->{pid} = open2($self->{output}, $self->{input}, $program, @arguments);
+	$self->read_line;
 	return $self;
 }
 
-# Waits for the end.  Returns a hash: rate (a second), and p50, p99 and worst (in seconds).
+sub read_line {
+	my ($self) = @_;
+	return readline($self->{output}) // croak 'the load driver failed';
+}
+
+# Starts a measurement.  With no seconds, the option "count" ends it.
+sub begin {
+	my ($self, $seconds) = @_;
+	say { $self->{input} } $seconds // 0 or croak 'the load driver failed';
+	return $self;
+}
+
+# Waits for its end.  Returns a hash: count and rate, in which each name of a batch counts, and
+# seconds, p50, p99 and worst.
 sub result {
 	my ($self) = @_;
 	my %result;
 
-	$self->{process}->finish or croak "the load failed: $self->{err}";
-	@result{qw(rate p50 p99 worst)} = split q{ }, $self->{out};
-	croak 'the load finished no operation in the time given' if $result{rate} <= 0;
+	@result{qw(count seconds p50 p99 worst)} = split q{ }, $self->read_line;
+	croak 'the load finished no operation in the time given' if !$result{count};
+	$result{count} *= $self->{batch};
+	$result{rate} = $result{count} / $result{seconds};
 	return \%result;
+}
+
+sub measure {
+	my ($self, $seconds) = @_;
+	return $self->begin($seconds)->result;
 }
 
 sub stop {
 	my ($self) = @_;
-	$self->{process}->signal('TERM');
-	return $self->result;
+	close $self->{input} or croak "close: $!";
+	waitpid $self->{pid}, 0;
+	croak 'the load driver failed' if $?;
+	return;
+}
+
+# One measurement, by a driver of its own.
+sub once {
+	my ($class, $seconds, %option) = @_;
+	my $self   = $class->start(%option);
+	my $result = $self->measure($seconds);
+	$self->stop;
+	return $result;
 }
 
 1;

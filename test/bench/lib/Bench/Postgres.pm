@@ -4,35 +4,51 @@ package Bench::Postgres;
 
 use strict;
 use warnings;
+use feature qw(state);
 
-use Bench::Tools qw(output_of read_file append_file free_ports now);
+use Bench::Tools qw(output_of read_file append_file free_ports wait_until);
 use Carp         qw(croak);
 use DBI;
-use File::Path  qw(remove_tree);
-use File::Temp  qw(tempdir);
-use Time::HiRes qw(sleep);
+use File::Path qw(remove_tree);
+use File::Temp qw(tempdir);
 
-my $PATIENCE = 600;
+my $PREVIOUS_RELEASE = 'b53af3f';
 
-# Checkpoints are taken between measurements, not during them.
+# Checkpoints are kept out of the measurements.
 my @SETTINGS = (
 	q{listen_addresses = '127.0.0.1'},
 	'fsync = on',
 	'synchronous_commit = on',
 	'shared_buffers = 512MB',
-	'max_wal_size = 4GB',
+	'max_connections = 600',
+	'max_worker_processes = 24',
+	'max_wal_size = 16GB',
 	'checkpoint_timeout = 1h',
 	'jit = off',
 );
 
-# Options: nodes (1 or 3) and settings (lines for postgresql.conf).
+# Builds lockfence 1.0.0 into a PostgreSQL of its own, and returns that one's bindir.
+sub previous_release {
+	state $bindir = do {
+		my $directory = tempdir('previous.XXXX', TMPDIR => 1);
+		output_of(qw(git archive --prefix=source/ -o), "$directory/tar", $PREVIOUS_RELEASE);
+		output_of('tar', '-xf', "$directory/tar", '-C', $directory);
+		output_of(qw(make -j2 install with_http=no -C),
+			"$directory/source", "PG_CONFIG=$ENV{PG_CONFIG}", "DESTDIR=$directory/root");
+		output_of('test/scripts/private-postgresql', "$directory/root");
+	};
+	return $bindir;
+}
+
+# Options: nodes (1 or 3), set (lines for postgresql.conf), and bindir if not the stage's.
 sub start {
 	my ($class, %option)        = @_;
 	my ($port,  @standby_ports) = free_ports($option{nodes});
 	my $self = bless { directory => tempdir('pg.XXXX', TMPDIR => 1), port => $port }, $class;
 
 	$self->{standby_ports} = \@standby_ports;
-	$self->initialise(@SETTINGS, @{ $option{settings} });
+	$self->{pg_ctl}        = $option{bindir} ? "$option{bindir}/pg_ctl" : 'pg_ctl';
+	$self->initialise(@SETTINGS, @{ $option{set} });
 	$self->start_node('primary', $port);
 	$self->sql('CREATE EXTENSION lockfence');
 	$self->add_standbys if @standby_ports;
@@ -63,7 +79,7 @@ sub control {
 	my ($self, $node, @arguments) = @_;
 	my $data = "$self->{directory}/$node";
 
-	eval { output_of('pg_ctl', '-D', $data, '-l', "$data.log", '-t', $PATIENCE, @arguments); 1 }
+	eval { output_of($self->{pg_ctl}, '-D', $data, '-l', "$data.log", '-t', 600, @arguments); 1 }
 	  or croak $@, read_file("$data.log");
 	return;
 }
@@ -94,44 +110,38 @@ sub add_standbys {
 	return;
 }
 
-# Load arrives over TCP, as etcd's does.
+# Load arrives over TCP, as the other servers' does.
 sub conninfo {
 	my ($self, $database) = @_;
 	return "host=127.0.0.1 port=$self->{port} user=bench password=$self->{password} dbname="
 	  . ($database // 'postgres');
 }
 
-sub local_conninfo {
+sub load_options {
 	my ($self, $database) = @_;
-	return "host=$self->{directory} port=$self->{port} user=bench dbname="
-	  . ($database // 'postgres');
+	return (postgres => $self->conninfo($database));
 }
 
-# A connection that stays open.
-sub session {
-	my ($self, $database) = @_;
-	return DBI->connect('dbi:Pg:' . $self->local_conninfo($database),
+sub new_session {
+	my ($self, $database, $port) = @_;
+	return DBI->connect("dbi:Pg:host=$self->{directory} port=$port user=bench dbname=$database",
 		undef, undef, { RaiseError => 1, PrintError => 0, PrintWarn => 0 });
 }
 
-# Runs statements on a new connection.  Returns what they print.
+# Runs statements, on the primary unless a port is given.  Returns the last one's first value.
 sub sql {
-	my ($self, $sql, $database) = @_;
-	return output_of(qw(psql -XAtq -v ON_ERROR_STOP=1 -c),
-		$sql, '-d', $self->local_conninfo($database));
+	my ($self, $sql, $database, $port) = @_;
+	my @place     = ($database // 'postgres', $port // $self->{port});
+	my $session   = $self->{sessions}{"@place"} //= $self->new_session(@place);
+	my $statement = $session->prepare($sql, { pg_direct => 1 });
+
+	$statement->execute;
+	return $statement->{NUM_OF_FIELDS} ? $statement->fetchall_arrayref->[0][0] : undef;
 }
 
 sub wait_for {
-	my ($self, $condition) = @_;
-	my $deadline = now() + $PATIENCE;
-	my $pause    = 0.01;
-
-	while ($self->sql($condition) ne 't') {
-		croak "never true: $condition" if now() > $deadline;
-		sleep $pause;
-		$pause *= 2 if $pause < 0.5;
-	}
-	return;
+	my ($self, @query) = @_;
+	return wait_until($query[0], sub { $self->sql(@query) });
 }
 
 # So that no side pays for replaying another's work.
@@ -140,16 +150,19 @@ sub await_standbys {
 	my $position = $self->sql('SELECT pg_current_wal_flush_lsn()');
 
 	for my $port (@{ $self->{standby_ports} }) {
-		local $self->{port} = $port;
-		$self->wait_for("SELECT pg_last_wal_replay_lsn() >= '$position'");
+		$self->wait_for("SELECT pg_last_wal_replay_lsn() >= '$position'", undef, $port);
 	}
 	return;
 }
 
 sub add_database {
 	my ($self, $database) = @_;
+	return if $self->sql("SELECT count(*) FROM pg_database WHERE datname = '$database'");
+
 	$self->sql("CREATE DATABASE $database");
 	$self->sql('CREATE EXTENSION lockfence', $database);
+	$self->sql("ALTER DATABASE $database SET lockfence.min_standbys = 1")
+	  if @{ $self->{standby_ports} };
 	return;
 }
 
@@ -163,12 +176,14 @@ sub keeper_pid {
 
 sub restart {
 	my ($self) = @_;
+	delete $self->{sessions};
 	$self->control('primary', qw(restart -m fast));
 	return;
 }
 
 sub stop {
 	my ($self) = @_;
+	delete $self->{sessions};
 	for my $node (@{ $self->{nodes} }) {
 		$self->control($node, qw(stop -m immediate));
 	}

@@ -1,95 +1,196 @@
-# The work of each row of the ratio table, side by side, and its targets.
+# The work of each row of the ratio tables.
+#
+# A row's first side is the subject, which is compared with each of the others.  A side has:
+#   name, title    for --sides, and for the table
+#   load           options for the load driver, over those of the row
+#   server         "postgres" unless it says otherwise
+#   database       one of its own, if given
+#   set_up         statements to run once, and before_round, before each measurement
 package Bench::Rows;
 
 use strict;
 use warnings;
 
+use Bench::Calls  qw(cycling renewing);
 use Bench::Format qw(whole);
 use Exporter      qw(import);
+use POSIX         qw(ceil);
 
-our @EXPORT_OK = qw(all_rows lock_calls renew_calls);
+our @EXPORT_OK = qw(peer_rows feature_rows);
 
-my $TTL          = q{'1 minute'};
-my $ACCOUNT_ROWS = 100_000;
-my $BULK_ROWS    = 500_000;
+my $TABLE_ROWS = 100_000;
 
-# The load driver's statements for lockfence; the arguments are further ones of acquire.
-sub lock_calls {
-	my (@arguments) = @_;
-	return (
-		acquire => 'SELECT lockfence.acquire(' . join(', ', '$1', '$2', $TTL, @arguments) . ')',
-		release => 'SELECT lockfence.release($1, $2)',
-	);
+my %PEER = (
+	lockfence => { title => 'lockfence' },
+	previous  => { title => 'lockfence 1.0.0', server => 'previous', calls => 'lockfence' },
+	redis     => { title => 'Redis',           server => 'redis' },
+	zookeeper => { title => 'ZooKeeper',       server => 'zookeeper' },
+	advisory  => { title => 'advisory locks' },
+
+	# Once the small lease table has been analysed, the planner would scan all its dead versions.
+	sql => {
+		title    => 'SQL',
+		database => 'lease',
+		set_up   => ['ALTER DATABASE lease SET enable_seqscan = off'],
+	},
+);
+
+# $work is \&cycling or \&renewing; $variant ends the name of the calls.
+sub peers {
+	my ($work, $variant, @names) = @_;
+	return map {
+		+{ %{ $PEER{$_} }, name => $_, load => { $work->(($PEER{$_}{calls} // $_) . $variant) } }
+	} @names;
 }
 
-sub renew_calls {
-	return (lock_calls(), repeat => 'SELECT lockfence.renew($1, $2)');
-}
-
-sub lease_calls {
-	my ($acquire) = @_;
-	return (
-		acquire => "SELECT $acquire(\$1, \$2, $TTL)",
-		release => 'SELECT lease_release($1, $2)',
-	);
+sub lockfence_side {
+	my ($title, $load, %side) = @_;
+	return { name => 'lockfence', title => $title, load => $load, %side };
 }
 
 sub own_locks {
-	my (%row) = @_;
+	my ($clients, %row) = @_;
 	return {
-		unit  => 'cycles',
-		sides =>
-		  { lockfence => { lock_calls() }, sql => { lease_calls('lease_acquire') }, etcd => {} },
+		name  => "own$clients",
+		title => $clients == 1 ? '1 client (cycles)' : "$clients clients, own locks (cycles)",
+		load  => { clients => $clients },
+		sides => [
+			peers(\&cycling, q{}, qw(lockfence sql redis zookeeper), $clients <= 16 ? 'previous' : ())
+		],
 		%row,
 	};
 }
 
-# Yielding gives the others a turn, where a client that came straight back would often retake its
-# own lock, which is no handoff.
-sub handoff {
+sub batches {
+	my ($name, $title, $work) = @_;
 	return {
-		name  => 'handoff',
-		title => '16 clients on one lock',
-		unit  => 'handoffs',
-		load  => { clients => 16, names => 'shared' },
-		sides => {
-			lockfence => { lock_calls("wait => $TTL") },
-			sql       => { lease_calls('lease_poll'), yield => undef },
-			etcd      => {},
-		},
-		targets => { sql => 3, etcd => 5 },
+		name  => $name,
+		title => $title,
+		load  => { batch => 1000 },
+		sides => [
+			peers($work, '_batch', qw(lockfence sql redis)),
+			lockfence_side('lockfence, 10,000 a call', { $work->('lockfence_batch'), batch => 10_000 }),
+		],
 	};
 }
 
-sub renew {
-	return {
-		name  => 'renew',
-		title => '16 clients renewing',
-		unit  => 'renewals',
-		load  => { clients => 16 },
-		sides => {
-			lockfence => { renew_calls() },
-			sql => { lease_calls('lease_acquire'), repeat => "SELECT lease_renew(\$1, \$2, $TTL)" },
+sub peer_rows {
+	return (
+		own_locks(1),
+		own_locks(16),
+		own_locks(64),
+		own_locks(256, length => 3),
+		{
+			name  => 'handoff',
+			title => '16 clients, one lock (handoffs)',
+			load  => { clients => 16, names => 'shared', handoffs => undef },
+			sides => [ peers(\&cycling, '_waiting', qw(lockfence sql redis zookeeper previous)) ],
 		},
-		targets => { sql => 1.4 },
-	};
+		{
+			name  => 'renew',
+			title => '16 clients (renewals)',
+			load  => { clients => 16 },
+			sides => [ peers(\&renewing, q{}, qw(lockfence sql redis previous)) ],
+		},
+		{
+			name  => 'nondurable',
+			title => '16 clients, `durable => false` (cycles)',
+			load  => { clients => 16 },
+			sides => [
+				peers(\&cycling, '_nondurable', 'lockfence'),
+				peers(\&cycling, q{},           'advisory'),
+				peers(\&cycling, '_nondurable', 'previous'),
+			],
+		},
+		batches('renew_all',   'Renew 1,000 a call (locks)',               \&renewing),
+		batches('acquire_all', 'Acquire and release 1,000 a call (locks)', \&cycling),
+	);
 }
 
-sub nondurable {
-	return {
-		name  => 'nondurable',
-		title => '16 clients, `durable => false`',
-		unit  => 'cycles',
-		load  => { clients => 16 },
-		sides => {
-			lockfence => { lock_calls('durable => false') },
-			advisory  => {
-				acquire => 'SELECT pg_try_advisory_lock(hashtextextended($1, 0))',
-				release => 'SELECT pg_advisory_unlock(hashtextextended($1, 0))',
-			},
-		},
-		targets => { advisory => 0.6 },
-	};
+# Sixteen clients keep the keeper busy, so that no flush hides what a feature costs.
+sub feature {
+	my ($name, $title, @sides) = @_;
+	return { name => $name, title => $title, load => { clients => 16 }, sides => \@sides };
+}
+
+sub shared_rows {
+	my ($scale) = @_;
+	my $sets = ceil(10_000 * $scale / 16);
+	return (
+		feature(
+			'shared',
+			'Shared locks (cycles)',
+			lockfence_side('one shared lock', { cycling('lockfence_shared'), names => 'shared' }),
+			lockfence_side('own exclusive locks', { cycling('lockfence') }),
+		),
+		feature(
+			'holders',
+			'Shared locks (renewals)',
+			lockfence_side(
+				whole(16 * $sets) . ' holders of a lock',
+				{ renewing('lockfence_shared'), names => 'shared', sets => $sets }
+			),
+			lockfence_side('one holder', { renewing('lockfence_shared') }),
+		),
+	);
+}
+
+# The records lie all over the index, as do the names asked for.
+sub runs_row {
+	my ($scale) = @_;
+	my $count   = ceil(1_000_000 * $scale);
+	my %load    = (cycling('lockfence_once'), names => 'unique');
+	my $fill    = <<~"SQL";
+		INSERT INTO lockfence.completed_runs (token, completed_at, keep_until, owner, name, run, holder)
+		SELECT n, now(), now() + '1 year', current_user::regrole, name, 'yesterday', 'filler'
+		FROM generate_series(1, $count) AS n, concat('jobs.billing.shard', md5(n::text)) AS name
+		ORDER BY name
+		SQL
+	return feature(
+		'runs',
+		'`acquire_once` (cycles)',
+		lockfence_side(
+			whole($count) . ' run records', \%load,
+			database => 'runs',
+			set_up   => [ $fill, 'VACUUM ANALYZE' ]
+		),
+		lockfence_side('none', \%load, database => 'no_runs'),
+	);
+}
+
+sub history_row {
+	my %load = cycling('lockfence');
+	return feature(
+		'history',
+		'History (cycles)',
+		lockfence_side('the default', \%load, database => 'history'),
+		lockfence_side(
+			'off', \%load,
+			database => 'no_history',
+			set_up   => ['ALTER DATABASE no_history SET lockfence.history_rows = 0']
+		),
+		lockfence_side(
+			'`full_history`', \%load,
+			database => 'full_history',
+			set_up   => [q{SELECT lockfence.set_policy('', full_history => true)}]
+		),
+	);
+}
+
+# The prefixes have many lengths and begin as the names do.  The shortest matches every name.
+sub policies_row {
+	my %load = cycling('lockfence');
+	my $fill = <<~'SQL';
+		SELECT lockfence.set_policy(prefix, roles => ARRAY[current_user], max_ttl => '1 hour')
+		FROM (SELECT 'jobs.' UNION SELECT 'jobs.billing.shard' || left(md5(n::text), 8 + n % 24)
+			FROM generate_series(2, 1000) AS n) AS policy (prefix)
+		SQL
+	return feature(
+		'policies',
+		'Policies (cycles)',
+		lockfence_side('1,000 policies', \%load, database => 'policies', set_up => [$fill]),
+		lockfence_side('none',           \%load, database => 'no_policies'),
+	);
 }
 
 sub insert_into {
@@ -97,13 +198,12 @@ sub insert_into {
 	return "INSERT INTO $table SELECT id, 0, 1 FROM generate_series(1, $rows) AS id";
 }
 
-# Statements that make a side's table anew, with that many rows.
+# Statements that make a table anew, with that many rows and the protection that its name says.
 sub create_table {
-	my ($side, $rows) = @_;
-	my $table = "${side}_rows";
+	my ($table, $rows) = @_;
 	my %guard = (
-		lockfence => "SELECT lockfence.protect('$table')",
-		trigger   => "CREATE TRIGGER fence BEFORE INSERT OR UPDATE ON $table"
+		protected => "SELECT lockfence.protect('$table')",
+		triggered => "CREATE TRIGGER fence BEFORE INSERT OR UPDATE ON $table"
 		  . ' FOR EACH ROW EXECUTE FUNCTION check_token()',
 	);
 	return (
@@ -111,89 +211,82 @@ sub create_table {
 		"CREATE TABLE $table (id int PRIMARY KEY, amount bigint, fence_token bigint)"
 		  . ' WITH (autovacuum_enabled = off)',
 		insert_into($table, $rows),
-		$guard{$side} // (),
+		$guard{$table} // (),
 		$rows ? "VACUUM ANALYZE $table" : (),
 	);
 }
 
 # The multiplier, a prime, sends operations that run together to different pages.
 sub write_side {
-	my ($side) = @_;
-	return {
-		set_up => [ create_table($side, $ACCOUNT_ROWS) ],
-		repeat => "UPDATE ${side}_rows SET amount = amount + 1, fence_token = 1"
-		  . " WHERE id = (\$1::bigint * 7919 % $ACCOUNT_ROWS + 1)::int",
-	};
-}
-
-sub single_writes {
-	return {
-		name    => 'write',
-		title   => '8 clients, single-row transactions',
-		unit    => 'commits',
-		load    => { clients => 8, names => 'serial' },
-		sides   => { map { $_ => write_side($_) } qw(lockfence unprotected) },
-		targets => { unprotected => 0.9 },
-	};
+	my ($table, $rows) = @_;
+	my $update = "UPDATE $table SET amount = amount + 1, fence_token = 1"
+	  . " WHERE id = (\$1::bigint * 7919 % $rows + 1)::int";
+	return (set_up => [ create_table($table, $rows) ], load => { repeat => $update });
 }
 
 sub insert_side {
-	my ($side, $rows) = @_;
-	return {
-		before_round => [ create_table($side, 0) ],
-		repeat       => insert_into("${side}_rows", $rows),
-	};
+	my ($table, $rows) = @_;
+	return (
+		set_up       => [ create_table($table, 0) ],
+		before_round => [ create_table($table, 0) ],
+		load         => { repeat => insert_into($table, $rows) },
+	);
 }
 
 # Each round writes as a new holder would, with a higher token.
 sub update_side {
-	my ($side, $rows) = @_;
-	return {
-		set_up       => [ create_table($side, $rows) ],
-		before_round => ["VACUUM ${side}_rows"],
-		repeat => "UPDATE ${side}_rows SET amount = amount + 1, fence_token = fence_token + 1",
-	};
+	my ($table, $rows) = @_;
+	return (
+		set_up       => [ create_table($table, $rows) ],
+		before_round => ["VACUUM $table"],
+		load => { repeat => "UPDATE $table SET amount = amount + 1, fence_token = fence_token + 1" },
+	);
 }
 
-sub bulk {
-	my ($name, $describe_side, $rows) = @_;
+sub fence_sides {
+	my ($describe, $rows, $other) = @_;
+	my %title = (protected => 'protected', triggered => 'PL/pgSQL trigger', plain => 'unprotected');
+	return [
+		map {
+			+{
+				name     => $_ eq 'protected' ? 'lockfence' : 'sql',
+				title    => $title{$_},
+				database => 'lease',
+				$describe->($_, $rows)
+			}
+		} 'protected',
+		$other
+	];
+}
+
+sub large_statement {
+	my ($name, $describe, $rows) = @_;
 	return {
 		name           => $name,
-		title          => whole($rows) . "-row \U$name",
-		unit           => 'rows',
+		title          => 'The fence, ' . whole($rows) . "-row \U$name\E (rows)",
 		load           => { count => 1 },
+		length         => 3,
 		operation_size => $rows,
-		rounds         => 5,
-		sides          => { map { $_ => $describe_side->($_, $rows) } qw(lockfence trigger) },
-		targets        => { trigger => 1 },
+		sides          => fence_sides($describe, $rows, 'triggered'),
 	};
 }
 
-# A side is its options for the load driver, and statements to run once (set_up) and before each
-# measurement (before_round).  A target is the least ratio of lockfence's rate to that side's.
-sub all_rows {
-	my ($nodes, $scale) = @_;
-	my $bulk_rows = int($BULK_ROWS * $scale) || 1;
-
+sub feature_rows {
+	my ($scale) = @_;
+	my $rows = ceil($TABLE_ROWS * $scale);
 	return (
-		own_locks(
-			name    => 'single',
-			title   => '1 client, acquire and release',
-			load    => { clients => 1 },
-			targets => { sql     => $nodes == 1 ? 0.9 : 1, etcd => 1.5 },
-		),
-		own_locks(
-			name    => 'own',
-			title   => '16 clients, own locks',
-			load    => { clients => 16 },
-			targets => { sql     => 1.5, etcd => 2.5 },
-		),
-		handoff(),
-		renew(),
-		nondurable(),
-		single_writes(),
-		bulk('insert', \&insert_side, $bulk_rows),
-		bulk('update', \&update_side, $bulk_rows),
+		shared_rows($scale),
+		runs_row($scale),
+		history_row(),
+		policies_row(),
+		{
+			name  => 'write',
+			title => 'The fence, 8 clients writing a row each (commits)',
+			load  => { clients => 8, names => 'serial' },
+			sides => fence_sides(\&write_side, $rows, 'plain'),
+		},
+		large_statement('insert', \&insert_side, $rows),
+		large_statement('update', \&update_side, $rows),
 	);
 }
 

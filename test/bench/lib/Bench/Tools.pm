@@ -8,11 +8,12 @@ use Carp     qw(croak);
 use Exporter qw(import);
 use IO::Socket::INET;
 use IPC::Run    ();
-use Time::HiRes qw(clock_gettime CLOCK_MONOTONIC);
+use Time::HiRes qw(clock_gettime sleep CLOCK_MONOTONIC);
 
-our @EXPORT_OK = qw(output_of read_file append_file free_ports now progress median interleave);
+our @EXPORT_OK = qw(output_of read_file append_file free_ports start_daemon stop_daemons now
+  wait_until progress quantile interleave);
 
-my $USUAL_ROUNDS = 21;
+my $PATIENCE = 120;
 
 sub output_of {
 	my (@command) = @_;
@@ -48,37 +49,65 @@ sub free_ports {
 	return map { $_->sockport } @sockets;
 }
 
+# Runs a server in a directory, which is made if need be and gets its log.
+sub start_daemon {
+	my ($directory, @command) = @_;
+	mkdir $directory;
+	return IPC::Run::start(\@command, \undef, '>&', "$directory/log",
+		init => sub { chdir $directory or croak "$directory: $!" });
+}
+
+sub stop_daemons {
+	my (@daemons) = @_;
+	$_->signal('KILL') for @daemons;
+	$_->finish         for @daemons;
+	return;
+}
+
 sub now {
 	return clock_gettime(CLOCK_MONOTONIC);
+}
+
+sub wait_until {
+	my ($what, $condition) = @_;
+	my $deadline = now() + $PATIENCE;
+	my $pause    = 0.001;
+
+	while (!$condition->()) {
+		croak "timed out: $what" if now() > $deadline;
+		sleep $pause;
+		$pause *= 2 if $pause < 0.1;
+	}
+	return;
 }
 
 # Standard output is kept for the report.
 sub progress {
 	my ($line) = @_;
-	print {*STDERR} "$line\n";
+	printf {*STDERR} "%4d s  %s\n", time - $^T, $line;
 	return;
 }
 
-sub median {
-	my (@values) = @_;
+sub quantile {
+	my ($fraction, @values) = @_;
 	my @sorted = sort { $a <=> $b } @values;
-	return ($sorted[ $#sorted / 2 ] + $sorted[ @sorted / 2 ]) / 2;
+	return $sorted[ $fraction * $#sorted + 0.5 ];
 }
 
 # Measures each side once a round, another going first each time, so that a drift in the machine's
-# speed falls on all alike.  Returns each side's results, in the order of the rounds.
+# speed falls on all alike.  An extra first round warms them up.  Returns each side's results, in
+# the order of the rounds.
 sub interleave {
-	my ($rounds, $sides, $measure) = @_;
-	my @order = @{$sides};
-	my %results;
+	my ($rounds, $measure, @sides) = @_;
+	my @order = keys @sides;
+	my @results;
 
-	for (1 .. $rounds // $USUAL_ROUNDS) {
-		for my $side (@order) {
-			push @{ $results{$side} }, $measure->($side);
-		}
-		push @order, shift @order;
+	$measure->($_) for @sides;
+	for (1 .. $rounds) {
+		push @{ $results[$_] }, $measure->($sides[$_]) for @order;
+		push @order,            shift @order;
 	}
-	return \%results;
+	return @results;
 }
 
 1;

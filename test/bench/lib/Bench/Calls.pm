@@ -1,0 +1,110 @@
+# How each side takes, renews and releases locks, as options for the load driver.
+package Bench::Calls;
+
+use strict;
+use warnings;
+
+use Exporter qw(import);
+
+our @EXPORT_OK = qw(cycling renewing $TTL);
+
+our $TTL = q{'10 minutes'};
+
+# Redis has no token of its own, so the key's value comes from a counter.
+my %REDIS = (
+	acquire => <<~'LUA',
+		for _, key in ipairs(KEYS) do if redis.call('EXISTS', key) == 1 then return 0 end end
+		local token = redis.call('INCR', 'token')
+		local value = string.format('%d', token)
+		for _, key in ipairs(KEYS) do redis.call('SET', key, value, 'PX', '600000') end
+		return token
+		LUA
+	renew   => redis_if_held(q{redis.call('PEXPIRE', key, '600000')}),
+	release => redis_if_held(q{redis.call('DEL', key)}),
+);
+
+my %LOCKFENCE = (
+	acquire => "SELECT lockfence.acquire(\$1, \$2, $TTL)",
+	renew   => 'SELECT lockfence.renew($1, $2)',
+	release => 'SELECT lockfence.release($1, $2)',
+);
+
+my %SQL = (
+	acquire => "SELECT lease_acquire(\$1, \$2, $TTL)",
+	renew   => "SELECT lease_renew(\$1, \$2, $TTL)",
+	release => 'SELECT lease_release($1, $2)',
+);
+
+my %CALLS = (
+	lockfence => \%LOCKFENCE,
+	lockfence_waiting =>
+	  { %LOCKFENCE, acquire => "SELECT lockfence.acquire(\$1, \$2, $TTL, wait => $TTL)" },
+	lockfence_nondurable =>
+	  { %LOCKFENCE, acquire => "SELECT lockfence.acquire(\$1, \$2, $TTL, durable => false)" },
+	lockfence_shared =>
+	  { %LOCKFENCE, acquire => "SELECT lockfence.acquire_shared(\$1, \$2, $TTL)" },
+	lockfence_once =>
+	  { %LOCKFENCE, acquire => "SELECT (lockfence.acquire_once(\$1, 'today', \$2, $TTL)).token" },
+	lockfence_batch => {
+		acquire => "SELECT lockfence.acquire_all(\$1, \$2, $TTL)",
+		renew   => 'SELECT bool_and(renewed) FROM lockfence.renew_all($1, ARRAY[$2::bigint])',
+		release => 'SELECT bool_and(released) FROM lockfence.release_all($1, ARRAY[$2::bigint])',
+	},
+	sql => \%SQL,
+
+	# Without the yield, a client would often retake its own lock, which is no handoff.
+	sql_waiting => { %SQL, acquire => "SELECT lease_poll(\$1, \$2, $TTL)", yield => undef },
+	sql_batch   => {
+		acquire => "SELECT lease_acquire_all(\$1, \$2, $TTL)",
+		renew   => sql_if_held("expires_at = greatest(expires_at, now() + $TTL)"),
+		release => sql_if_held(q{expires_at = '-infinity'}),
+	},
+	advisory => {
+		acquire => 'SELECT pg_try_advisory_lock(hashtextextended($1, 0))',
+		release => 'SELECT pg_advisory_unlock(hashtextextended($1, 0))',
+	},
+	redis         => \%REDIS,
+	redis_batch   => \%REDIS,
+	redis_waiting => {
+		%REDIS,
+		release => redis_if_held(
+			q{redis.call('DEL', key, 'released') redis.call('LPUSH', 'released', '1')})
+	},
+	zookeeper         => { acquire => 'create', release => 'delete' },
+	zookeeper_waiting => { acquire => 'queue',  release => 'delete' },
+);
+
+sub redis_if_held {
+	my ($action) = @_;
+	return <<~"LUA";
+		local all = 1
+		for _, key in ipairs(KEYS) do
+			if redis.call('GET', key) == ARGV[1] then $action else all = 0 end
+		end
+		return all
+		LUA
+}
+
+sub sql_if_held {
+	my ($assignment) = @_;
+	return <<~"SQL";
+		WITH changed AS (
+			UPDATE lease SET $assignment FROM unnest(\$1::text[]) AS wanted
+			WHERE name = wanted AND token = \$2 AND expires_at > now() RETURNING 1)
+		SELECT count(*) = cardinality(\$1::text[]) FROM changed
+		SQL
+}
+
+sub cycling {
+	my ($kind) = @_;
+	my %calls = %{ $CALLS{$kind} };
+	delete $calls{renew};
+	return %calls;
+}
+
+sub renewing {
+	my ($kind) = @_;
+	return (cycling($kind), repeat => $CALLS{$kind}{renew});
+}
+
+1;
