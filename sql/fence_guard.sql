@@ -10,6 +10,17 @@ SELECT lockfence.acquire('fence-b', 'me', '1 hour') AS b \gset
 SELECT lockfence.guard('fence-a', :b);
 SELECT lockfence.guard('fence-free', :a);
 
+-- Alone under autocommit, neither call has any effect.
+SELECT lockfence.guard('fence-a', :a);
+SELECT lockfence.use_token(:a);
+BEGIN; SELECT lockfence.guard('fence-a', :a); COMMIT;
+SELECT lockfence.use_token(:a) \; DELETE FROM billing;
+DO $$BEGIN PERFORM lockfence.use_token(1); DELETE FROM billing; END$$;
+WITH guarded AS (SELECT lockfence.guard('fence-a', :a)) DELETE FROM billing USING guarded;
+CREATE FUNCTION pg_temp.write() RETURNS void LANGUAGE sql
+AS $$INSERT INTO unfenced VALUES (''); DELETE FROM unfenced$$;
+SELECT lockfence.guard('fence-a', :a), pg_temp.write();
+
 -- The last guard sets the token.
 BEGIN;
 SELECT lockfence.guard('fence-b', :b), lockfence.guard('fence-a', :a);

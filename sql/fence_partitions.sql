@@ -105,6 +105,21 @@ DROP TABLE event;
 DROP SERVER fence_server;
 DROP FOREIGN DATA WRAPPER fence_wrapper;
 
+-- Tables and triggers that another command makes on its way.
+CREATE TABLE ledger (id int, fence_token bigint) PARTITION BY LIST (id);
+CREATE TABLE loose (fence_token bigint);
+SELECT lockfence.protect('ledger'), lockfence.protect('loose');
+CREATE SCHEMA fence_nested
+    CREATE TABLE part PARTITION OF public.ledger FOR VALUES IN (1)
+    CREATE TABLE IF NOT EXISTS part PARTITION OF public.ledger FOR VALUES IN (1)
+    CREATE TABLE child () INHERITS (public.loose);
+:state;
+TRUNCATE fence_nested.part;
+ALTER VIEW ledger RENAME COLUMN fence_token TO epoch;
+INSERT INTO fence_nested.part (id, epoch) VALUES (1, 5);
+DROP TABLE fence_nested.child, ledger, loose;
+DROP SCHEMA fence_nested;
+
 CREATE TABLE elder (id int, fence_token bigint);
 SELECT lockfence.protect('elder');
 CREATE TABLE heir () INHERITS (elder);

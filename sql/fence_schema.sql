@@ -118,3 +118,22 @@ BEGIN; CREATE TRIGGER t BEFORE INSERT ON manual :fence('id'); :write; ROLLBACK;
 BEGIN; CREATE TRIGGER t BEFORE INSERT ON manual EXECUTE FUNCTION lockfence.fence('fence_token'); :write; ROLLBACK;
 SELECT lockfence.fence();
 DROP TABLE manual;
+
+-- What an administrator adds to the table of marks either works or gets an error.
+\set VERBOSITY terse
+CREATE TABLE indexed AS SELECT 5::bigint AS fence_token;
+\set protect 'SELECT lockfence.protect(\'indexed\')'
+BEGIN; CREATE INDEX ON lockfence.fence_marks ((token + 1)); :protect; ROLLBACK;
+BEGIN; CREATE INDEX ON lockfence.fence_marks (token) WHERE has_key; :protect; ROLLBACK;
+BEGIN; ALTER TABLE lockfence.fence_marks ADD note text; :protect; ROLLBACK;
+BEGIN; ALTER TABLE lockfence.fence_marks DROP CONSTRAINT fence_marks_pkey; :protect; ROLLBACK;
+BEGIN;
+CREATE INDEX ON lockfence.fence_marks (token);
+:protect;
+SELECT lockfence.raise_fence('indexed', 9), lockfence.reset_fence('indexed', 7);
+SET LOCAL enable_seqscan = off;
+SELECT table_name FROM lockfence.fence_marks WHERE token = 7;
+CREATE INDEX ON lockfence.fence_marks (lower(key));
+SELECT lockfence.reset_fence('indexed', 6);
+ROLLBACK;
+DROP TABLE indexed;

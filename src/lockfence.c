@@ -8,6 +8,7 @@
 
 #include "common/compat.h"
 #include "common/settings.h"
+#include "fence/eviction.h"
 
 PG_MODULE_MAGIC;
 
@@ -15,4 +16,5 @@ void
 _PG_init(void)
 {
 	lf_define_settings();
+	lf_register_eviction();
 }

@@ -145,19 +145,4 @@ compat_join_flush_queue(PGPROC *waiter, int mode)
 #define compat_lock_held_by_me(tag, mode) LockHeldByMe(tag, mode)
 #endif
 
-/* Steps through a lock's holders and waiters, from NULL to NULL, under its partition's lock. */
-static inline PROCLOCK *
-compat_next_proclock(LOCK *lock, PROCLOCK *previous)
-{
-#if PG_VERSION_NUM >= 160000
-	dlist_node *next = previous == NULL ? lock->procLocks.head.next : previous->lockLink.next;
-
-	return next == &lock->procLocks.head ? NULL : dlist_container(PROCLOCK, lockLink, next);
-#else
-	return (PROCLOCK *) SHMQueueNext(&lock->procLocks,
-									 previous == NULL ? &lock->procLocks : &previous->lockLink,
-									 offsetof(PROCLOCK, lockLink));
-#endif
-}
-
 #endif

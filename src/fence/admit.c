@@ -12,12 +12,12 @@
 #include "utils/memutils.h"
 
 #include "common/errors.h"
-#include "common/stats.h"
 #include "fence/admit.h"
-#include "fence/claims.h"
-#include "fence/eviction.h"
+#include "fence/writers.h"
+#include "fence/pending.h"
 #include "fence/mark_map.h"
 #include "fence/protocol.h"
+#include "fence/refusal.h"
 #include "fence/seed.h"
 #include "lock/for_fence.h"
 
@@ -86,32 +86,18 @@ guard_by_lock(const Fence *fence, const char *key, int64 token)
 }
 
 static void
-refuse_stale(const Fence *fence, const Mark *mark, int64 token)
+hold_table_mark(Fence *fence, Mark *mark, int64 token)
 {
-	lf_count(LF_STAT_STALE_WRITES);
-	ereport(
-		ERROR, errcode(ERRCODE_LF_STALE_TOKEN),
-		errmsg("stale fencing token %lld for table \"%s\"", (long long) token, fence->table_name),
-		mark->id.key == NULL
-			? errdetail("The table has accepted token %lld.", (long long) mark->token)
-			: errdetail("The table has accepted token %lld for this row's key.",
-						(long long) mark->token),
-		errhint("The lock has passed to another holder. Stop, and acquire it again."));
-}
-
-static void
-hold_table_mark(const Fence *fence, Mark *mark, int64 token)
-{
-	lf_begin_fence_wait(fence, mark->id.key, token);
+	lf_begin_mark_wait(fence, mark->id.key, token);
 	while (!lf_hold_table_mark(mark, token))
 		(void) lf_ensure_seeded(fence);
-	lf_end_fence_wait();
+	lf_end_mark_wait();
 }
 
 static void
 hold_key_mark(Fence *fence, Mark *mark, int64 token)
 {
-	lf_begin_fence_wait(fence, mark->id.key, token);
+	lf_begin_mark_wait(fence, mark->id.key, token);
 	if (!mark->written_by_me)
 		lf_mark_read(mark);
 	if (!mark->exists && !fence->knows_floor)
@@ -120,7 +106,7 @@ hold_key_mark(Fence *fence, Mark *mark, int64 token)
 		fence->knows_floor = true;
 	}
 	lf_hold_key_mark(mark, token, fence->floor);
-	lf_end_fence_wait();
+	lf_end_mark_wait();
 }
 
 void
@@ -136,20 +122,22 @@ lf_admit(Fence *fence, const char *key, int64 token)
 	held = held_marks == NULL ? NULL : mark_map_lookup(held_marks, mark.id);
 	if (held != NULL)
 	{
+		Assert(lf_is_holding(mark.id, held->mark.token));
 		if (held->mark.token == token)
 			return;
 		mark = held->mark;
 		mark.id.key = key;
 	}
 
-	/* With no claim, only the keeper can evict it, and only for a token that it granted. */
+	/* A guarded transaction is evicted only for a token that the keeper has granted. */
 	if (fence->lock == NULL)
-		lf_claim_mark(mark.id, token);
+		lf_publish_token(mark.id, token);
 	if (key == NULL)
 		hold_table_mark(fence, &mark, token);
 	else
 		hold_key_mark(fence, &mark, token);
 	if (mark.token != token)
-		refuse_stale(fence, &mark, token);
+		lf_refuse_stale(fence, &mark, token);
+	Assert(lf_is_holding(mark.id, token));
 	remember(&mark);
 }

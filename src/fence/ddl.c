@@ -8,16 +8,14 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/relation.h"
-#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "commands/event_trigger.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
+#include "tcop/deparse_utility.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "common/shared.h"
 #include "fence/admit.h"
@@ -90,29 +88,14 @@ after_new_child(const RangeVar *parent)
 				errdetail("Writes to an inheritance child do not fire its parent's triggers."));
 }
 
-static bool
-is_new(Oid table)
-{
-	HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(table));
-	bool is_mine;
-
-	if (!HeapTupleIsValid(row))
-		return false;
-	is_mine = TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data));
-	ReleaseSysCache(row);
-	return is_mine;
-}
-
 static void
-after_create_table(const CreateStmt *statement)
+after_create_table(Oid table, const CreateStmt *statement)
 {
 	ListCell *cell;
 
-	if (statement->if_not_exists && !is_new(named_table(statement->relation)))
-		return;
 	if (statement->partbound != NULL)
 	{
-		after_new_partition(named_table(statement->relation));
+		after_new_partition(table);
 		return;
 	}
 	foreach(cell, statement->inhRelations)
@@ -242,37 +225,74 @@ after_create_trigger(const CreateTrigStmt *statement)
 		reseed(&fence, table, fence.key_column == NULL);
 }
 
+/* The first column of a query's rows, which must be of a type that is passed by value. */
+static List *
+query_values(const char *query)
+{
+	MemoryContext caller_context = CurrentMemoryContext;
+	List *values = NIL;
+
+	SPI_connect();
+	if (SPI_execute(query, true, 0) != SPI_OK_SELECT)
+		elog(ERROR, "could not run \"%s\"", query);
+	MemoryContextSwitchTo(caller_context);
+	for (uint64 i = 0; i < SPI_processed; i++)
+	{
+		bool is_null;
+		Datum *value = palloc(sizeof(Datum));
+
+		*value = SPI_getbinval(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1, &is_null);
+		values = lappend(values, value);
+	}
+	SPI_finish();
+	return values;
+}
+
+/* What is created may be only a part of the command, as in CREATE SCHEMA. */
+static void
+after_creations(void)
+{
+	ListCell *cell;
+
+	foreach(cell, query_values("SELECT command FROM pg_catalog.pg_event_trigger_ddl_commands()"))
+	{
+		const CollectedCommand *part =
+			(CollectedCommand *) DatumGetPointer(*(Datum *) lfirst(cell));
+		const Node *statement = part->parsetree;
+
+		if (part->type != SCT_Simple)
+			continue;
+		if (IsA(statement, CreateStmt) || IsA(statement, CreateForeignTableStmt))
+			after_create_table(part->d.simple.address.objectId, (const CreateStmt *) statement);
+		else if (IsA(statement, CreateTrigStmt))
+			after_create_trigger((const CreateTrigStmt *) statement);
+	}
+}
+
 static void
 after_command(const Node *command)
 {
-	if (IsA(command, CreateStmt) || IsA(command, CreateForeignTableStmt))
-		after_create_table((const CreateStmt *) command);
-	else if (IsA(command, AlterTableStmt))
+	if (IsA(command, AlterTableStmt))
 		after_alter_table((const AlterTableStmt *) command);
 	else if (IsA(command, RenameStmt))
 		after_rename((const RenameStmt *) command);
-	else if (IsA(command, CreateTrigStmt))
-		after_create_trigger((const CreateTrigStmt *) command);
+	else
+		after_creations();
 }
 
 static void
 after_drop(void)
 {
-	SPI_connect();
-	if (SPI_execute("SELECT objid FROM pg_catalog.pg_event_trigger_dropped_objects() "
-					"WHERE object_type OPERATOR(pg_catalog.=) 'table'",
-					true, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not list the dropped tables");
-	for (uint64 i = 0; i < SPI_processed; i++)
+	ListCell *cell;
+
+	foreach(cell, query_values("SELECT objid FROM pg_catalog.pg_event_trigger_dropped_objects() "
+							   "WHERE object_type OPERATOR(pg_catalog.=) 'table'"))
 	{
-		bool is_null;
-		Oid table = DatumGetObjectId(
-			SPI_getbinval(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1, &is_null));
+		Oid table = DatumGetObjectId(*(Datum *) lfirst(cell));
 
 		if (lf_marks_delete(table))
 			lf_forget_unfenced_writes(table);
 	}
-	SPI_finish();
 }
 
 PG_FUNCTION_INFO_V1(lockfence_follow_ddl);

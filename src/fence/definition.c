@@ -121,6 +121,7 @@ lf_read_fence(Relation rel, const Trigger *trigger)
 		.table_name = name != NULL ? name : pstrdup(RelationGetRelationName(rel)),
 		.key_column = optional_argument(trigger, LF_ARGUMENT_KEY_COLUMN),
 		.lock = optional_argument(trigger, LF_ARGUMENT_LOCK),
+		.made_by_protect = strcmp(trigger->tgname, LF_ROW_TRIGGER) == 0,
 		.token_is_optional = strcmp(mode, MODE_OPTIONAL) == 0,
 	};
 

@@ -7,6 +7,10 @@
 
 #include "utils/rel.h"
 
+/* Triggers fire in the order of their names, and a tilde sorts after the rest of ASCII. */
+#define LF_ROW_TRIGGER "~lockfence"
+#define LF_STATEMENT_TRIGGER "~lockfence_statement"
+
 #define LF_KEY_PLACEHOLDER "{key}"
 #define LF_MAX_KEY_BYTES 1024
 
@@ -28,6 +32,7 @@ typedef struct Fence
 	const char *token_column;
 	const char *key_column; /* NULL for a whole-table fence */
 	const char *lock;		/* or NULL */
+	bool made_by_protect;
 	bool token_is_optional;
 	List *exempt; /* String nodes: the roles for which it always is */
 
@@ -36,6 +41,7 @@ typedef struct Fence
 	AttrNumber key_attnum;
 	Oid key_type;
 
+	bool marks_were_lost; /* set by lf_ensure_seeded */
 	bool knows_floor;
 	int64 floor; /* the mark of a key that has none of its own */
 } Fence;

@@ -4,299 +4,324 @@
  *
  * The successor sleeps in an ordinary lock wait, so that it keeps its place in
  * the queue and obeys lock_timeout, cancel and the deadlock detector. Some of
- * those waits are the executor's own. A timer therefore looks at who is in the
- * way.
+ * those waits are the executor's own. So it is the keeper that looks at who is
+ * in the way. README has the rules.
  *
- * Everything from is_awaited_row down runs in a signal handler. It acts only when it
- * has interrupted the sleep of a lock wait, where this process holds no LWLock
- * and is changing nothing. It allocates nothing, reports nothing, and takes
- * LWLocks only if they are free; the next tick tries again.
+ * No process holds two writers' locks at once.
  */
 #include "postgres.h"
 
 #include <signal.h>
 
-#include "access/xact.h"
-#include "lib/ilist.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
-#include "utils/timeout.h"
+#include "storage/ipc.h"
+#include "storage/proc.h"
 
-#include "common/compat.h"
 #include "common/monotonic.h"
-#include "common/settings.h"
-#include "fence/claims.h"
+#include "fence/blockers.h"
 #include "fence/eviction.h"
 #include "fence/protocol.h"
-#include "fence/tick.h"
+#include "lock/for_fence.h"
 
-#define MIN_TICK_MS 10
-#define MAX_TICK_MS 100
-#define TICKS_PER_DELAY 10
-#define WAIT_CLASS_MASK 0xFF000000U
+/* Short enough to see a wait that a lock_timeout cuts off. */
+#define BUSY_INTERVAL MILLISECONDS(10)
+#define IDLE_INTERVAL MILLISECONDS(250)
+#define BUSY_AFTER_LAST_WRITER MILLISECONDS(1000)
 
-typedef enum Scope
+/* However large the lock table, looking takes one part in this many of the keeper's time. */
+#define TIME_PER_LOOK 20
+
+/* A pending write, and the wait that it was found in. */
+typedef struct Successor
 {
-	WHOLE_TABLE,
-	ONE_KEY,
-	ROW_OF_ANY_KEY
-} Scope;
+	Writer *writer;
+	int pid;
+	PendingWrite write;
+	int64 seen_at;
+	const LockData *locks; /* as of just after seen_at; NULL if it is not yet waiting */
+} Successor;
 
-/* A token on whose behalf this process may be waiting. */
-typedef struct Watch
+static bool is_keeper;
+
+static int64
+token_for_key(const Writer *blocker, Oid table, uint64 mark)
 {
-	dlist_node node;
-	Scope scope;
-	Oid table;
-	NameData table_name;
-	uint64 subject;
-	int64 token;
-	int delay_ms;
-	int64 blocked_since; /* by a superseded transaction; 0 if not */
-	int64 last_blocked_tick;
-	MemoryContextCallback on_statement_end;
-} Watch;
+	int64 token = lf_writer_token(blocker, mark);
 
-static dlist_head watches = DLIST_STATIC_INIT(watches);
-static Watch fence_wait;
-static bool in_fence_wait;
-static bool has_timer;
-static volatile sig_atomic_t tick_ms;
-static int64 ticks;
-
-static void on_tick(void);
-
-/* The timer is left to run out, which is cheaper than to stop it for every row. */
-static void
-stop_watch(void *arg)
-{
-	dlist_delete(&((Watch *) arg)->node);
-}
-
-void
-lf_end_fence_wait(void)
-{
-	if (in_fence_wait)
-		stop_watch(&fence_wait);
-	in_fence_wait = false;
-}
-
-static void
-on_transaction_event(XactEvent event, void *arg)
-{
-	lf_end_fence_wait();
-}
-
-static void
-on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
-{
-	lf_end_fence_wait();
-}
-
-static bool
-start_watch(Watch *watch, Scope scope, const Fence *fence, const char *key, int64 token)
-{
-	int delay_ms = lf_evict_after();
-
-	if (delay_ms < 0)
-		return false;
-	lf_attach_claims();
-	if (!has_timer)
-	{
-		lf_init_tick(on_tick);
-		has_timer = true;
-		RegisterXactCallback(on_transaction_event, NULL);
-		RegisterSubXactCallback(on_subtransaction_event, NULL);
-	}
-
-	*watch = (Watch){.scope = scope,
-					 .table = fence->table,
-					 .subject = lf_mark_hash((MarkId){.table = fence->table, .key = key}),
-					 .token = token,
-					 .delay_ms = delay_ms};
-	namestrcpy(&watch->table_name, fence->table_name);
-	tick_ms = Min(Max(delay_ms / TICKS_PER_DELAY, MIN_TICK_MS), MAX_TICK_MS);
-	dlist_push_head(&watches, &watch->node);
-	lf_request_tick(tick_ms);
-	return true;
-}
-
-void
-lf_begin_fence_wait(const Fence *fence, const char *key, int64 token)
-{
-	in_fence_wait =
-		start_watch(&fence_wait, key == NULL ? WHOLE_TABLE : ONE_KEY, fence, key, token);
-}
-
-void
-lf_watch_statement(const Fence *fence, int64 token, MemoryContext lifetime)
-{
-	Watch *watch = MemoryContextAlloc(lifetime, sizeof(Watch));
-	Scope scope = fence->key_column == NULL ? WHOLE_TABLE : ROW_OF_ANY_KEY;
-
-	if (!start_watch(watch, scope, fence, NULL, token))
-		return;
-	watch->on_statement_end = (MemoryContextCallback){.func = stop_watch, .arg = watch};
-	MemoryContextRegisterResetCallback(lifetime, &watch->on_statement_end);
-}
-
-/* Whoever waits for a row holds the heavyweight lock on it, or is queued for that. */
-static bool
-is_awaited_row(const RowClaim *row, const LOCKTAG *awaited)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_TUPLE(tag, MyDatabaseId, row->relation, ItemPointerGetBlockNumber(&row->version),
-					  ItemPointerGetOffsetNumber(&row->version));
-	return memcmp(&tag, awaited, sizeof(tag)) == 0 || compat_lock_held_by_me(&tag, ExclusiveLock) ||
-		   compat_lock_held_by_me(&tag, AccessExclusiveLock);
+	return token != 0 ? token : lf_writer_token(blocker, lf_any_key_hash(table));
 }
 
 static int64
-token_for_key(const Claims *claims, Oid table, uint64 subject)
+token_for_row(const Writer *blocker, Oid table, const LOCKTAG *awaited)
 {
-	int64 token = lf_claimed_token(claims, subject);
-
-	return token != 0 ? token : lf_claimed_token(claims, lf_any_key_subject(table));
-}
-
-/* The blocker's token for what we are waiting for, or 0 if it has none. */
-static int64
-token_of_blocker(const Watch *watch, const Claims *claims, const LOCKTAG *awaited)
-{
-	if (claims->database != MyDatabaseId)
-		return 0;
-
-	/* Whoever seeds a per-key fence holds up all keys, but is stale only on its own. */
-	if (watch->scope == WHOLE_TABLE || (watch->scope == ONE_KEY && lf_is_table_gate(awaited)))
-		return lf_claimed_token(claims, watch->subject);
-	if (watch->scope == ONE_KEY)
-		return token_for_key(claims, watch->table, watch->subject);
-
-	for (int i = 0; i < claims->row_count; i++)
+	for (int i = 0; awaited != NULL && i < blocker->row_count; i++)
 	{
-		if (claims->rows[i].table == watch->table && is_awaited_row(&claims->rows[i], awaited))
-			return token_for_key(claims, watch->table, claims->rows[i].subject);
+		const LockedRow *row = &blocker->rows[i];
+		LOCKTAG tag;
+
+		SET_LOCKTAG_TUPLE(tag, MyDatabaseId, row->relation,
+						  ItemPointerGetBlockNumber(&row->version),
+						  ItemPointerGetOffsetNumber(&row->version));
+		if (row->table == table && memcmp(&tag, awaited, sizeof(tag)) == 0)
+			return token_for_key(blocker, table, row->mark);
 	}
 	return 0;
 }
 
-/* Gives the eviction time to break a deadlock, which the detector would end at our cost. */
-static void
-postpone_deadlock_check(const Watch *watch)
+/* The blocker's token for what the successor waits for, or 0 if it has none. */
+static int64
+token_in_the_way(const Successor *successor, const Writer *blocker)
 {
-	if (watch->delay_ms <= DeadlockTimeout && get_timeout_active(DEADLOCK_TIMEOUT))
-		enable_timeout_after(DEADLOCK_TIMEOUT, DeadlockTimeout + MAX_TICK_MS);
+	const PendingWrite *write = &successor->write;
+	const LockData *locks = successor->locks;
+
+	if (write->scope == ROW_OF_ANY_KEY)
+		return token_for_row(blocker, write->table, lf_awaited_row(locks, successor->pid));
+
+	/* Whoever seeds a per-key fence holds up all keys, but is stale only on its own. */
+	if (write->scope == WHOLE_TABLE || locks == NULL ||
+		lf_is_table_gate(&lf_awaited_lock(locks, successor->pid)->locktag))
+		return lf_writer_token(blocker, write->mark);
+	return token_for_key(blocker, write->table, write->mark);
+}
+
+/* The blocker's token if that is the lower, or 0. The caller holds the blocker's lock. */
+static int64
+stale_token(const Successor *successor, const Writer *blocker)
+{
+	int64 token;
+
+	/* Tokens that came later may be those of the process's next transaction. */
+	if (blocker->database != MyDatabaseId || blocker->tokens_since >= successor->seen_at)
+		return 0;
+	token = token_in_the_way(successor, blocker);
+	return token < successor->write.token ? token : 0;
+}
+
+/* One clock for all that a statement meets, so that many stale writers cost one delay. */
+static int64
+note_held_up(const Successor *successor)
+{
+	Writer *writer = successor->writer;
+	int64 since;
+
+	LWLockAcquire(&writer->lock, LW_EXCLUSIVE);
+	if (writer->held_up_since < writer->statement_since)
+		writer->held_up_since = successor->seen_at;
+	since = writer->held_up_since;
+	LWLockRelease(&writer->lock);
+	return since;
 }
 
 static void
-evict_when_due(Watch *watch, const PGPROC *blocker, Claims *claims, int64 its_token)
+evict(Writer *victim, Eviction eviction)
 {
-	int64 now = lf_monotonic_now();
+	Assert(LWLockHeldByMeInMode(&victim->lock, LW_EXCLUSIVE));
+	Assert(victim->token_count > 0 && eviction.own_token < eviction.by_token);
+	victim->eviction = eviction;
 
-	/* One tick may have found an LWLock busy, or fallen between two waits. */
-	if (watch->blocked_since == 0 || ticks - watch->last_blocked_tick > 2)
-		watch->blocked_since = now;
-	watch->last_blocked_tick = ticks;
-	postpone_deadlock_check(watch);
-	if (claims->eviction.by_pid != 0 ||
-		now - Max(watch->blocked_since, claims->since) < MILLISECONDS(watch->delay_ms))
-		return;
-
-	claims->eviction = (Eviction){.by_pid = MyProcPid,
-								  .by_token = watch->token,
-								  .own_token = its_token,
-								  .table = watch->table_name};
-	(void) kill(blocker->pid, SIGTERM);
+	/* The whole group, as pg_terminate_backend does: the victim may be reading from a program. */
+#ifdef HAVE_SETSID
+	(void) kill(-victim->pid, SIGTERM);
+#else
+	(void) kill(victim->pid, SIGTERM);
+#endif
 }
 
-static void
-judge_blocker(Watch *watch, const PGPROC *blocker, const LOCKTAG *awaited)
+/* Evicts the blocker if it is stale and its time is up. Returns whether it is stale. */
+static bool
+judge(const Successor *successor, Writer *blocker)
 {
-	Claims *claims = lf_claims_of(blocker);
-	int64 its_token;
+	const PendingWrite *write = &successor->write;
+	Eviction eviction = {
+		.by_pid = successor->pid, .by_token = write->token, .table = write->table_name};
+	int64 since;
 
-	if (claims == NULL || !LWLockConditionalAcquire(&claims->lock, LW_EXCLUSIVE))
-		return;
-	its_token = token_of_blocker(watch, claims, awaited);
-	if (its_token != 0 && its_token < watch->token)
-		evict_when_due(watch, blocker, claims, its_token);
-	LWLockRelease(&claims->lock);
+	LWLockAcquire(&blocker->lock, LW_SHARED);
+	eviction.own_token = stale_token(successor, blocker);
+	LWLockRelease(&blocker->lock);
+	if (eviction.own_token == 0)
+		return false;
+
+	since = note_held_up(successor);
+	eviction.breaks_deadlock = write->wins_deadlocks && successor->locks != NULL &&
+							   lf_waits_for(successor->locks, blocker->pid, successor->pid);
+
+	LWLockAcquire(&blocker->lock, LW_EXCLUSIVE);
+	if (blocker->eviction.by_pid == 0 && stale_token(successor, blocker) != 0)
+	{
+		/* The blocker keeps the time, so that it runs on over a successor's retries. */
+		since = Max(since, blocker->tokens_since);
+		if (blocker->blocking_since == 0 || since < blocker->blocking_since)
+			blocker->blocking_since = since;
+		if (eviction.breaks_deadlock ||
+			lf_monotonic_now() - blocker->blocking_since >= write->evict_after)
+			evict(blocker, eviction);
+	}
+	LWLockRelease(&blocker->lock);
+	return true;
+}
+
+bool
+lf_evict_at_mark(const PendingWrite *write, int64 began)
+{
+	Successor successor = {
+		.writer = lf_my_writer(), .pid = MyProcPid, .write = *write, .seen_at = began};
+	Writer *slots = lf_writer_registry()->slots;
+	bool found = false;
+
+	Assert(write->scope != ROW_OF_ANY_KEY);
+	for (Writer *other = slots; other < slots + MaxBackends; other++)
+	{
+		if (other != successor.writer && other->token_count > 0)
+			found |= judge(&successor, other);
+	}
+	return found;
 }
 
 /* Other waits, such as that to extend a relation, say nothing about tokens. */
-static bool
-is_of_interest(const Watch *watch, const LOCKTAG *tag)
+static List *
+blockers_of(const Successor *successor, const LockInstanceData *wait)
 {
-	if (tag->locktag_type == LOCKTAG_RELATION)
-		return watch->scope == WHOLE_TABLE && tag->locktag_field2 == watch->table;
-	return tag->locktag_type == LOCKTAG_TRANSACTION || tag->locktag_type == LOCKTAG_TUPLE ||
-		   lf_is_fence_lock(tag);
-}
+	const LOCKTAG *tag = &wait->locktag;
 
-/*
- * Judges those who hold the lock that "waiter" sleeps on. If that lock is only
- * the head of the queue for a row, returns its holder.
- */
-static const PGPROC *
-judge_holders(Watch *watch, const PGPROC *waiter, const LOCKTAG *awaited)
-{
-	LOCK *lock = waiter->waitLock;
-	const PGPROC *ahead = NULL;
-	LOCKTAG tag;
-	LWLock *partition;
+	if (tag->locktag_type == LOCKTAG_TRANSACTION || tag->locktag_type == LOCKTAG_TUPLE ||
+		lf_is_fence_lock(tag))
+		return lf_lock_holders(successor->locks, wait, 0);
 
-	if (lock == NULL)
-		return NULL;
-	tag = lock->tag;
-	partition = LockHashPartitionLock(LockTagHashCode(&tag));
-	if (!is_of_interest(watch, &tag) || !LWLockConditionalAcquire(partition, LW_SHARED))
-		return NULL;
-
-	if (waiter->waitLock == lock && memcmp(&tag, &lock->tag, sizeof(tag)) == 0)
-	{
-		LOCKMASK conflicts = GetLocksMethodTable(lock)->conflictTab[waiter->waitLockMode];
-
-		/* A stale writer may be holding up DDL, behind which we are queued. */
-		if (tag.locktag_type == LOCKTAG_RELATION)
-			conflicts |= LOCKBIT_ON(RowExclusiveLock);
-
-		for (PROCLOCK *holder = compat_next_proclock(lock, NULL); holder != NULL;
-			 holder = compat_next_proclock(lock, holder))
-		{
-			if (holder->tag.myProc == MyProc || (holder->holdMask & conflicts) == 0)
-				continue;
-			judge_blocker(watch, holder->tag.myProc, awaited);
-			ahead = holder->tag.myProc;
-		}
-	}
-	LWLockRelease(partition);
-	return tag.locktag_type == LOCKTAG_TUPLE ? ahead : NULL;
+	/* A stale writer may be holding up DDL, behind which the successor is queued. */
+	if (tag->locktag_type == LOCKTAG_RELATION && successor->write.scope == WHOLE_TABLE &&
+		tag->locktag_field2 == successor->write.table)
+		return lf_lock_holders(successor->locks, wait, LOCKBIT_ON(RowExclusiveLock));
+	return NIL;
 }
 
 static void
-on_tick(void)
+judge_blockers(const Successor *successor)
 {
-	const LOCK *lock;
-	LOCKTAG awaited;
-	dlist_iter iter;
+	const LockInstanceData *wait = lf_awaited_lock(successor->locks, successor->pid);
+	Writer *slots = lf_writer_registry()->slots;
+	List *pids = wait == NULL ? NIL : blockers_of(successor, wait);
 
-	/* The last tick may come while the process exits. */
-	if (dlist_is_empty(&watches) || MyProc == NULL)
-		return;
-	ticks++;
-	lf_request_tick(tick_ms);
-	lock = MyProc->waitLock;
-	if (lock == NULL || (MyProc->wait_event_info & WAIT_CLASS_MASK) != PG_WAIT_LOCK)
-		return;
-
-	awaited = lock->tag;
-	dlist_foreach(iter, &watches)
+	/* A row's heavyweight lock is only the head of the queue for it. */
+	for (int i = list_length(pids) - 1; i >= 0 && wait->locktag.locktag_type == LOCKTAG_TUPLE; i--)
 	{
-		Watch *watch = dlist_container(Watch, node, iter.cur);
-		const PGPROC *ahead = judge_holders(watch, MyProc, &awaited);
+		const LockInstanceData *next = lf_awaited_lock(successor->locks, list_nth_int(pids, i));
 
-		if (ahead != NULL)
-			(void) judge_holders(watch, ahead, &awaited);
+		if (next != NULL)
+			pids = list_concat(pids, blockers_of(successor, next));
 	}
+
+	for (Writer *other = slots; pids != NIL && other < slots + MaxBackends; other++)
+	{
+		if (other != successor->writer && other->token_count > 0 &&
+			list_member_int(pids, other->pid))
+			(void) judge(successor, other);
+	}
+}
+
+/* Copies one of the writer's pending writes. False if it has ended, or has no rival. */
+static bool
+read_successor(Writer *writer, int position, Successor *successor)
+{
+	bool is_pending;
+
+	LWLockAcquire(&writer->lock, LW_SHARED);
+	successor->writer = writer;
+	successor->pid = writer->pid;
+	successor->write = writer->pending[position];
+	is_pending = writer->database == MyDatabaseId && position < writer->pending_count &&
+				 successor->write.token != 0;
+	LWLockRelease(&writer->lock);
+	return is_pending && lf_has_rival(writer, &successor->write);
+}
+
+static int64
+evict_stale_blockers(void)
+{
+	static int64 busy_until;
+	Successor successor = {.seen_at = lf_monotonic_now()};
+	int64 now;
+
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		Writer *writer = &lf_writer_registry()->slots[i];
+
+		if (writer->database != MyDatabaseId || writer->token_count + writer->pending_count == 0)
+			continue;
+		busy_until = successor.seen_at + BUSY_AFTER_LAST_WRITER;
+		for (int j = 0; j < writer->pending_count && ProcGlobal->allProcs[i].waitLock != NULL; j++)
+		{
+			if (!read_successor(writer, j, &successor) ||
+				successor.write.since >= successor.seen_at)
+				continue;
+			if (successor.locks == NULL)
+				successor.locks = GetLockStatusData();
+			judge_blockers(&successor);
+		}
+	}
+
+	now = lf_monotonic_now();
+	return now < busy_until ? Max(BUSY_INTERVAL, TIME_PER_LOOK * (now - successor.seen_at))
+							: IDLE_INTERVAL;
+}
+
+static void
+announce_keeper(int code, Datum is_running)
+{
+	lf_my_writer()->is_keeper = DatumGetBool(is_running);
+	pg_memory_barrier();
+}
+
+static int64
+run_in_keeper(void)
+{
+	if (!is_keeper)
+	{
+		/* This runs before the keeper's own callback, which asks whether it is awaited. */
+		before_shmem_exit(announce_keeper, BoolGetDatum(false));
+		announce_keeper(0, BoolGetDatum(true));
+		is_keeper = true;
+	}
+	return evict_stale_blockers();
+}
+
+static bool
+has_successors(void)
+{
+	Successor successor;
+
+	for (int i = 0; is_keeper && i < MaxBackends; i++)
+	{
+		Writer *writer = &lf_writer_registry()->slots[i];
+
+		for (int j = 0; j < writer->pending_count; j++)
+		{
+			if (read_successor(writer, j, &successor))
+				return true;
+		}
+	}
+	return false;
+}
+
+bool
+lf_keeper_is_evicting(void)
+{
+	static int slot; /* where it was last found */
+	const volatile Writer *slots = lf_writer_registry()->slots;
+
+	for (int tried = 0; tried < MaxBackends; tried++)
+	{
+		if (slots[slot].is_keeper && slots[slot].database == MyDatabaseId)
+			return true;
+		if (++slot == MaxBackends)
+			slot = 0;
+	}
+	return false;
+}
+
+void
+lf_register_eviction(void)
+{
+	lf_set_keeper_task((LfKeeperTask){.run = run_in_keeper, .is_awaited = has_successors});
 }

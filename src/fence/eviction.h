@@ -5,13 +5,18 @@
 #ifndef LOCKFENCE_EVICTION_H
 #define LOCKFENCE_EVICTION_H
 
-#include "fence/definition.h"
+#include "fence/writers.h"
 
-/* Between these two, the process waits only on account of that mark. An error ends it too. */
-extern void lf_begin_fence_wait(const Fence *fence, const char *key, int64 token);
-extern void lf_end_fence_wait(void);
+/* For _PG_init. */
+extern void lf_register_eviction(void);
 
-/* A statement waits for a row before its trigger sees it. This lasts as long as the context. */
-extern void lf_watch_statement(const Fence *fence, int64 token, MemoryContext lifetime);
+/* Whether this database has a keeper that looks at pending writes. */
+extern bool lf_keeper_is_evicting(void);
+
+/*
+ * For a session that is about to wait for a mark, and has no keeper: evicts, when
+ * due, those who brought a lower token there before "began". False if there is none.
+ */
+extern bool lf_evict_at_mark(const PendingWrite *write, int64 began);
 
 #endif

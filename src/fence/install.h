@@ -7,10 +7,6 @@
 
 #include "fence/definition.h"
 
-/* Triggers fire in the order of their names, and a tilde sorts after the rest of ASCII. */
-#define LF_ROW_TRIGGER "~lockfence"
-#define LF_STATEMENT_TRIGGER "~lockfence_statement"
-
 /* Each of these works on a table and on all partitions below it. */
 extern void lf_create_row_trigger(const Fence *fence);
 extern void lf_update_row_triggers(const Fence *fence);

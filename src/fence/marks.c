@@ -16,7 +16,7 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
-#include "catalog/indexing.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "utils/builtins.h"
@@ -24,6 +24,7 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
+#include "common/indexes.h"
 #include "common/relations.h"
 #include "fence/marks.h"
 #include "fence/row_hint.h"
@@ -42,11 +43,62 @@ enum
 /* Where base marks were last seen. Tables may share one. */
 static RowHint bookmarks[BOOKMARK_COUNT];
 
+static bool
+has_expected_columns(Relation marks)
+{
+	TupleDesc columns = RelationGetDescr(marks);
+
+	return columns->natts == COLUMN_COUNT &&
+		   TupleDescAttr(columns, COLUMN_TABLE - 1)->attlen == sizeof(Oid) &&
+		   TupleDescAttr(columns, COLUMN_HAS_KEY - 1)->atttypid == BOOLOID &&
+		   TupleDescAttr(columns, COLUMN_KEY - 1)->atttypid == TEXTOID &&
+		   TupleDescAttr(columns, COLUMN_TOKEN - 1)->atttypid == INT8OID;
+}
+
+static void
+refuse_altered(const char *detail)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("table \"%s.fence_marks\" has been altered", LF_SCHEMA),
+			errdetail_internal("%s", detail),
+			errhint("Undo the change, or restore a dump of the database, which leaves it out."));
+}
+
 static Relation
 open_marks(void)
 {
-	return table_open(lf_relation_oid(LF_MARKS), RowExclusiveLock);
+	Relation marks = table_open(lf_relation_oid(LF_MARKS), RowExclusiveLock);
+
+	if (!has_expected_columns(marks))
+		refuse_altered("Its columns are not those that the extension created.");
+	return marks;
 }
+
+/* Replaces the version at "old", or inserts the row if that is NULL. */
+static void
+store_row(Relation marks, ItemPointer old, HeapTuple row)
+{
+	List *indexes = lf_open_indexes(marks);
+
+	if (old == NULL)
+		simple_heap_insert(marks, row);
+	else
+		compat_heap_update(marks, old, row);
+	lf_index_row(indexes, marks, row);
+	lf_close_indexes(indexes);
+}
+
+#ifdef USE_ASSERT_CHECKING
+static bool
+is_locked_against_writers(Oid table)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, table);
+	return compat_lock_held_by_me(&tag, ShareRowExclusiveLock) ||
+		   compat_lock_held_by_me(&tag, AccessExclusiveLock);
+}
+#endif
 
 static Oid
 primary_key(Relation marks)
@@ -54,7 +106,7 @@ primary_key(Relation marks)
 	if (!marks->rd_indexvalid)
 		list_free(RelationGetIndexList(marks));
 	if (!OidIsValid(marks->rd_pkindex))
-		elog(ERROR, "table of marks has no primary key");
+		refuse_altered("It has no primary key.");
 	return marks->rd_pkindex;
 }
 
@@ -221,10 +273,7 @@ lf_mark_write(Mark *mark, int64 token)
 	bool nulls[COLUMN_COUNT] = {false};
 	HeapTuple row = heap_form_tuple(RelationGetDescr(marks), values, nulls);
 
-	if (mark->exists)
-		CatalogTupleUpdate(marks, &mark->version, row);
-	else
-		CatalogTupleInsert(marks, row);
+	store_row(marks, mark->exists ? &mark->version : NULL, row);
 	table_close(marks, NoLock);
 
 	/* The same statement may write this mark again. */
@@ -251,7 +300,8 @@ delete_matching(MarkId id, int last_column)
 
 		CHECK_FOR_INTERRUPTS();
 		highest = Max(highest, token);
-		CatalogTupleDelete(marks, &row->t_self);
+		Assert(is_locked_against_writers(id.table));
+		simple_heap_delete(marks, &row->t_self);
 	}
 	systable_endscan(scan);
 	table_close(marks, NoLock);
@@ -287,6 +337,7 @@ lf_marks_lower(Oid table, int64 token)
 	bool is_null = false;
 	HeapTuple row;
 
+	Assert(is_locked_against_writers(table));
 	while (HeapTupleIsValid(row = systable_getnext(scan)))
 	{
 		HeapTuple lowered;
@@ -296,7 +347,7 @@ lf_marks_lower(Oid table, int64 token)
 			continue;
 		lowered =
 			heap_modify_tuple_by_cols(row, RelationGetDescr(marks), 1, &column, &value, &is_null);
-		CatalogTupleUpdate(marks, &row->t_self, lowered);
+		store_row(marks, &row->t_self, lowered);
 		heap_freetuple(lowered);
 	}
 	systable_endscan(scan);

@@ -136,7 +136,7 @@ lockfence_protect(PG_FUNCTION_ARGS)
 	lf_forget_admissions();
 	if (!keeps_keys)
 		lf_marks_merge_keys(fence.table);
-	if (!lf_seed_marks(&fence, fence.table))
+	if (lf_seed_marks(&fence, fence.table).has_null_key)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("key column \"%s\" of table \"%s\" contains null values", fence.key_column,
 					   RelationGetRelationName(rel)));

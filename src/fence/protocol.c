@@ -12,7 +12,7 @@
 #include "utils/resowner.h"
 
 #include "common/compat.h"
-#include "fence/claims.h"
+#include "fence/writers.h"
 #include "fence/protocol.h"
 
 /* The objsubid of our advisory locks. SQL can only reach 1 and 2. */
@@ -96,6 +96,24 @@ is_held(const LOCKTAG *hold)
 	return compat_lock_held_by_me(hold, ShareLock) || compat_lock_held_by_me(hold, ExclusiveLock);
 }
 
+bool
+lf_is_holding(MarkId id, int64 token)
+{
+	LOCKTAG hold = table_tag(id.table, TABLE_HOLD);
+	Mark mark = {.id = id};
+
+	lf_mark_read(&mark);
+	return mark.exists && mark.token == token &&
+		   (id.key == NULL ? is_held(&hold) : mark.written_by_me || mark.locked_by_me);
+}
+
+static void
+write_table_mark(Mark *mark, int64 token, const LOCKTAG *hold)
+{
+	Assert(compat_lock_held_by_me(hold, ExclusiveLock) && mark->token < token);
+	lf_mark_write(mark, token);
+}
+
 /* Shuts out every other writer, and keeps them out if the mark is still below the token. */
 static void
 raise_table_mark(Mark *mark, int64 token, const LOCKTAG *hold)
@@ -104,7 +122,7 @@ raise_table_mark(Mark *mark, int64 token, const LOCKTAG *hold)
 	lf_mark_read(mark);
 	if (mark->token < token)
 	{
-		lf_mark_write(mark, token);
+		write_table_mark(mark, token, hold);
 		return;
 	}
 	if (mark->token == token)
@@ -121,7 +139,7 @@ move_held_table_mark(Mark *mark, int64 token, const LOCKTAG *hold)
 	if (!mark->exists || mark->token >= token)
 		return;
 	if (compat_lock_held_by_me(hold, ExclusiveLock))
-		lf_mark_write(mark, token);
+		write_table_mark(mark, token, hold);
 	else
 		raise_table_mark(mark, token, hold);
 }
@@ -154,6 +172,7 @@ lf_hold_table_mark(Mark *mark, int64 token)
 
 	if (mark->token < token)
 	{
+		Assert(!is_held(&hold));
 		lock(&gate, ExclusiveLock);
 		lf_mark_read(mark);
 		if (mark->token < token)
@@ -186,7 +205,7 @@ lf_wait_for_raiser(Oid table, int64 token, bool may_evict)
 		Mark mark = {.id.table = table};
 
 		lf_mark_read(&mark);
-		if (mark.token > token || (may_evict && !lf_is_claimed(mark.id, token)))
+		if (mark.token > token || (may_evict && !lf_is_token_in_use(mark.id, token)))
 			return;
 		lock(&gate, ShareLock);
 	}
@@ -249,6 +268,7 @@ lock_key_mark_through_gate(Mark *mark, int64 token, int64 floor)
 	LOCKMODE mode = is_equal ? ShareLock : ExclusiveLock;
 	bool done;
 
+	Assert(!mark->written_by_me && !mark->locked_by_me);
 	lock(&gate, mode);
 	done = (is_equal && lf_mark_lock(mark, LockTupleShare, LockWaitSkip)) ||
 		   lock_or_create_key_mark(mark, token, floor);

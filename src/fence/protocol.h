@@ -26,6 +26,9 @@ extern void lf_hold_key_mark(Mark *mark, int64 token, int64 floor);
  */
 extern void lf_wait_for_raiser(Oid table, int64 token, bool may_evict);
 
+/* For Asserts: whether this transaction holds the mark, and it equals the token. */
+extern bool lf_is_holding(MarkId id, int64 token);
+
 /* True if the table has no base mark. Others then wait for this transaction to make it. */
 extern bool lf_reserve_seeding(Oid table);
 

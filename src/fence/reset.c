@@ -91,7 +91,7 @@ lower_column(const Fence *fence, const char *query, const char *key, int64 token
 }
 
 static void
-lower_marks(const Fence *fence, const char *key, int64 token)
+lower_marks(Fence *fence, const char *key, int64 token)
 {
 	int64 floor = lf_ensure_seeded(fence);
 	Mark mark = {.id = {.table = fence->table, .key = key}};

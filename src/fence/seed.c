@@ -23,7 +23,7 @@
 typedef struct Maxima
 {
 	int64 floor;
-	bool saw_null_key;
+	SeedFindings findings;
 	mark_map_hash *map;
 	MemoryContext map_memory;
 	MemoryContext row_memory;
@@ -76,7 +76,7 @@ note_row(Maxima *maxima, const Fence *fence, TupleTableSlot *row)
 
 		if (is_null)
 		{
-			maxima->saw_null_key = true;
+			maxima->findings.has_null_key = true;
 			return;
 		}
 		mark.id.key = lf_key_text(fence, key);
@@ -85,6 +85,7 @@ note_row(Maxima *maxima, const Fence *fence, TupleTableSlot *row)
 	if (is_null)
 		return;
 	mark.token = DatumGetInt64(token);
+	maxima->findings.has_token = true;
 
 	known = mark_map_lookup(maxima->map, mark.id);
 	if (known == NULL || known->mark.token < mark.token)
@@ -114,7 +115,7 @@ scan_table(Maxima *maxima, const Fence *fence, Relation rel)
 	UnregisterSnapshot(snapshot);
 }
 
-bool
+SeedFindings
 lf_seed_marks(const Fence *fence, Oid source)
 {
 	Mark base = {.id.table = fence->table};
@@ -145,11 +146,25 @@ lf_seed_marks(const Fence *fence, Oid source)
 	store_maxima(&maxima);
 	MemoryContextDelete(maxima.map_memory);
 	MemoryContextDelete(maxima.row_memory);
-	return !maxima.saw_null_key;
+	return maxima.findings;
+}
+
+/* protect makes the base mark, so only a trigger that was created by hand starts without one. */
+static void
+seed_at_first_use(Fence *fence)
+{
+	fence->marks_were_lost = lf_seed_marks(fence, fence->table).has_token && fence->made_by_protect;
+	if (fence->marks_were_lost)
+		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("marks of protected table \"%s\" are missing", fence->table_name),
+				errdetail("They start again from the tokens in its rows, which may be lower."),
+				errhint("A dump that leaves out lockfence's own data loses them, and the token "
+						"counter. Restore a whole dump, or call lockfence.advance_tokens and then "
+						"lockfence.raise_fence with a new token."));
 }
 
 int64
-lf_ensure_seeded(const Fence *fence)
+lf_ensure_seeded(Fence *fence)
 {
 	Mark base = {.id.table = fence->table};
 
@@ -157,7 +172,7 @@ lf_ensure_seeded(const Fence *fence)
 	if (!base.exists)
 	{
 		if (lf_reserve_seeding(fence->table))
-			(void) lf_seed_marks(fence, fence->table);
+			seed_at_first_use(fence);
 		lf_mark_read(&base);
 	}
 	return base.token;

@@ -7,13 +7,16 @@
 
 #include "fence/definition.h"
 
-/*
- * Reads "source", which is the fence's table or a partition of it, and all below
- * that. False if some row has a null key, and so can never be written.
- */
-extern bool lf_seed_marks(const Fence *fence, Oid source);
+typedef struct SeedFindings
+{
+	bool has_token;
+	bool has_null_key; /* such a row can never be written */
+} SeedFindings;
 
-/* Seeds a fence that has no marks yet, and returns its base mark. */
-extern int64 lf_ensure_seeded(const Fence *fence);
+/* Reads "source", which is the fence's table or a partition of it, and all below that. */
+extern SeedFindings lf_seed_marks(const Fence *fence, Oid source);
+
+/* Seeds a fence that has no marks, with a warning if it has lost them. Returns its base mark. */
+extern int64 lf_ensure_seeded(Fence *fence);
 
 #endif

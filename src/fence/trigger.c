@@ -15,8 +15,8 @@
 #include "common/errors.h"
 #include "common/settings.h"
 #include "fence/admit.h"
-#include "fence/claims.h"
-#include "fence/eviction.h"
+#include "fence/writers.h"
+#include "fence/pending.h"
 #include "fence/planned_token.h"
 #include "fence/protocol.h"
 #include "fence/reset.h"
@@ -166,7 +166,7 @@ admit_old_row(const TriggerData *event, RowState *state, int64 assigned)
 		return;
 	}
 	if (id.key != NULL)
-		lf_claim_row(id, RelationGetRelid(rel), event->tg_trigtuple->t_self);
+		lf_publish_row(id, RelationGetRelid(rel), event->tg_trigtuple->t_self);
 	lf_admit(&state->fence, id.key, token);
 }
 
@@ -266,7 +266,7 @@ prepare_for_row_locks(Relation rel, const Fence *fence, MemoryContext lifetime)
 	if (token < 1 || lf_is_resetting(fence->table))
 		return;
 
-	lf_watch_statement(fence, token, lifetime);
+	lf_begin_row_waits(fence, token, lifetime);
 
 	/* Better now than later with a row locked, which the raiser may want. */
 	if (fence->key_column == NULL)

@@ -6,8 +6,9 @@ use warnings;
 
 use Exporter        qw(import);
 use Lockfence::Test qw(:all);
+use PostgreSQL::Test::Utils qw(slurp_file);
 
-our @EXPORT_OK = qw(%FENCE_KINDS fresh_table open_transaction wait_until_blocked);
+our @EXPORT_OK = qw(%FENCE_KINDS fresh_table open_transaction wait_until_blocked was_evicted);
 
 # The arguments of protect for the two kinds of fence, which lock in different ways.
 our %FENCE_KINDS = ('whole table' => q{}, 'per key' => q{, per => 'tenant'});
@@ -40,6 +41,16 @@ sub open_transaction {
 sub wait_until_blocked {
 	my ($node, $session) = @_;
 	return wait_for_sql($node, 'SELECT pg_blocking_pids(' . $session->pid . q{) <> '{}'});
+}
+
+# Waits for the process to exit, and tells whether an eviction is what ended it.
+sub was_evicted {
+	my ($node, $pid) = @_;
+
+	wait_for_sql($node, "SELECT count(*) FROM pg_stat_activity WHERE pid = $pid", 0);
+	my $log = slurp_file($node->logfile);
+	return scalar($log =~ /\[$pid\].*FATAL:[ ]+(?:terminating.*administrator|evicting)/
+		  && $log =~ /\[$pid\].*evicting transaction with stale|evicting process $pid\b/);
 }
 
 1;

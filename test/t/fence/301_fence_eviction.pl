@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use DBI;
-use Lockfence::Fence qw(%FENCE_KINDS fresh_table open_transaction wait_until_blocked);
+use Lockfence::Fence qw(%FENCE_KINDS fresh_table open_transaction wait_until_blocked was_evicted);
 use Lockfence::Test  qw(:all);
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -24,8 +24,10 @@ sub driver_connection {
 sub is_evicted {
 	my ($pid, $name) = @_;
 	$killed++;
-	wait_for_sql($node, "SELECT count(*) FROM pg_stat_activity WHERE pid = $pid", 0);
-	return is(sql($node, 'SELECT count(*) FROM t WHERE id = 0 AND fence_token = 5'), 0, $name);
+	return ok(
+		was_evicted($node, $pid)
+		  && sql($node, 'SELECT count(*) FROM t WHERE id = 0 AND fence_token = 5') == 0,
+		$name);
 }
 
 sub evicts {
@@ -83,15 +85,6 @@ for my $kind (sort keys %FENCE_KINDS) {
 	wait_until_blocked($node, $ahead);
 	evicts($stale, $update_6, "$kind: the successor is second in line for the row");
 	is($ahead->sqlstate, '00000', "$kind: the first in line is spared");
-
-	# Only the successor's deadlock check could find this cycle.
-	fresh_table($node, $options);
-	my $successor = open_transaction($node,
-		q{SET deadlock_timeout = '100ms'; SELECT FROM t WHERE id = 1 FOR UPDATE});
-	$stale = open_transaction($node, "SET deadlock_timeout = '1h'; $insert_5");
-	wait_until_blocked($node, $stale->start('SELECT FROM t WHERE id = 1 FOR UPDATE'));
-	is($successor->sqlstate("$insert_6; COMMIT"), '00000', "$kind: the successor wins a deadlock");
-	is_evicted($stale->pid, "$kind: and the stale transaction loses it");
 }
 
 fresh_table($node, $FENCE_KINDS{'per key'});

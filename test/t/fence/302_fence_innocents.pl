@@ -2,7 +2,7 @@
 use strict;
 use warnings;
 
-use Lockfence::Fence qw(%FENCE_KINDS fresh_table open_transaction);
+use Lockfence::Fence qw(%FENCE_KINDS fresh_table open_transaction was_evicted);
 use Lockfence::Test  qw(:all);
 use Test::More;
 
@@ -24,6 +24,7 @@ sub spares {
 
 sql(
 	$node, q{
+	SELECT lockfence.ping();
 	CREATE TABLE other (fence_token bigint);
 	SELECT lockfence.protect('other');
 	CREATE ROLE reader;
@@ -93,7 +94,8 @@ for my $round (1 .. 20) {
 
 	$successor->start("SELECT lockfence.raise_fence('t', $old + 1)");
 	my $lived = $stale->sqlstate("SELECT pg_sleep($delay); COMMIT; SELECT pg_sleep(0.03)") eq '00000';
-	$successor->finish;
+	is($successor->sqlstate, '00000', "round $round: the successor gets through");
+	ok($lived || was_evicted($node, $stale->pid), "round $round: nothing else ends the writer");
 	is($successor->run("SELECT count(*) FROM t WHERE id = -$round"),
 		$lived ? 1 : 0, "round $round: it either commits and lives, or neither");
 }

@@ -2,7 +2,7 @@
 use strict;
 use warnings;
 
-use Lockfence::Fence qw(fresh_table open_transaction);
+use Lockfence::Fence qw(fresh_table open_transaction was_evicted);
 use Lockfence::Test  qw(:all);
 use PostgreSQL::Test::Cluster;
 use Test::More;
@@ -85,7 +85,7 @@ my $unrelated = open_transaction($node, guarded_write('kept', take('kept')));
 $token = take_over('job');
 is(sqlstate($node, "SET lock_timeout = '45s'; UPDATE t SET fence_token = (SELECT $token)"),
 	'00000', 'a successor gets the rows of a stalled transaction');
-isnt($stale->sqlstate('COMMIT'), '00000', 'which was evicted');
+ok(was_evicted($node, $stale->pid), 'which was evicted');
 is($unrelated->sqlstate('COMMIT'), '00000', 'unlike one whose grant is live');
 
 done_testing();
