@@ -14,8 +14,6 @@
 #include <signal.h>
 
 #include "miscadmin.h"
-#include "storage/ipc.h"
-#include "storage/proc.h"
 
 #include "common/monotonic.h"
 #include "fence/blockers.h"
@@ -167,13 +165,12 @@ lf_evict_at_mark(const PendingWrite *write, int64 began)
 {
 	Successor successor = {
 		.writer = lf_my_writer(), .pid = MyProcPid, .write = *write, .seen_at = began};
-	Writer *slots = lf_writer_registry()->slots;
 	bool found = false;
 
 	Assert(write->scope != ROW_OF_ANY_KEY);
-	for (Writer *other = slots; other < slots + MaxBackends; other++)
+	foreach_writer(other)
 	{
-		if (other != successor.writer && other->token_count > 0)
+		if (other != successor.writer)
 			found |= judge(&successor, other);
 	}
 	return found;
@@ -200,7 +197,6 @@ static void
 judge_blockers(const Successor *successor)
 {
 	const LockInstanceData *wait = lf_awaited_lock(successor->locks, successor->pid);
-	Writer *slots = lf_writer_registry()->slots;
 	List *pids = wait == NULL ? NIL : blockers_of(successor, wait);
 
 	/* A row's heavyweight lock is only the head of the queue for it. */
@@ -212,10 +208,9 @@ judge_blockers(const Successor *successor)
 			pids = list_concat(pids, blockers_of(successor, next));
 	}
 
-	for (Writer *other = slots; pids != NIL && other < slots + MaxBackends; other++)
+	foreach_writer(other)
 	{
-		if (other != successor->writer && other->token_count > 0 &&
-			list_member_int(pids, other->pid))
+		if (other != successor->writer && list_member_int(pids, other->pid))
 			(void) judge(successor, other);
 	}
 }
@@ -243,14 +238,15 @@ evict_stale_blockers(void)
 	Successor successor = {.seen_at = lf_monotonic_now()};
 	int64 now;
 
-	for (int i = 0; i < MaxBackends; i++)
-	{
-		Writer *writer = &lf_writer_registry()->slots[i];
+	if (!is_keeper)
+		lf_announce_keeper();
+	is_keeper = true;
 
-		if (writer->database != MyDatabaseId || writer->token_count + writer->pending_count == 0)
-			continue;
-		busy_until = successor.seen_at + BUSY_AFTER_LAST_WRITER;
-		for (int j = 0; j < writer->pending_count && ProcGlobal->allProcs[i].waitLock != NULL; j++)
+	foreach_writer(writer)
+	{
+		if (!writer->is_keeper)
+			busy_until = successor.seen_at + BUSY_AFTER_LAST_WRITER;
+		for (int j = 0; j < writer->pending_count && writer->proc->waitLock != NULL; j++)
 		{
 			if (!read_successor(writer, j, &successor) ||
 				successor.write.since >= successor.seen_at)
@@ -266,35 +262,16 @@ evict_stale_blockers(void)
 							: IDLE_INTERVAL;
 }
 
-static void
-announce_keeper(int code, Datum is_running)
-{
-	lf_my_writer()->is_keeper = DatumGetBool(is_running);
-	pg_memory_barrier();
-}
-
-static int64
-run_in_keeper(void)
-{
-	if (!is_keeper)
-	{
-		/* This runs before the keeper's own callback, which asks whether it is awaited. */
-		before_shmem_exit(announce_keeper, BoolGetDatum(false));
-		announce_keeper(0, BoolGetDatum(true));
-		is_keeper = true;
-	}
-	return evict_stale_blockers();
-}
-
 static bool
 has_successors(void)
 {
 	Successor successor;
 
-	for (int i = 0; is_keeper && i < MaxBackends; i++)
+	/* One that never got to work, as for a dropped extension, must not start another. */
+	if (!is_keeper)
+		return false;
+	foreach_writer(writer)
 	{
-		Writer *writer = &lf_writer_registry()->slots[i];
-
 		for (int j = 0; j < writer->pending_count; j++)
 		{
 			if (read_successor(writer, j, &successor))
@@ -304,24 +281,8 @@ has_successors(void)
 	return false;
 }
 
-bool
-lf_keeper_is_evicting(void)
-{
-	static int slot; /* where it was last found */
-	const volatile Writer *slots = lf_writer_registry()->slots;
-
-	for (int tried = 0; tried < MaxBackends; tried++)
-	{
-		if (slots[slot].is_keeper && slots[slot].database == MyDatabaseId)
-			return true;
-		if (++slot == MaxBackends)
-			slot = 0;
-	}
-	return false;
-}
-
 void
 lf_register_eviction(void)
 {
-	lf_set_keeper_task((LfKeeperTask){.run = run_in_keeper, .is_awaited = has_successors});
+	lf_set_keeper_task((LfKeeperTask){.run = evict_stale_blockers, .is_awaited = has_successors});
 }

@@ -10,9 +10,6 @@
 /* For _PG_init. */
 extern void lf_register_eviction(void);
 
-/* Whether this database has a keeper that looks at pending writes. */
-extern bool lf_keeper_is_evicting(void);
-
 /*
  * For a session that is about to wait for a mark, and has no keeper: evicts, when
  * due, those who brought a lower token there before "began". False if there is none.

@@ -34,7 +34,7 @@ static uint64 mark_wait;
 static bool
 is_worth_waiting_for_keeper(int64 began, int64 now)
 {
-	pg_atomic_uint64 *no_keeper_until = &lf_writer_registry()->no_keeper_until;
+	pg_atomic_uint64 *no_keeper_until = lf_no_keeper_until();
 
 	if (now < (int64) pg_atomic_read_u64(no_keeper_until))
 		return false;
@@ -53,7 +53,7 @@ await_keeper(const PendingWrite *write, bool is_at_mark)
 {
 	int64 began = lf_monotonic_now();
 
-	while (!lf_keeper_is_evicting() && lf_has_rival(lf_my_writer(), write))
+	while (!lf_has_keeper() && lf_has_rival(lf_my_writer(), write))
 	{
 		int64 now = lf_monotonic_now();
 

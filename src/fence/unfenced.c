@@ -160,12 +160,15 @@ lockfence_read_unfenced_writes(PG_FUNCTION_ARGS)
 	TableKey key = {.database = MyDatabaseId, .table = PG_GETARG_OID(0)};
 	UnfencedWrites *shared = dshash_find(counts(), &key, false);
 	bool has_none = shared == NULL;
-	UnfencedWrites writes = has_none ? (UnfencedWrites){0} : *shared;
+	UnfencedWrites writes = {0};
 	bool nulls[] = {false, has_none, has_none, has_none};
 	Datum values[lengthof(nulls)];
 
 	if (shared != NULL)
+	{
+		writes = *shared;
 		dshash_release_lock(counts(), shared);
+	}
 	values[0] = Int64GetDatum(writes.statements);
 	values[1] = TimestampTzGetDatum(writes.last_at);
 	values[2] = NameGetDatum(&writes.last_role);

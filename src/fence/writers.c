@@ -14,7 +14,7 @@
 
 #include "access/xact.h"
 #include "miscadmin.h"
-#include "storage/proc.h"
+#include "storage/ipc.h"
 
 #include "common/monotonic.h"
 #include "common/stats.h"
@@ -23,7 +23,18 @@
 /* The rest is kept for whole tables, whose entries also cover the keys that found no room. */
 #define ROOM_FOR_KEYS (MAX_MARK_TOKENS - 32)
 
+/* One for the server, whatever the database. */
+typedef struct WriterRegistry
+{
+	LfInstall no_install;
+	pg_atomic_uint64 no_keeper_until;
+	Writer slots[FLEXIBLE_ARRAY_MEMBER]; /* MaxBackends of them, in the order of the PGPROCs */
+
+	/* Then, packed so that a search is quick: each slot's database while it is in use. */
+} WriterRegistry;
+
 static WriterRegistry *registry;
+static volatile Oid *used_in;
 static Writer *mine;
 static bool has_published;
 static LfInstall install;
@@ -57,6 +68,7 @@ withdraw_all(int level_if_evicted)
 	mine->eviction.by_pid = 0;
 	mine->token_count = mine->row_count = mine->pending_count = 0;
 	mine->blocking_since = 0;
+	used_in[mine - registry->slots] = InvalidOid;
 	LWLockRelease(&mine->lock);
 	has_published = false;
 	if (eviction.by_pid == 0)
@@ -109,15 +121,34 @@ initialize_registry(void *state)
 		lf_shared_init_lock(&fresh->slots[i].lock);
 }
 
-WriterRegistry *
-lf_writer_registry(void)
+static void
+attach(void)
 {
-	if (registry == NULL)
-		registry =
-			lf_shared_state(LF_TABLE_FENCE, (LfInstall){0},
-							offsetof(WriterRegistry, slots) + sizeof(Writer) * (size_t) MaxBackends,
-							initialize_registry);
-	return registry;
+	size_t size = offsetof(WriterRegistry, slots) + (sizeof(Writer) + sizeof(Oid)) * MaxBackends;
+
+	if (registry != NULL)
+		return;
+	registry = lf_shared_state(LF_TABLE_FENCE, (LfInstall){0}, size, initialize_registry);
+	used_in = (Oid *) &registry->slots[MaxBackends];
+}
+
+pg_atomic_uint64 *
+lf_no_keeper_until(void)
+{
+	attach();
+	return &registry->no_keeper_until;
+}
+
+Writer *
+lf_next_writer(const Writer *previous)
+{
+	attach();
+	for (ptrdiff_t i = previous == NULL ? 0 : previous - registry->slots + 1; i < MaxBackends; i++)
+	{
+		if (used_in[i] == MyDatabaseId)
+			return &registry->slots[i];
+	}
+	return NULL;
 }
 
 Writer *
@@ -127,15 +158,53 @@ lf_my_writer(void)
 		return mine;
 
 	Assert(MyProc - ProcGlobal->allProcs < MaxBackends);
-	mine = &lf_writer_registry()->slots[MyProc - ProcGlobal->allProcs];
+	attach();
+	mine = &registry->slots[MyProc - ProcGlobal->allProcs];
 	RegisterXactCallback(on_transaction_event, NULL);
 	RegisterSubXactCallback(on_subtransaction_event, NULL);
 
 	LWLockAcquire(&mine->lock, LW_EXCLUSIVE);
 	mine->database = MyDatabaseId;
 	mine->pid = MyProcPid;
+	mine->proc = MyProc;
 	LWLockRelease(&mine->lock);
 	return mine;
+}
+
+static void
+set_keeper(int code, Datum is_running)
+{
+	mine->is_keeper = DatumGetBool(is_running);
+	used_in[mine - registry->slots] = mine->is_keeper ? MyDatabaseId : InvalidOid;
+	pg_memory_barrier();
+}
+
+void
+lf_announce_keeper(void)
+{
+	(void) lf_my_writer();
+
+	/* This runs before the keeper's own callback, which asks whether it is awaited. */
+	before_shmem_exit(set_keeper, BoolGetDatum(false));
+	set_keeper(0, BoolGetDatum(true));
+}
+
+bool
+lf_has_keeper(void)
+{
+	static const volatile Writer *last_found;
+
+	if (last_found != NULL && last_found->is_keeper && last_found->database == MyDatabaseId)
+		return true;
+	foreach_writer(writer)
+	{
+		if (writer->is_keeper)
+		{
+			last_found = writer;
+			return true;
+		}
+	}
+	return false;
 }
 
 static void
@@ -144,6 +213,8 @@ begin_publishing(void)
 	if (!has_published)
 		install = lf_current_install();
 	LWLockAcquire(&lf_my_writer()->lock, LW_EXCLUSIVE);
+	if (!has_published)
+		used_in[mine - registry->slots] = MyDatabaseId;
 	has_published = true;
 }
 
@@ -237,17 +308,18 @@ bool
 lf_is_token_in_use(MarkId id, int64 token)
 {
 	uint64 mark = lf_mark_hash(id);
-	bool found = false;
 
-	for (int i = 0; i < MaxBackends && !found; i++)
+	foreach_writer(writer)
 	{
-		Writer *writer = &lf_writer_registry()->slots[i];
+		bool found;
 
 		LWLockAcquire(&writer->lock, LW_SHARED);
 		found = writer->database == MyDatabaseId && lf_writer_token(writer, mark) >= token;
 		LWLockRelease(&writer->lock);
+		if (found)
+			return true;
 	}
-	return found;
+	return false;
 }
 
 /* Takes no lock. Entries never move, and one that is changing belongs to a process yet to ask. */
@@ -272,11 +344,9 @@ is_rival(const volatile Writer *other, const PendingWrite *write)
 bool
 lf_has_rival(const Writer *writer, const PendingWrite *write)
 {
-	const Writer *slots = lf_writer_registry()->slots;
-
-	for (const Writer *other = slots; other < slots + MaxBackends; other++)
+	foreach_writer(other)
 	{
-		if (other != writer && other->database == writer->database && is_rival(other, write))
+		if (other != writer && is_rival(other, write))
 			return true;
 	}
 	return false;

@@ -7,8 +7,8 @@
 
 #include "port/atomics.h"
 #include "storage/lwlock.h"
+#include "storage/proc.h"
 
-#include "common/relations.h"
 #include "fence/marks.h"
 
 #define MAX_MARK_TOKENS 96
@@ -74,6 +74,7 @@ typedef struct Writer
 	LWLock lock;
 	Oid database;
 	int pid;
+	PGPROC *proc;
 	bool is_keeper;
 	int token_count;
 	int row_count;
@@ -91,13 +92,10 @@ typedef struct Writer
 	LockedRow rows[MAX_LOCKED_ROWS];
 } Writer;
 
-/* One for the server, whatever the database. */
-typedef struct WriterRegistry
-{
-	LfInstall no_install;
-	pg_atomic_uint64 no_keeper_until; /* one failed to start, so that nobody waits for the next */
-	Writer slots[FLEXIBLE_ARRAY_MEMBER]; /* MaxBackends of them, in the order of the PGPROCs */
-} WriterRegistry;
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
+#define foreach_writer(writer)                                                                     \
+	for (Writer *writer = lf_next_writer(NULL); (writer) != NULL; (writer) = lf_next_writer(writer))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline uint64
 lf_any_key_hash(Oid table)
@@ -105,8 +103,18 @@ lf_any_key_hash(Oid table)
 	return hash_bytes_uint32_extended(table, 1);
 }
 
-extern WriterRegistry *lf_writer_registry(void);
 extern Writer *lf_my_writer(void);
+
+/* Steps through this database's slots that are in use. Takes no lock, so each may be free by now.
+ */
+extern Writer *lf_next_writer(const Writer *previous);
+
+/* The keeper announces itself, for as long as it looks at pending writes. */
+extern void lf_announce_keeper(void);
+extern bool lf_has_keeper(void);
+
+/* Until this time nobody should wait for a keeper to start, as the last one did not. */
+extern pg_atomic_uint64 *lf_no_keeper_until(void);
 
 /* Each of these lasts until its subtransaction ends, at the longest. */
 extern void lf_publish_token(MarkId id, int64 token);
