@@ -65,10 +65,11 @@ sub start {
 
 	$self->{sql} = $sql;
 	return $self if $self->{lost};
-	$self->{sth} = ($self->{kept} // {})->{$sql} //= $self->{dbh}->prepare($sql, { pg_async => PG_ASYNC });
+	$self->{statement} = ($self->{kept} // {})->{$sql} //=
+		{ handle => $self->{dbh}->prepare($sql, { pg_async => PG_ASYNC }) };
 	@{$self}{qw(error failure)} = ();
 	$self->{socket} //= $self->{dbh}{pg_socket};
-	$self->{sth}->execute(@parameters) or $self->_note_failure;
+	$self->{statement}{handle}->execute(@parameters) or $self->_note_failure;
 	return $self;
 }
 
@@ -108,7 +109,9 @@ sub answer {
 
 	$self->_note_failure    if !$self->{failure} && !$self->{dbh}->pg_result;
 	return $self->{failure} if $self->{failure};
-	return (undef, $self->{sth}{NUM_OF_FIELDS} ? $self->{sth}->fetchall_arrayref : undef);
+	my $statement = $self->{statement};
+	$statement->{is_query} //= $statement->{handle}{NUM_OF_FIELDS} // 0;
+	return (undef, $statement->{is_query} ? $statement->{handle}->fetchall_arrayref : undef);
 }
 
 # Waits for the statement that was sent, and returns its outcome.
@@ -183,7 +186,7 @@ sub quit {
 
 	# The driver would wait for a statement that is still running.
 	shutdown $self->_socket, SHUT_RDWR if $self->{dbh}{pg_async_status} == 1 && $self->busy;
-	delete $self->{sth};
+	delete $self->{statement};
 	$self->{dbh}{Warn} = 0;
 	delete($self->{dbh})->disconnect;
 	delete $self->{kept};

@@ -13,7 +13,9 @@ our @EXPORT_OK = qw(wait_until now $PATIENCE);
 # Seconds after which a test takes something to have hung.
 our $PATIENCE = $ENV{PG_TEST_TIMEOUT_DEFAULT} || 90;
 
-sub now { return clock_gettime(CLOCK_MONOTONIC); }
+my $CLOCK = CLOCK_MONOTONIC;
+
+sub now { return clock_gettime($CLOCK); }
 
 # Polls until the code returns a true value, and returns that.  Dies if it never does.
 sub wait_until {

@@ -104,7 +104,7 @@ subtest 'commands that need the database to themselves' => sub {
 		->start(q{SELECT lockfence.acquire('job', 'b', wait => '1 hour')});
 	$server->session(dbname => 'copy')->await('SELECT count(*) = 1 FROM lockfence.waiters');
 	is($server->outcome('DROP DATABASE copy (FORCE)'), q{}, 'DROP DATABASE (FORCE) under a waiter');
-	like($waiter->finish, qr/^ERROR/, 'which gets no token');
+	like($waiter->finish . $waiter->error, qr/^ERROR (?:08000.*administrator command|LF004)/, 'which gets no token');
 };
 
 subtest 'DROP EXTENSION' => sub {
@@ -251,7 +251,7 @@ subtest 'shutdown' => sub {
 	my $log_size = -s $server->node->logfile;
 
 	$server->restart('fast');
-	like($waiter->finish, qr/^ERROR/, 'a fast one ends a wait');
+	like($waiter->finish . $waiter->error, qr/^ERROR 08000.*administrator command/, 'a fast one ends a wait');
 	is($server->is_held('job', $token), 't', 'and keeps the locks');
 
 	$waiter->quit;

@@ -19,6 +19,8 @@ my %departures = (
 	'hung up on' => sub { shift->hang_up; }
 );
 
+my %failures = (cancelled => 'ERROR 57014', terminated => 'ERROR 08000', 'hung up on' => 'ERROR 08000');
+
 sub await_queue {
 	my ($length) = @_;
 	return $server->await('SELECT count(*) = $1 FROM lockfence.waiters', $length);
@@ -39,7 +41,7 @@ for my $call (sort keys %calls) {
 			my $next   = $server->enqueue('job', 'next');
 
 			$departures{$how}->($leaver);
-			like($leaver->finish, qr/^ERROR/, 'the call fails');
+			is($leaver->finish, $failures{$how}, 'the call fails');
 			await_queue(2);
 			is($server->run('SELECT place, holder FROM lockfence.waiters ORDER BY place'),
 				"1|first\n2|next", 'the queue closes up');
@@ -58,7 +60,7 @@ for my $call (sort keys %calls) {
 			is($server->run('SELECT holder FROM lockfence.locks'), 'leaver', 'the grant is made');
 			$departures{$how}->($leaver);
 			$server->thaw($leaver->pid);
-			like($leaver->finish, qr/^ERROR/, 'the call fails');
+			is($leaver->finish, $failures{$how}, 'the call fails');
 			next_is_served($next, 'the grant is withdrawn');
 		};
 	}

@@ -105,7 +105,7 @@ for my $where (sort keys %callers) {
 		$server->enqueue_with($waiter, $waiting);
 		is($server->run('SELECT count(*) FROM work'), 0, 'waiting commits nothing');
 		$server->release('job', $token);
-		unlike($waiter->finish, qr/^ERROR/, 'the call succeeds');
+		is($waiter->sqlstate, '00000', 'the call succeeds');
 		$waiter->quit;
 		$server->await_exit($waiter->pid);
 		is($server->run('SELECT count(*) FROM work'), 0,        'the write is rolled back');

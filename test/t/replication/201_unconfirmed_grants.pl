@@ -120,7 +120,7 @@ subtest 'nor a restarted server' => sub {
 	my $token    = await_locked($admin, 'restarted');
 	$admin->run('CHECKPOINT');
 	$cluster->stop($primary);
-	like($original->finish, qr/^ERROR/, 'the original is lost in the crash');
+	is($original->finish, 'ERROR 08000', 'the original is lost in the crash');
 	$cluster->start($primary);
 	$admin = Lockfence::Session->new($primary);
 	replace_keeper();

@@ -72,18 +72,47 @@ subtest 'a failed call leaves its session fit to commit' => sub {
 	}
 };
 
+$admin->run(<<~'SQL');
+	CREATE FUNCTION take_many(prefix text, most int) RETURNS SETOF text LANGUAGE plpgsql AS $$
+	BEGIN
+		FOR i IN 1 .. most LOOP
+			BEGIN
+				RETURN NEXT prefix || i || '|' || lockfence.acquire(prefix || i, 'x', '1 hour');
+			EXCEPTION WHEN SQLSTATE '57014' THEN
+				RETURN;
+			END;
+		END LOOP;
+	END$$
+	SQL
+
+# The grants that the calls reported and the node does not have.
+sub missing_on {
+	my ($node, @reported) = @_;
+	my %has = map { $_ => 1 } split /\n/,
+		Lockfence::Session->new($node)->run('SELECT name, token FROM lockfence.locks');
+	return [ grep { !$has{$_} } @reported ];
+}
+
 # The loops differ in length, so the keeper expects each caller once in vain.
 subtest 'busy callers who stop coming hold nobody up' => sub {
-	my @rounds = map { 100 * $_ } 1 .. 8;
-	my @tokens = map { acquire($admin, "busy $_") } @rounds;
-	my @calls  = map { Lockfence::Session->new($primary) } @rounds;
+	my @calls    = map { start_call($primary, "SELECT take_many('busy $_.', 100 * $_)") } 1 .. 8;
+	my @reported = map { split /\n/, $_->finish } @calls;
 
-	for my $i (keys @rounds) {
-		$calls[$i]->start(
-			'SELECT count(*) FROM generate_series(1, $1::int) WHERE lockfence.renew($2, $3)',
-			$rounds[$i], "busy $rounds[$i]", $tokens[$i]);
-	}
-	is_deeply([ map { $_->finish } @calls ], \@rounds, 'every renewal is confirmed');
+	is(scalar @reported, 3600, 'every call is answered');
+	is_deeply(missing_on($primary, @reported), [], 'with its own token');
+};
+
+subtest 'busy callers are told of nothing that the standbys have not got' => sub {
+	my @calls = map { start_call($primary, "SELECT take_many('cut $_.', 1000000)") } 1 .. 8;
+
+	await_locked($admin, "cut $_.50") for 1 .. 8;
+	my $best = $cluster->most_advanced_standby;
+	$admin->await_sleep($_, 'Extension') for @calls;
+	$admin->run('SELECT pg_cancel_backend($1)', $_->pid) for @calls;
+	my @reported = map { split /\n/, $_->finish } @calls;
+
+	cmp_ok(scalar @reported, '>=', 8 * 49, 'many grants were reported before the cut');
+	is_deeply(missing_on($best, @reported), [], 'and a standby has each');
 };
 
 done_testing();
