@@ -40,8 +40,9 @@ find_token_column(Relation rel)
 	if (trigger == NULL || trigger->tgnargs < 1)
 		return InvalidAttrNumber;
 	column = get_attnum(RelationGetRelid(rel), trigger->tgargs[0]);
-	return column > 0 && get_atttype(RelationGetRelid(rel), column) == INT8OID ? column
-																			   : InvalidAttrNumber;
+	if (column <= 0 || get_atttype(RelationGetRelid(rel), column) != INT8OID)
+		return InvalidAttrNumber;
+	return column;
 }
 
 /* The last pages are the likeliest to hold the newest rows. */
@@ -86,9 +87,9 @@ lockfence_sample_token(PG_FUNCTION_ARGS)
 	rel = try_relation_open(table, NoLock);
 	if (rel != NULL)
 	{
-		AttrNumber column = can_sample(rel) ? find_token_column(rel) : InvalidAttrNumber;
+		AttrNumber column = find_token_column(rel);
 
-		if (column != InvalidAttrNumber)
+		if (column != InvalidAttrNumber && can_sample(rel))
 			highest = highest_in_last_pages(rel, column);
 		relation_close(rel, NoLock);
 	}
