@@ -79,6 +79,13 @@ $node->restart;
 update_extension($node, 'updated');
 is(versions($node, 'postgres'), "$VERSION_NOW 1.0.0", 'one database is not updated');
 
+# The hint for a stale token names a second cause.
+make_exception(
+	"expected/$_.out",
+	'The lock has passed to another holder. Stop, and acquire it again.',
+	'If the lock has passed to another holder, stop, and acquire it again. If it has not, a write brought '
+	  . q{another lock's token or a bogus one, which the table's owner can undo with lockfence.reset_fence.}
+) for qw(fence_keys fence_writes);
 subtest 'the SQL suite before the update', \&check_sql_suite, $node, 'postgres';
 
 # The version; and the owner of a database can now dump its schema.
