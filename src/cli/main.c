@@ -9,6 +9,7 @@
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
 #include "cli/db/db.h"
+#include "cli/run/run.h"
 
 #ifdef WITH_HTTP
 #include "cli/serve/serve.h"

@@ -63,6 +63,8 @@ typedef struct DbError
 
 /* target.c */
 
+#define HELP_DBNAME "  -d, --dbname CONNINFO   a database name, connection string or URI\n"
+
 /*
  * Reads conninfo (a database name, key=value pairs, a URI, or NULL), the PG*
  * variables and the service file.  Returns NULL, after a message, if they are

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/commands/commands.h"
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
+#include "cli/db/db.h"
 
 #define DEFAULT_TTL 10000
 #define SHORTEST_TTL 10

@@ -13,12 +13,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/commands/commands.h"
 #include "cli/common/duration.h"
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
 #include "cli/run/job.h"
 #include "cli/run/lease.h"
+#include "cli/run/run.h"
 #include "cli/run/schedule.h"
 #include "cli/run/signals.h"
 

@@ -69,15 +69,30 @@ sub check_program {
 	return;
 }
 
+sub check_new_options {
+	my ($node) = @_;
+	my @options = ('--grace=1m', '--also=b', '--shared', '--max-holders=2', '--once=x', '--once-per=day');
+
+	for my $arguments (['history'], map { [ 'run', $_, qw(a -- echo ran) ] } @options) {
+		my ($command, @rest) = @{$arguments};
+		command_checks_all([ build_release('current') . '/lockfence', $command, '-d', $node->connstr('postgres'), @rest ],
+			69, [qr/\A\z/], [qr/\b1[.]1[.]0\b/], "@{$arguments} names the version that it needs");
+	}
+	return;
+}
+
 is(slurp_file('sql/lockfence--1.0.0.sql'), slurp_file("$source/lockfence--1.0.0.sql"), "1.0.0's script is as it was released");
 
 install_release('1.0.0');
 my $node = new_node('main', init => { extra => [qw(--encoding=UTF8 --no-locale)] });
+subtest 'new options on 1.0.0', \&check_new_options, $node;
 sql($node, 'CREATE DATABASE updated TEMPLATE postgres');
 install_release('current');
 $node->restart;
 update_extension($node, 'updated');
 is(versions($node, 'postgres'), "$VERSION_NOW 1.0.0", 'one database is not updated');
+
+subtest 'new options before the update', \&check_new_options, $node;
 
 # The hint for a stale token names a second cause.
 make_exception(
