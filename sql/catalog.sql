@@ -60,7 +60,7 @@ SELECT identity FROM members, pg_identify_object(classid, objid, 0) WHERE schema
 -- Looks names up at run time, in the caller's search_path
 SELECT proname
 FROM routines JOIN pg_language ON pg_language.oid = prolang
-WHERE lanname <> 'c' AND prosqlbody IS NULL
+WHERE lanname NOT IN ('c', 'internal') AND prosqlbody IS NULL
   AND NOT EXISTS (SELECT FROM unnest(proconfig) AS setting WHERE setting LIKE 'search\_path=%');
 
 -- Lets an ordinary role change a relation or lock it against the keeper

@@ -145,4 +145,10 @@ compat_join_flush_queue(PGPROC *waiter, int mode)
 #define compat_lock_held_by_me(tag, mode) LockHeldByMe(tag, mode)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define compat_process_status(number) (&pgstat_get_local_beentry_by_index(number)->backendStatus)
+#else
+#define compat_process_status(number) (&pgstat_fetch_stat_local_beentry(number)->backendStatus)
+#endif
+
 #endif

@@ -18,9 +18,17 @@ static const char *const names[LF_RELATION_COUNT] = {
 	[LF_LEASES_INDEX] = "leases_name",
 	[LF_TOKENS] = "tokens",
 	[LF_MARKS] = "fence_marks",
+	[LF_HISTORY] = "ended_grants",
+	[LF_HISTORY_NUMBER_INDEX] = "ended_grants_number",
+	[LF_HISTORY_TOKEN_INDEX] = "ended_grants_token",
+	[LF_POLICIES] = "lock_policies",
+	[LF_RUNS] = "completed_runs",
+	[LF_RUNS_KEY] = "completed_runs_pkey",
+	[LF_RUNS_KEEP_INDEX] = "completed_runs_keep_until",
 };
 
 static Oid known[LF_RELATION_COUNT];
+static uint64 look_ups[LF_RELATION_COUNT];
 
 static void
 on_relation_change(Datum argument, Oid changed)
@@ -32,30 +40,37 @@ on_relation_change(Datum argument, Oid changed)
 	}
 }
 
-static Oid
-look_up(const char *name)
+bool
+lf_relation_exists(LfRelation relation)
 {
 	static bool registered;
-	Oid found;
 
+	if (OidIsValid(known[relation]))
+		return true;
 	if (!registered)
 		CacheRegisterRelcacheCallback(on_relation_change, (Datum) 0);
 	registered = true;
 
-	found = get_relname_relid(name, get_namespace_oid(LF_SCHEMA, true));
-	if (!OidIsValid(found))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-				errmsg("relation \"%s.%s\" does not exist", LF_SCHEMA, name),
-				errhint("The extension must be installed, and its objects must keep their names."));
-	return found;
+	known[relation] = get_relname_relid(names[relation], get_namespace_oid(LF_SCHEMA, true));
+	look_ups[relation]++;
+	return OidIsValid(known[relation]);
 }
 
 Oid
 lf_relation_oid(LfRelation relation)
 {
-	if (!OidIsValid(known[relation]))
-		known[relation] = look_up(names[relation]);
+	if (!lf_relation_exists(relation))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation \"%s.%s\" does not exist", LF_SCHEMA, names[relation]),
+				errhint("The extension must be installed, and its objects must keep their names."));
 	return known[relation];
+}
+
+uint64
+lf_relation_version(LfRelation relation)
+{
+	(void) lf_relation_oid(relation);
+	return look_ups[relation];
 }
 
 LfInstall

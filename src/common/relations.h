@@ -13,6 +13,15 @@ typedef enum LfRelation
 	LF_LEASES_INDEX,
 	LF_TOKENS,
 	LF_MARKS,
+
+	/* A catalog of 1.0.0 lacks the rest. */
+	LF_HISTORY,
+	LF_HISTORY_NUMBER_INDEX,
+	LF_HISTORY_TOKEN_INDEX,
+	LF_POLICIES,
+	LF_RUNS,
+	LF_RUNS_KEY,
+	LF_RUNS_KEEP_INDEX,
 	LF_RELATION_COUNT
 } LfRelation;
 
@@ -26,8 +35,12 @@ typedef struct LfInstall
 	Oid leases; /* the lock table */
 } LfInstall;
 
-/* Both may read the catalogs, so they need a transaction. */
+/* All of these may read the catalogs, so they need a transaction. */
+extern bool lf_relation_exists(LfRelation relation);
 extern Oid lf_relation_oid(LfRelation relation);
 extern LfInstall lf_current_install(void);
+
+/* Never 0. Rises when this process hears that the relation has changed. */
+extern uint64 lf_relation_version(LfRelation relation);
 
 #endif

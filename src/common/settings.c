@@ -5,8 +5,8 @@
  * The library is loaded late, so until then any user can give a superuser's
  * setting a value, through PGOPTIONS for one. The server rejects that value at
  * load, but by then it has displaced the administrator's. So the session's
- * value of min_standbys or evict_after is believed only when it came straight
- * from the server's configuration; otherwise it is looked up at the source.
+ * value of such a setting is believed only when it came straight from the
+ * server's configuration; otherwise it is looked up at the source.
  */
 #include "postgres.h"
 
@@ -21,6 +21,7 @@
 #include "common/settings.h"
 
 #define RECHECK_INTERVAL MILLISECONDS(500)
+#define MAX_GRACE_MS (SECS_PER_HOUR * 1000)
 
 typedef struct AdminSetting
 {
@@ -39,21 +40,14 @@ typedef struct AdminSetting
 } AdminSetting;
 
 int lf_timeout = 5000;
-int lf_auto_shrink = AUTO_SHRINK_STANDALONE;
+int lf_grace;
 
+/* Does nothing. Configuration files written for 1.0.0 may name it. */
+static int auto_shrink;
 static const struct config_enum_entry auto_shrink_values[] = {
-	{"off", AUTO_SHRINK_OFF, false},
-	{"standalone", AUTO_SHRINK_STANDALONE, false},
-	{"on", AUTO_SHRINK_ON, false},
-
-	/* The other spellings of a boolean. */
-	{"false", AUTO_SHRINK_OFF, true},
-	{"true", AUTO_SHRINK_ON, true},
-	{"no", AUTO_SHRINK_OFF, true},
-	{"yes", AUTO_SHRINK_ON, true},
-	{"0", AUTO_SHRINK_OFF, true},
-	{"1", AUTO_SHRINK_ON, true},
-	{NULL, 0, false},
+	{"standalone", 0, false}, {"off", 1, false}, {"on", 2, false}, {"false", 1, true},
+	{"true", 2, true},		  {"no", 1, true},	 {"yes", 2, true}, {"0", 1, true},
+	{"1", 2, true},			  {NULL, 0, false},
 };
 
 static AdminSetting min_standbys = {.name = "lockfence.min_standbys", .max = 100};
@@ -63,6 +57,10 @@ static AdminSetting evict_after = {.name = "lockfence.evict_after",
 								   .min = -1,
 								   .max = INT_MAX,
 								   .flags = GUC_UNIT_MS};
+static AdminSetting history_rows = {.name = "lockfence.history_rows",
+									.default_value = 100000,
+									.session_value = 100000,
+									.max = INT_MAX};
 static char *token_text;
 static int64 session_token; /* 0 when unset */
 
@@ -87,17 +85,28 @@ note_source(int *value, void **extra, GucSource source)
 }
 
 static void
+note_assignment(AdminSetting *setting, const void *extra)
+{
+	setting->session_has_server_value = *(const int64 *) extra != 0;
+	setting->recheck_at = 0;
+}
+
+static void
 assign_min_standbys(int value, void *extra)
 {
-	min_standbys.session_has_server_value = *(int64 *) extra != 0;
-	min_standbys.recheck_at = 0;
+	note_assignment(&min_standbys, extra);
 }
 
 static void
 assign_evict_after(int value, void *extra)
 {
-	evict_after.session_has_server_value = *(int64 *) extra != 0;
-	evict_after.recheck_at = 0;
+	note_assignment(&evict_after, extra);
+}
+
+static void
+assign_history_rows(int value, void *extra)
+{
+	note_assignment(&history_rows, extra);
 }
 
 static bool
@@ -142,13 +151,16 @@ lf_define_settings(void)
 	define_admin_setting(&evict_after,
 						 "Time after which a superseded transaction is terminated; -1 for never.",
 						 assign_evict_after);
+	define_admin_setting(&history_rows, "Ended grants that the history keeps; 0 for none.",
+						 assign_history_rows);
+	DefineCustomIntVariable(
+		"lockfence.grace", "Longest time for which outages extend this session's new grants.", NULL,
+		&lf_grace, 0, 0, MAX_GRACE_MS, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomIntVariable(
 		"lockfence.timeout", "Longest time a lock call waits for the keeper and the quorum.", NULL,
 		&lf_timeout, 5000, 1, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
-	DefineCustomEnumVariable("lockfence.auto_shrink",
-							 "Rewrites the lock table in a lull, when it is mostly empty.", NULL,
-							 &lf_auto_shrink, AUTO_SHRINK_STANDALONE, auto_shrink_values,
-							 PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomEnumVariable("lockfence.auto_shrink", "Has no effect.", NULL, &auto_shrink, 0,
+							 auto_shrink_values, PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomStringVariable("lockfence.token", "Fencing token for writes to protected tables.",
 							   NULL, &token_text, "", PGC_USERSET, 0, check_token, assign_token,
 							   NULL);
@@ -205,6 +217,12 @@ int
 lf_evict_after(void)
 {
 	return value_in_force(&evict_after);
+}
+
+int
+lf_history_rows(void)
+{
+	return value_in_force(&history_rows);
 }
 
 bool

@@ -8,23 +8,18 @@
 /* lockfence.timeout, in milliseconds. */
 extern int lf_timeout;
 
-typedef enum AutoShrink
-{
-	AUTO_SHRINK_OFF,
-	AUTO_SHRINK_STANDALONE,
-	AUTO_SHRINK_ON
-} AutoShrink;
-
-extern int lf_auto_shrink; /* an AutoShrink */
+/* lockfence.grace, in milliseconds. */
+extern int lf_grace;
 
 extern void lf_define_settings(void);
 
 /*
- * The values in force, which never come from the session. These two read the
+ * The values in force, which never come from the session. These read the
  * catalogs, so they need a transaction.
  */
 extern int lf_min_standbys(void);
 extern int lf_evict_after(void); /* milliseconds, or -1 for never */
+extern int lf_history_rows(void);
 
 /* Whether lockfence.token is set, and to what. */
 extern bool lf_session_token(int64 *token);

@@ -6,6 +6,10 @@
  * bytes always fit in the server's slack. They hold the handle of a dynamic
  * area, which is pinned, so that it lasts until the server stops. A process
  * maps it on first use and keeps it. AddinShmemInitLock guards the root.
+ *
+ * Once new files are installed, two versions of this library can meet in one
+ * server, and must never share memory. The root keeps its name and size for
+ * good, and starts with a layout number. That of 1.0.0 had another size.
  */
 #include "postgres.h"
 
@@ -15,11 +19,17 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
+#include "common/errors.h"
 #include "common/monotonic.h"
 #include "common/shared.h"
 
+/* Raise it in any release that changes a shared structure, or the meaning of one. */
+#define LAYOUT 2
+#define ROOT_SIZE 256
+
 typedef struct Root
 {
+	uint32 layout;
 	int tranche;
 	bool has_area;
 	dsa_handle area;
@@ -28,22 +38,58 @@ typedef struct Root
 	int64 clock_offset;
 } Root;
 
+StaticAssertDecl(sizeof(Root) <= ROOT_SIZE, "the root must keep its size");
+
 static Root *root;
 static dsa_area *area;
 static dshash_table *tables[LF_TABLE_COUNT];
 static LfInstall *latest_state[LF_TABLE_COUNT];
 
 static void
+raise_other_library(void)
+{
+	ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER),
+			errmsg("another version of the lockfence library is in use on this server"),
+			errdetail("This session has loaded version %s, which cannot work beside it.",
+					  LOCKFENCE_VERSION),
+			errhint("Restart the server to finish the upgrade."));
+}
+
+static Root *
+find_root(void)
+{
+	Root *volatile found_root = NULL;
+	bool found;
+
+	PG_TRY();
+	{
+		found_root = ShmemInitStruct("lockfence", ROOT_SIZE, &found);
+	}
+	PG_CATCH();
+	{
+		/* Its only other error is for a wrong size. */
+		if (geterrcode() == ERRCODE_OUT_OF_MEMORY)
+			PG_RE_THROW();
+		FlushErrorState();
+		raise_other_library();
+	}
+	PG_END_TRY();
+
+	if (!found)
+		*found_root = (Root){.layout = LAYOUT, .tranche = LWLockNewTrancheId()};
+	if (found_root->layout != LAYOUT)
+		raise_other_library();
+	return found_root;
+}
+
+static void
 attach(void)
 {
 	MemoryContext caller_context = MemoryContextSwitchTo(TopMemoryContext);
 	dsa_area *attached;
-	bool found;
 
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	root = ShmemInitStruct("lockfence", sizeof(Root), &found);
-	if (!found)
-		*root = (Root){.tranche = LWLockNewTrancheId()};
+	root = find_root();
 	LWLockRegisterTranche(root->tranche, "lockfence");
 
 	if (root->has_area)

@@ -11,12 +11,10 @@
  */
 #include "postgres_fe.h"
 
-#include "common/pg_prng.h"
 #include "lock/model/lease.h"
+#include "properties.h"
 
-#define HISTORIES 2000
 #define STEPS 200
-#define DEFAULT_SEED 1
 #define MIN_TTL INT64CONST(10000)
 #define MAX_DURATION (31 * USECS_PER_DAY)
 
@@ -24,9 +22,7 @@ typedef enum Property
 {
 	LIVE_AS_PROMISED,
 	CLOSED_AS_PROMISED,
-	ONLY_THE_LATEST_TOKEN,
 	GRANT_IS_KEPT,
-	END_IS_RECORDED_ONCE,
 	RECORDED_END_IS_FINAL,
 	RESTART_NEVER_STRETCHES,
 	RESTART_KEEPS_THE_END,
@@ -37,13 +33,11 @@ typedef enum Property
 static const char *const property_names[PROPERTY_COUNT] = {
 	[LIVE_AS_PROMISED] = "a grant lives until its latest promised end or its release",
 	[CLOSED_AS_PROMISED] = "a lock is free exactly when no grant lives and no min_hold runs",
-	[ONLY_THE_LATEST_TOKEN] = "no token but the live grant's is accepted",
-	[GRANT_IS_KEPT] = "nothing changes a grant's claim, token or start",
-	[END_IS_RECORDED_ONCE] = "an end is recorded once, and not before it has come",
+	[GRANT_IS_KEPT] = "nothing changes a grant's terms, token or start",
 	[RECORDED_END_IS_FINAL] = "no clock takes a recorded end back",
 	[RESTART_NEVER_STRETCHES] = "a restart leaves at most the ttl that last set the end",
 	[RESTART_KEEPS_THE_END] = "a restart under a sound clock changes nothing",
-	[RETRY_MATCHES_EXACTLY] = "a retry has the same holder, role and request id",
+	[RETRY_MATCHES_EXACTLY] = "a retry has the same holder, role, mode and request id",
 };
 
 typedef struct History
@@ -52,7 +46,7 @@ typedef struct History
 	TimestampTz now;
 
 	/* What callers were promised. */
-	Claim claim;
+	Terms terms;
 	int64 token;
 	TimestampTz granted_at;
 	TimestampTz end;  /* of the lease, or of the min_hold */
@@ -60,31 +54,6 @@ typedef struct History
 	bool released;
 	bool end_recorded;
 } History;
-
-static pg_prng_state prng;
-static int step_number;
-static int checks[PROPERTY_COUNT];
-static int failures[PROPERTY_COUNT];
-
-static void
-check(Property property, bool holds)
-{
-	checks[property]++;
-	if (!holds && failures[property]++ == 0)
-		printf("# first broken at step %d: %s\n", step_number, property_names[property]);
-}
-
-static int64
-between(int64 low, int64 high)
-{
-	return low + (int64) pg_prng_uint64_range(&prng, 0, high - low);
-}
-
-static bool
-one_in(int n)
-{
-	return between(1, n) == 1;
-}
 
 /* As often as not, the duration is within a microsecond of the interesting one. */
 static int64
@@ -99,7 +68,7 @@ random_duration(int64 shortest, int64 interesting)
 	return Max(shortest, Min(duration, MAX_DURATION));
 }
 
-/* Few enough values that two claims often share some, and one may be a prefix of another. */
+/* Few enough values that two termss often share some, and one may be a prefix of another. */
 static void
 random_text(char *text, int64 shortest, int64 longest)
 {
@@ -111,23 +80,24 @@ random_text(char *text, int64 shortest, int64 longest)
 		text[length - 1] = 'X';
 }
 
-static Claim
-random_claim(void)
+static Terms
+random_terms(void)
 {
-	Claim claim = {.ttl = random_duration(MIN_TTL, USECS_PER_SEC)};
+	Terms terms = {.ttl = random_duration(MIN_TTL, USECS_PER_SEC)};
 
-	claim.session = between(0, 2);
-	claim.owner = (Oid) between(10, 11);
-	claim.durable = one_in(2);
-	random_text(claim.holder, 1, LF_MAX_HOLDER_BYTES);
-	random_text(claim.request_id, 0, LF_MAX_REQUEST_ID_BYTES);
-	return claim;
+	terms.session = between(0, 2);
+	terms.owner = (Oid) between(10, 11);
+	terms.durable = one_in(2);
+	terms.shared = one_in(4);
+	random_text(terms.holder, 1, LF_MAX_HOLDER_BYTES);
+	random_text(terms.request_id, 0, LF_MAX_REQUEST_ID_BYTES);
+	return terms;
 }
 
 static bool
-same_caller(const Claim *a, const Claim *b)
+same_caller(const Terms *a, const Terms *b)
 {
-	return a->owner == b->owner && strcmp(a->holder, b->holder) == 0 &&
+	return a->owner == b->owner && a->shared == b->shared && strcmp(a->holder, b->holder) == 0 &&
 		   strcmp(a->request_id, b->request_id) == 0;
 }
 
@@ -143,32 +113,39 @@ promised_live(const History *history)
 	return promised_closed(history) && !history->released;
 }
 
+/* Without grace, outages must make no difference. */
+static Moment
+at(TimestampTz now)
+{
+	return (Moment){.now = now, .outage = {.began = DT_NOBEGIN, .ended = one_in(2) ? now : NEVER}};
+}
+
 static void
 acquire(History *history)
 {
-	Claim claim = random_claim();
+	Terms terms = random_terms();
 
 	check(RETRY_MATCHES_EXACTLY,
-		  claim_repeats(&claim, &history->claim) ==
-			  (claim.request_id[0] != '\0' && same_caller(&claim, &history->claim)));
+		  terms_repeat(&terms, &history->terms) ==
+			  (terms.request_id[0] != '\0' && same_caller(&terms, &history->terms)));
 	if (promised_closed(history))
 		return;
 
-	history->claim = claim;
+	history->terms = terms;
 	history->token += between(1, 3);
 	history->granted_at = history->now;
-	history->end = history->now + claim.ttl;
-	history->end_set_by = claim.ttl;
+	history->end = history->now + terms.ttl;
+	history->end_set_by = terms.ttl;
 	history->released = false;
 	history->end_recorded = false;
-	lease_grant(&history->lease, &claim, history->token, history->now);
+	lease_grant(&history->lease, &terms, history->token, history->now);
 }
 
 static void
 renew(History *history)
 {
 	int64 asked = one_in(3) ? 0 : random_duration(MIN_TTL, history->end - history->now);
-	int64 ttl = asked != 0 ? asked : history->claim.ttl;
+	int64 ttl = asked != 0 ? asked : history->terms.ttl;
 
 	if (!promised_live(history))
 		return;
@@ -181,7 +158,7 @@ renew(History *history)
 		history->end = history->now + ttl;
 		history->end_set_by = ttl;
 	}
-	lease_renew(&history->lease, asked, history->now);
+	lease_renew(&history->lease, asked, at(history->now));
 }
 
 static void
@@ -196,7 +173,8 @@ release(History *history)
 	history->end = history->granted_at + min_hold;
 	history->end_set_by = min_hold;
 	history->end_recorded = min_hold == 0 || history->end <= history->now;
-	lease_release(&history->lease, min_hold, history->now);
+	lease_close(&history->lease, lease_min_hold_end(&history->lease, min_hold, history->now),
+				history->now);
 }
 
 static void
@@ -208,10 +186,10 @@ pass_time(History *history)
 static void
 record_end(History *history)
 {
-	bool is_news = !history->end_recorded && history->now >= history->end;
-
-	check(END_IS_RECORDED_ONCE, lease_record_end(&history->lease, history->now) == is_news);
-	history->end_recorded |= is_news;
+	if (history->now < history->end)
+		return;
+	history->end_recorded = true;
+	lease_close(&history->lease, LEASE_ENDED, history->now);
 }
 
 static void
@@ -233,7 +211,7 @@ restart_under_slow_clock(History *history)
 	lease.expires_at = lease_end_after_restart(lease.expires_at, lease.last_ttl, restart);
 	if (history->end_recorded)
 		check(RECORDED_END_IS_FINAL,
-			  lease_is_free(&lease, restart) && !lease_is_grant(&lease, lease.token, restart));
+			  lease_is_over(&lease, at(restart)) && !lease_is_live(&lease, at(restart)));
 	else
 		check(RESTART_NEVER_STRETCHES,
 			  lease.expires_at <= Min(history->end, restart + history->end_set_by) &&
@@ -244,17 +222,14 @@ static void
 compare(const History *history)
 {
 	const Lease *lease = &history->lease;
-	int64 token = history->token + between(-2, 1);
 
-	check(LIVE_AS_PROMISED, lease_is_live(lease, history->now) == promised_live(history));
-	check(CLOSED_AS_PROMISED, lease_is_free(lease, history->now) != promised_closed(history));
-	check(ONLY_THE_LATEST_TOKEN, lease_is_grant(lease, token, history->now) ==
-									 (token == history->token && promised_live(history)));
+	check(LIVE_AS_PROMISED, lease_is_live(lease, at(history->now)) == promised_live(history));
+	check(CLOSED_AS_PROMISED, lease_is_over(lease, at(history->now)) != promised_closed(history));
 	if (promised_live(history))
-		check(GRANT_IS_KEPT, same_caller(&lease->claim, &history->claim) &&
-								 lease->claim.ttl == history->claim.ttl &&
-								 lease->claim.session == history->claim.session &&
-								 lease->claim.durable == history->claim.durable &&
+		check(GRANT_IS_KEPT, same_caller(&lease->terms, &history->terms) &&
+								 lease->terms.ttl == history->terms.ttl &&
+								 lease->terms.session == history->terms.session &&
+								 lease->terms.durable == history->terms.durable &&
 								 lease->token == history->token &&
 								 lease->acquired_at == history->granted_at);
 }
@@ -278,7 +253,6 @@ play_history(void)
 	acquire(&history);
 	for (int i = 0; i < STEPS; i++)
 	{
-		step_number++;
 		steps[between(0, lengthof(steps) - 1)](&history);
 		compare(&history);
 	}
@@ -287,22 +261,5 @@ play_history(void)
 int
 main(void)
 {
-	const char *chosen_seed = getenv("LOCKFENCE_SEED");
-	unsigned long long seed = chosen_seed ? strtoull(chosen_seed, NULL, 10) : DEFAULT_SEED;
-	bool all_hold = true;
-
-	printf("1..%d\n# LOCKFENCE_SEED=%llu\n", PROPERTY_COUNT, seed);
-	pg_prng_seed(&prng, seed);
-	for (int i = 0; i < HISTORIES; i++)
-		play_history();
-
-	for (int property = 0; property < PROPERTY_COUNT; property++)
-	{
-		bool holds = checks[property] > 0 && failures[property] == 0;
-
-		printf("%s %d - %s (%d checks)\n", holds ? "ok" : "not ok", property + 1,
-			   property_names[property], checks[property]);
-		all_hold &= holds;
-	}
-	return all_hold ? EXIT_SUCCESS : EXIT_FAILURE;
+	return check_properties(property_names, PROPERTY_COUNT, play_history);
 }

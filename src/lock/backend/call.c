@@ -2,7 +2,7 @@
  * call.c
  *		A backend's side of a request.
  *
- * A token reaches a caller in one way only: take_reply finds its envelope
+ * A token reaches a caller in one way only: take_reply finds its request
  * answered. Every other way out goes through give_up, after which the keeper
  * takes back whatever the request was granted.
  *
@@ -19,15 +19,14 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
-#include "common/settings.h"
+#include "common/stats.h"
 #include "lock/backend/call.h"
 #include "lock/ipc/clock.h"
 #include "lock/ipc/gather.h"
 #include "lock/ipc/launch.h"
 #include "lock/ipc/wait_events.h"
-#include "lock/keeper/confirm.h"
 
-#define DEADLINE_GRACE MILLISECONDS(100)
+#define DEADLINE_MARGIN MILLISECONDS(100)
 #define LAUNCH_POLL_INTERVAL MILLISECONDS(10)
 
 /* The longest that an interrupt, or the keeper's exit, can go unnoticed. */
@@ -35,13 +34,13 @@
 
 /* How long we stay for the keeper where no interrupt can end the wait. */
 #define EXIT_PATIENCE MILLISECONDS(200)
-#define ERRAND_PATIENCE MILLISECONDS(1000)
+#define BACKGROUND_PATIENCE MILLISECONDS(1000)
 
-typedef struct Call
+typedef struct Pending
 {
 	Mailbox *mailbox;
-	Envelope *envelope; /* NULL once we have let go of it */
-} Call;
+	Request *request; /* NULL once it is no longer ours */
+} Pending;
 
 Mailbox *
 call_mailbox(void)
@@ -65,19 +64,19 @@ unlock_and_wake_keeper(Mailbox *mailbox)
 }
 
 static void
-post(const Call *call, PGPROC *caller)
+post(const Pending *pending, Stage stage, PGPROC *caller)
 {
-	Mailbox *mailbox = call->mailbox;
-	Envelope *envelope = call->envelope;
-	bool is_brief = envelope->request.wait == 0 && !request_is_errand(&envelope->request);
+	Mailbox *mailbox = pending->mailbox;
+	Request *request = pending->request;
+	bool is_brief = request->arguments.wait == 0 && !request_is_background(request);
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
-	mailbox_post(mailbox, envelope, caller, MILLISECONDS(lf_timeout));
+	mailbox_post(mailbox, request, stage, caller);
 
 	/* Those who share a batch are usually answered together, so they share a tone. */
-	if (is_brief && mailbox->keeper != NULL && !mailbox->callers_confirm)
-		envelope->tone = bell_tone(mailbox->batches);
-	if (gather_note_post(mailbox, envelope))
+	if (is_brief && mailbox->keeper != NULL)
+		request->tone = bell_tone(mailbox->batches);
+	if (gather_note_post(mailbox, request))
 		unlock_and_wake_keeper(mailbox);
 	else
 		LWLockRelease(&mailbox->lock);
@@ -85,40 +84,40 @@ post(const Call *call, PGPROC *caller)
 
 /* Only a hint: the stage is read without the lock. */
 static bool
-seems_answered(const Call *call)
+seems_answered(const Pending *pending)
 {
-	return ((volatile Envelope *) call->envelope)->stage == STAGE_ANSWERED;
+	return ((volatile Request *) pending->request)->stage == STAGE_ANSWERED;
 }
 
 /* Most calls are answered by the end of this. The others go on to sleep on their latch. */
 static void
-listen_for_bell(const Call *call)
+listen_for_bell(const Pending *pending)
 {
-	Bell *bell = &call->mailbox->bell;
+	Bell *bell = &pending->mailbox->bell;
 	int64 until = lf_monotonic_now() + BELL_PATIENCE;
 	uint32 rings;
 
 	do
 		rings = bell_rings(bell);
-	while (!seems_answered(call) && !InterruptPending &&
-		   bell_sleep(bell, rings, call->envelope->tone, until, lf_wait_event(LF_WAIT_REPLY)));
+	while (!seems_answered(pending) && !InterruptPending &&
+		   bell_sleep(bell, rings, pending->request->tone, until, lf_wait_event(LF_WAIT_REPLY)));
 
-	LWLockAcquire(&call->mailbox->lock, LW_EXCLUSIVE);
-	call->envelope->tone = NO_TONES;
-	LWLockRelease(&call->mailbox->lock);
+	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
+	pending->request->tone = NO_TONES;
+	LWLockRelease(&pending->mailbox->lock);
 }
 
 /* Sees to it that a keeper comes. Returns when to look again. */
 static TimestampTz
-mind_keeper(const Call *call, TimestampTz now)
+ensure_keeper(const Pending *pending, TimestampTz now)
 {
-	Mailbox *mailbox = call->mailbox;
+	Mailbox *mailbox = pending->mailbox;
 	TimestampTz needed_at = now;
 
 	LWLockAcquire(&mailbox->lock, LW_SHARED);
 	if (mailbox->keeper != NULL)
 		needed_at = NEVER; /* it wakes us if it exits */
-	else if (call->envelope->stage == STAGE_OPEN && call->envelope->seen)
+	else if (pending->request->stage == STAGE_OPEN && pending->request->seen)
 		needed_at = mailbox->resume_at;
 	LWLockRelease(&mailbox->lock);
 
@@ -128,18 +127,18 @@ mind_keeper(const Call *call, TimestampTz now)
 	return now + LAUNCH_POLL_INTERVAL;
 }
 
-/* Waits a little for the keeper to finish with the envelope, then leaves it behind. */
+/* Waits a little for the keeper to finish with the request, then leaves it behind. */
 static void
-let_go(Call *call, int64 patience)
+detach(Pending *pending, int64 patience)
 {
 	TimestampTz now = lf_clock_now();
 	TimestampTz deadline = now + patience;
-	Envelope *envelope = call->envelope;
+	Request *request = pending->request;
 	bool answered;
 
-	while (!seems_answered(call) && now < deadline)
+	while (!seems_answered(pending) && now < deadline)
 	{
-		TimestampTz look_again = mind_keeper(call, now);
+		TimestampTz look_again = ensure_keeper(pending, now);
 
 		if (WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_POSTMASTER_DEATH,
 					  lf_milliseconds_until(Min(look_again, deadline), now),
@@ -151,99 +150,126 @@ let_go(Call *call, int64 patience)
 	}
 	SetLatch(MyLatch); /* the wake-ups may have been meant for others too */
 
-	LWLockAcquire(&call->mailbox->lock, LW_EXCLUSIVE);
-	answered = envelope->stage == STAGE_ANSWERED;
+	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
+	answered = request->stage == STAGE_ANSWERED;
 	if (answered)
-		mailbox_remove(call->mailbox, envelope);
-	envelope->caller = NULL;
-	call->envelope = NULL;
-	LWLockRelease(&call->mailbox->lock);
+		mailbox_remove(pending->mailbox, request);
+	request->caller = NULL;
+	pending->request = NULL;
+	LWLockRelease(&pending->mailbox->lock);
 	if (answered)
-		envelope_free(envelope);
+		request_free(request);
 }
 
 static void
 give_up(int code, Datum argument)
 {
-	Call *call = (Call *) DatumGetPointer(argument);
-	Envelope *envelope = call->envelope;
+	Pending *pending = (Pending *) DatumGetPointer(argument);
+	Request *request = pending->request;
 
-	if (envelope == NULL)
+	if (request == NULL)
 		return;
 	LWLockReleaseAll(); /* an error may have left us holding some */
 	HOLD_INTERRUPTS();
-	LWLockAcquire(&call->mailbox->lock, LW_EXCLUSIVE);
-	envelope->given_up = true;
-	quorum_cancel_alarm();
-	if (envelope->stage == STAGE_POSTED && !envelope->seen)
-		mailbox_move(call->mailbox, envelope, STAGE_ANSWERED); /* there is nothing to take back */
-	else if (envelope->stage == STAGE_OPEN && envelope->request.operation != OP_UNDO)
-		mailbox_move(call->mailbox, envelope, STAGE_POSTED);
-	else if (envelope->stage == STAGE_ANSWERED)
-		mailbox_move(call->mailbox, envelope, STAGE_DECIDED);
-	unlock_and_wake_keeper(call->mailbox);
+	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
+	request->given_up = true;
+	if (request->stage == STAGE_POSTED && !request->seen)
+		mailbox_move(pending->mailbox, request, STAGE_ANSWERED); /* there is nothing to take back */
+	else if (request->stage == STAGE_OPEN && request->arguments.operation != OP_UNDO)
+		mailbox_move(pending->mailbox, request, STAGE_POSTED);
+	else if (request->stage == STAGE_ANSWERED)
+		mailbox_move(pending->mailbox, request, STAGE_DECIDED);
+	unlock_and_wake_keeper(pending->mailbox);
 
-	let_go(call, EXIT_PATIENCE);
+	detach(pending, EXIT_PATIENCE);
 	RESUME_INTERRUPTS();
 }
 
-/* Once we have been told of a token, the call that made its grant can no longer withdraw it. */
+/* Once we have been told of a token, the call that made its grants can no longer withdraw them. */
 static void
-pin_grant(const Mailbox *mailbox, int64 token)
+pin_reported_grants(const Mailbox *mailbox, const Request *request)
 {
 	for (Stage stage = STAGE_DECIDED; stage <= STAGE_ANSWERED; stage++)
 	{
-		foreach_envelope(other, mailbox, stage)
+		foreach_request(other, mailbox, stage)
 		{
-			if (other->reply.token == token)
+			if (other->withdrawable && request_reports(request, other->reply.token))
 				other->withdrawable = false;
 		}
 	}
 }
 
-static bool
-take_reply(Call *call, Reply *reply)
+static void
+copy_results(const Request *request, Call *call)
 {
-	Envelope *envelope = call->envelope;
+	call->reply = request->reply;
+	for (int i = 0; i < call->count; i++)
+	{
+		call->items[i].succeeded = request->items[i].succeeded;
+		call->items[i].token = request->items[i].token;
+	}
+}
+
+static void
+observe_times(const Call *call, TimestampTz posted_at, TimestampTz decided_at, Proof proof)
+{
+	bool may_wait = call->arguments.wait != 0;
+
+	if (call->reply.outcome > OUTCOME_DONE)
+		return;
+	if (may_wait && call->arguments.operation == OP_ACQUIRE)
+		lf_observe(LF_HISTOGRAM_WAIT, decided_at - posted_at);
+	if (proof != PROOF_NONE)
+		lf_observe(LF_HISTOGRAM_CONFIRM, lf_clock_now() - (may_wait ? decided_at : posted_at));
+}
+
+static bool
+take_reply(Pending *pending, Call *call)
+{
+	Request *request = pending->request;
+	TimestampTz posted_at = request->posted_at;
+	TimestampTz decided_at;
+	Proof proof;
 	bool answered;
 
-	LWLockAcquire(&call->mailbox->lock, LW_EXCLUSIVE);
-	answered = envelope->stage == STAGE_ANSWERED;
+	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
+	answered = request->stage == STAGE_ANSWERED;
 	if (answered)
 	{
-		mailbox_remove(call->mailbox, envelope);
-		quorum_cancel_alarm();
-		gather_note_reply(envelope);
-		call->envelope = NULL;
-		if (envelope->reply.token != 0 && !envelope->withdrawable)
-			pin_grant(call->mailbox, envelope->reply.token);
+		mailbox_remove(pending->mailbox, request);
+		gather_note_reply(request);
+		pending->request = NULL;
+		if (request->reply.token != 0 && !request->withdrawable)
+			pin_reported_grants(pending->mailbox, request);
 	}
-	LWLockRelease(&call->mailbox->lock);
+	LWLockRelease(&pending->mailbox->lock);
+	if (!answered)
+		return false;
 
-	if (answered)
-	{
-		*reply = envelope->reply;
-		envelope_free(envelope);
-	}
-	return answered;
+	copy_results(request, call);
+	decided_at = request->decided_at;
+	proof = request->proof;
+	request_free(request);
+	observe_times(call, posted_at, decided_at, proof);
+	return true;
 }
 
 /* Returns when to give up, and what to say then. */
 static TimestampTz
-read_deadline(const Call *call, Outcome *outcome)
+read_deadline(const Pending *pending, Outcome *outcome)
 {
-	const Envelope *envelope = call->envelope;
+	const Request *request = pending->request;
 	TimestampTz deadline;
 
-	LWLockAcquire(&call->mailbox->lock, LW_SHARED);
-	deadline = lf_time_after(envelope_deadline(envelope), DEADLINE_GRACE);
-	if (envelope->stage >= STAGE_DECIDED || envelope->request.operation == OP_UNDO)
+	LWLockAcquire(&pending->mailbox->lock, LW_SHARED);
+	deadline = lf_time_after(request_deadline(request), DEADLINE_MARGIN);
+	if (request->stage >= STAGE_DECIDED || request->arguments.operation == OP_UNDO)
 		*outcome = OUTCOME_UNCONFIRMED;
-	else if (call->mailbox->keeper == NULL && call->mailbox->lacks_slot)
+	else if (pending->mailbox->keeper == NULL && pending->mailbox->lacks_slot)
 		*outcome = OUTCOME_NO_WORKER_SLOT;
 	else
 		*outcome = OUTCOME_NO_ANSWER;
-	LWLockRelease(&call->mailbox->lock);
+	LWLockRelease(&pending->mailbox->lock);
 	return deadline;
 }
 
@@ -270,12 +296,13 @@ sleep_watching_client(long timeout, LfWait wait)
 }
 
 static void
-await_reply(Call *call, const Request *request, Reply *reply)
+await_reply(Pending *pending, Call *call)
 {
-	LfWait wait = request->wait == 0				 ? LF_WAIT_REPLY
-				  : request->operation == OP_ACQUIRE ? LF_WAIT_QUEUE
-													 : LF_WAIT_WATCH;
-	bool watch_client = request->wait != 0 && whereToSendOutput == DestRemote &&
+	const Arguments *arguments = &call->arguments;
+	LfWait wait = arguments->wait == 0				   ? LF_WAIT_REPLY
+				  : arguments->operation == OP_ACQUIRE ? LF_WAIT_QUEUE
+													   : LF_WAIT_WATCH;
+	bool watch_client = arguments->wait != 0 && whereToSendOutput == DestRemote &&
 						FeBeWaitSet != NULL && WaitEventSetCanReportClosed();
 
 	for (;;)
@@ -286,28 +313,26 @@ await_reply(Call *call, const Request *request, Reply *reply)
 		TimestampTz look_again;
 		long timeout;
 
-		if (quorum_alarm_has_rung())
-			confirm_own(call->mailbox, call->envelope);
-		answered = seems_answered(call);
+		answered = seems_answered(pending);
 
 		/* The client may have died just as its turn came. */
 		if (answered && watch_client && !pq_check_connection())
 			note_client_gone();
 		CHECK_FOR_INTERRUPTS();
-		if (answered && take_reply(call, reply))
+		if (answered && take_reply(pending, call))
 			return;
 
 		now = lf_clock_now();
-		deadline = read_deadline(call, &reply->outcome);
-		if (seems_answered(call))
+		deadline = read_deadline(pending, &call->reply.outcome);
+		if (seems_answered(pending))
 			continue;
 		if (now >= deadline)
 		{
-			give_up(0, PointerGetDatum(call));
+			give_up(0, PointerGetDatum(pending));
 			return;
 		}
 
-		look_again = mind_keeper(call, now);
+		look_again = ensure_keeper(pending, now);
 		timeout = lf_milliseconds_until(Min(look_again, deadline), now);
 		if (watch_client)
 			sleep_watching_client(timeout, wait);
@@ -318,35 +343,50 @@ await_reply(Call *call, const Request *request, Reply *reply)
 	}
 }
 
-void
-call_keeper(Mailbox *mailbox, const Request *request, Reply *reply)
+static Request *
+request_for(const Call *call)
 {
-	Call call = {.mailbox = mailbox};
+	size_t name_bytes = 0;
+	Request *request;
+
+	for (int i = 0; i < call->count; i++)
+		name_bytes += strlen(call->items[i].name) + 1;
+	request = request_create(&call->arguments, call->count, name_bytes);
+	for (int i = 0; i < call->count; i++)
+		(void) request_add_item(request, call->items[i].name, call->items[i].token);
+	Assert(request->count == call->count);
+	return request;
+}
+
+void
+call_keeper(Call *call)
+{
+	Pending pending = {.mailbox = call->mailbox};
 
 	/* Where the caller has no snapshot, this one alone would hold vacuum back. */
-	if (request->wait != 0)
+	if (call->arguments.wait != 0)
 		InvalidateCatalogSnapshot();
 
 	/* Naming a wait event can fail, which must not happen while giving up. */
 	(void) lf_wait_event(LF_WAIT_REPLY);
 
-	PG_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&call));
+	PG_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&pending));
 	{
-		call.envelope = envelope_new(request);
-		post(&call, MyProc);
-		if (call.envelope->tone != NO_TONES)
-			listen_for_bell(&call);
-		await_reply(&call, request, reply);
+		pending.request = request_for(call);
+		post(&pending, STAGE_POSTED, MyProc);
+		if (pending.request->tone != NO_TONES)
+			listen_for_bell(&pending);
+		await_reply(&pending, call);
 	}
-	PG_END_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&call));
+	PG_END_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&pending));
 }
 
 void
-call_errand(Mailbox *mailbox, Envelope *envelope, bool wait)
+call_in_background(Mailbox *mailbox, Request *request, Stage stage, bool wait)
 {
-	Call call = {.mailbox = mailbox, .envelope = envelope};
+	Pending pending = {.mailbox = mailbox, .request = request};
 
-	post(&call, wait ? MyProc : NULL);
+	post(&pending, stage, wait ? MyProc : NULL);
 	if (wait)
-		let_go(&call, proc_exit_inprogress ? EXIT_PATIENCE : ERRAND_PATIENCE);
+		detach(&pending, proc_exit_inprogress ? EXIT_PATIENCE : BACKGROUND_PATIENCE);
 }

@@ -1,31 +1,35 @@
 /*
  * deferred.c
- *		Releases that take effect when the transaction ends.
+ *		Requests that are posted when the transaction ends.
  *
- * They are posted after the commit has become visible, so that the next holder
- * sees this one's writes. Nothing may fail by then, so each gets its envelope
- * when release() is called. Like any lock call, they outlive a rollback, to a
+ * That is after the commit has become visible, so that the next holder sees
+ * this one's writes. Nothing may fail by then, so they get their memory when
+ * they are asked for. Like any lock call, they outlive a rollback, to a
  * savepoint or altogether.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "lock/backend/call.h"
+#include "common/name_map.h"
+#include "lock/backend/background.h"
 #include "lock/backend/deferred.h"
 #include "lock/backend/guard.h"
+#include "lock/model/store.h"
 
 typedef struct DeferredRelease
 {
 	int64 token;
-	Mailbox *mailbox;
-	Envelope *envelope;
+	struct DeferredRelease *earlier; /* of the same lock */
+	char name[FLEXIBLE_ARRAY_MEMBER];
 } DeferredRelease;
 
-/* By token, so that a release() repeated for each row costs no more shared memory. */
-static HTAB *releases;
+/* These go with the transaction's memory. */
+static List *requests;
+static NameMap *releases;
+
+static Mailbox *requests_mailbox;
 
 bool
 has_deferred_release(void)
@@ -34,64 +38,118 @@ has_deferred_release(void)
 }
 
 static void
-post_releases(void)
-{
-	int64 left = hash_get_num_entries(releases);
-	const DeferredRelease *release;
-	HASH_SEQ_STATUS scan;
-
-	hash_seq_init(&scan, releases);
-	while ((release = hash_seq_search(&scan)) != NULL)
-	{
-		left--;
-		if (release->envelope != NULL)
-			call_errand(release->mailbox, release->envelope, left == 0);
-	}
-	releases = NULL; /* it goes with the transaction's memory */
-}
-
-static void
 at_transaction_event(XactEvent event, void *argument)
 {
-	if (!has_deferred_release())
-		return;
-	if (event == XACT_EVENT_PRE_PREPARE)
+	if (event == XACT_EVENT_PRE_PREPARE && has_deferred_release())
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot PREPARE a transaction that has a pending lock release"),
 				errhint("Release the lock after COMMIT PREPARED."));
-	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT)
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
 		return;
 
 	/* Callbacks run in no useful order, and our guards would hold up the next grant. */
 	lf_drop_guards();
-	post_releases();
+	background_post(requests_mailbox, requests, has_deferred_release());
+	requests = NIL;
+	releases = NULL;
 }
 
-void
-defer_release(Mailbox *mailbox, const Request *request)
+static void
+defer(Mailbox *mailbox, const Arguments *arguments, const char *name, int64 token)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(TopTransactionContext);
+
+	requests = background_add(requests, arguments, name, token);
+	requests_mailbox = mailbox;
+	MemoryContextSwitchTo(caller_context);
+}
+
+static void
+watch_transactions(void)
 {
 	static bool registered;
-	HASHCTL options = {.keysize = sizeof(int64),
-					   .entrysize = sizeof(DeferredRelease),
-					   .hcxt = TopTransactionContext};
-	DeferredRelease *release;
-	bool known;
 
 	if (!registered)
 		RegisterXactCallback(at_transaction_event, NULL);
 	registered = true;
-	if (releases == NULL)
-		releases =
-			hash_create("lockfence releases", 8, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+}
 
-	release = hash_search(releases, &request->token, HASH_ENTER, &known);
-	if (!known)
-		*release = (DeferredRelease){.token = request->token, .mailbox = mailbox};
+static void
+defer_release(Mailbox *mailbox, const Arguments *arguments, const CallItem *item)
+{
+	DeferredRelease *latest = name_map_get(releases, item->name);
+	size_t name_size = strlen(item->name) + 1;
+	DeferredRelease *release;
 
 	/* The first call counts, as it would have if it had taken effect at once. */
-	if (release->envelope == NULL)
+	for (release = latest; release != NULL; release = release->earlier)
 	{
-		release->envelope = envelope_new(request);
-		release->envelope->request.operation = OP_DEFERRED_RELEASE;
+		if (release->token == item->token)
+			return;
 	}
+	defer(mailbox, arguments, item->name, item->token);
+
+	release =
+		MemoryContextAlloc(TopTransactionContext, offsetof(DeferredRelease, name) + name_size);
+	release->token = item->token;
+	release->earlier = latest;
+	memcpy(release->name, item->name, name_size);
+	name_map_put(releases, release->name, release);
+}
+
+void
+defer_releases(const Call *call)
+{
+	Arguments arguments = call->arguments;
+
+	watch_transactions();
+	if (releases == NULL)
+		releases = name_map_create(TopTransactionContext, call->count);
+	arguments.operation = OP_DEFERRED_RELEASE;
+	for (int i = 0; i < call->count; i++)
+	{
+		if (call->items[i].succeeded)
+			defer_release(call->mailbox, &arguments, &call->items[i]);
+	}
+}
+
+static bool
+is_in_way(const Call *call, const DeferredRelease *release)
+{
+	Mailbox *mailbox = call->mailbox;
+	Lease lease;
+
+	return release != NULL &&
+		   store_peek(mailbox->install.leases, mailbox->epoch, release->name, release->token,
+					  &lease) &&
+		   lease_is_live(&lease, mailbox_moment(mailbox)) &&
+		   (terms_capacity(&lease.terms) == 1 || terms_capacity(&call->arguments.terms) == 1);
+}
+
+const char *
+deferred_release_in_way(const Call *call)
+{
+	const char *name = NULL;
+
+	if (!has_deferred_release())
+		return NULL;
+	for (int i = 0; i < call->count; i++)
+	{
+		bool in_way = is_in_way(call, name_map_get(releases, call->items[i].name));
+
+		if (in_way)
+			name = call->items[i].name;
+
+		/* One is enough to stop a set, and one other is enough for acquire_any to wait for. */
+		if (in_way == (call->arguments.wanted == ALL_ITEMS))
+			return in_way ? name : NULL;
+	}
+	return name;
+}
+
+void
+defer_waking_waiters(Mailbox *mailbox, const char *name)
+{
+	watch_transactions();
+	defer(mailbox, &(Arguments){.operation = OP_WAKE_WAITERS}, name, 0);
 }

@@ -1,13 +1,20 @@
 /*
  * deferred.h
- *		Releases that take effect when the transaction ends.
+ *		Requests that are posted when the transaction ends.
  */
 #ifndef LOCKFENCE_DEFERRED_H
 #define LOCKFENCE_DEFERRED_H
 
-#include "lock/ipc/mailbox.h"
+#include "lock/backend/call.h"
 
-extern void defer_release(Mailbox *mailbox, const Request *request);
+/* For the items of a call that have succeeded. */
+extern void defer_releases(const Call *call);
 extern bool has_deferred_release(void);
+
+/* A lock that an acquire cannot get before this transaction's own release of it; or NULL. */
+extern const char *deferred_release_in_way(const Call *call);
+
+/* Has the keeper look at the lock's waiters again. */
+extern void defer_waking_waiters(Mailbox *mailbox, const char *name);
 
 #endif

@@ -2,24 +2,31 @@
  * ephemeral.c
  *		Grants that end with this session.
  *
- * The session lists their locks, and posts their release as it exits. The list may say
- * too much: the lock table knows to which session a grant is tied now, and the
- * keeper goes by that.
+ * The session lists their locks, and posts their release as it exits. The list
+ * may say too much: the lock table knows to which session a grant belongs now,
+ * and the keeper goes by that.
  */
 #include "postgres.h"
 
 #include "storage/ipc.h"
-#include "utils/hsearch.h"
+#include "utils/memutils.h"
 
-#include "lock/backend/call.h"
+#include "common/name_map.h"
+#include "lock/backend/background.h"
 #include "lock/backend/ephemeral.h"
 #include "lock/model/store.h"
 
 #define FIRST_PRUNING 256
 
-static Mailbox *tied_mailbox;
-static HTAB *ties; /* of lock names */
-static int64 prune_at = FIRST_PRUNING;
+typedef struct ListedLock
+{
+	bool shared; /* so the session may have several grants of it */
+	char name[FLEXIBLE_ARRAY_MEMBER];
+} ListedLock;
+
+static Mailbox *listed_mailbox;
+static NameMap *listed;
+static int prune_at = FIRST_PRUNING;
 
 int64
 session_id(void)
@@ -36,66 +43,120 @@ session_id(void)
 }
 
 static void
-release_ties(int code, Datum argument)
+end_session(int code, Datum argument)
 {
-	int64 left = hash_get_num_entries(ties);
-	HASH_SEQ_STATUS scan;
-	const char *name;
+	Arguments arguments = {.operation = OP_END_SESSION, .terms.session = session_id()};
+	const List *locks = name_map_values(listed);
+	List *requests = NIL;
+	const ListCell *cell;
 
-	hash_seq_init(&scan, ties);
-	while ((name = hash_seq_search(&scan)) != NULL)
+	foreach(cell, locks)
+		requests =
+			background_add(requests, &arguments, ((const ListedLock *) lfirst(cell))->name, 0);
+	background_post(listed_mailbox, requests, true);
+}
+
+static void
+unlist(ListedLock *lock)
+{
+	name_map_remove(listed, lock->name);
+	pfree(lock);
+}
+
+/* Not by the clock: a renewal may be on its way into the table. */
+static bool
+has_our_grant(Store *store, const char *name)
+{
+	Grant grant;
+
+	store_seek(store, name);
+	while (store_next(store, &grant))
 	{
-		Request request = {.operation = OP_END_SESSION, .claim.session = session_id()};
-
-		strlcpy(request.name, name, sizeof(request.name));
-		call_errand(tied_mailbox, envelope_new(&request), --left == 0);
+		if (grant.lease.terms.session == session_id() && !grant.lease.released &&
+			grant.lease.expires_at != LEASE_ENDED)
+			return true;
 	}
+	return false;
 }
 
 /* Grants also end without our knowing, and a pooled session can live for weeks. */
 static void
-prune_ties(const Mailbox *mailbox)
+prune(const Mailbox *mailbox)
 {
-	HASH_SEQ_STATUS scan;
-	const char *name;
+	const List *locks = name_map_values(listed);
+	const ListCell *cell;
+	Store store;
 
-	hash_seq_init(&scan, ties);
-	while ((name = hash_seq_search(&scan)) != NULL)
+	store_open(&store, mailbox->install.leases, mailbox->epoch);
+	foreach(cell, locks)
 	{
-		Lease lease;
+		ListedLock *lock = lfirst(cell);
 
-		/* Not by the clock: a renewal may be on its way into the table. */
-		if (mailbox != tied_mailbox || !store_peek(mailbox, name, &lease) ||
-			lease.claim.session != session_id() || lease.released ||
-			lease.expires_at == LEASE_ENDED)
-			ephemeral_forget(name);
+		if (mailbox != listed_mailbox || !has_our_grant(&store, lock->name))
+			unlist(lock);
 	}
-	prune_at = Max(FIRST_PRUNING, 2 * hash_get_num_entries(ties));
+	store_close(&store);
+	prune_at = Max(FIRST_PRUNING, 2 * name_map_count(listed));
 }
 
-bool
-ephemeral_remember(Mailbox *mailbox, const char *name)
+static void
+list(CallItem *item, bool shared)
 {
-	bool known;
+	ListedLock *lock = name_map_get(listed, item->name);
 
-	if (ties == NULL)
+	item->newly_listed = lock == NULL;
+	if (item->newly_listed)
 	{
-		HASHCTL options = {.keysize = LF_MAX_NAME_BYTES + 1, .entrysize = LF_MAX_NAME_BYTES + 1};
+		size_t name_size = strlen(item->name) + 1;
 
-		ties = hash_create("lockfence ephemeral grants", 16, &options, HASH_ELEM | HASH_STRINGS);
-		before_shmem_exit(release_ties, 0);
+		lock = MemoryContextAllocZero(TopMemoryContext, offsetof(ListedLock, name) + name_size);
+		memcpy(lock->name, item->name, name_size);
+		name_map_put(listed, lock->name, lock);
 	}
-	if (mailbox != tied_mailbox || hash_get_num_entries(ties) >= prune_at)
-		prune_ties(mailbox);
-	tied_mailbox = mailbox;
-
-	(void) hash_search(ties, name, HASH_ENTER, &known);
-	return !known;
+	lock->shared |= shared;
 }
 
 void
-ephemeral_forget(const char *name)
+ephemeral_before_acquire(Call *call)
 {
-	if (ties != NULL)
-		(void) hash_search(ties, name, HASH_REMOVE, NULL);
+	/* A retry becomes ephemeral if the call that it repeats was. */
+	if (!call->arguments.ephemeral && call->arguments.terms.request_id[0] == '\0')
+		return;
+
+	if (listed == NULL)
+	{
+		listed = name_map_create(TopMemoryContext, 16);
+		listed_mailbox = call->mailbox;
+		before_shmem_exit(end_session, 0);
+	}
+	if (call->mailbox != listed_mailbox || name_map_count(listed) >= prune_at)
+		prune(call->mailbox);
+	listed_mailbox = call->mailbox;
+
+	for (int i = 0; i < call->count; i++)
+		list(&call->items[i], call->arguments.terms.shared);
+}
+
+void
+ephemeral_after_acquire(const Call *call)
+{
+	for (int i = 0; i < call->count; i++)
+	{
+		const CallItem *item = &call->items[i];
+
+		if (item->newly_listed && !(item->succeeded && call->reply.ephemeral))
+			unlist(name_map_get(listed, item->name));
+	}
+}
+
+void
+ephemeral_after_release(const Call *call)
+{
+	for (int i = 0; listed != NULL && i < call->count; i++)
+	{
+		ListedLock *lock = name_map_get(listed, call->items[i].name);
+
+		if (call->items[i].succeeded && lock != NULL && !lock->shared)
+			unlist(lock);
+	}
 }

@@ -4,67 +4,118 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+#include "utils/fmgrprotos.h"
+#include "utils/timestamp.h"
+
 #include "common/errors.h"
 #include "lock/backend/failure.h"
 #include "lock/ipc/clock.h"
 
-static int
-errdetail_unconfirmed(const Request *request)
+/* The lock that the reply is about. */
+static const char *
+name_of(const Call *call)
 {
-	switch (request->operation)
+	return call->items[call->reply.item].name;
+}
+
+static char *
+spell_duration(int64 microseconds)
+{
+	Interval span = {.time = microseconds};
+
+	return DatumGetCString(DirectFunctionCall1(interval_out, IntervalPGetDatum(&span)));
+}
+
+static int
+errdetail_unconfirmed(const Call *call)
+{
+	if (call->count > 1)
+		return call->arguments.operation == OP_ACQUIRE
+				   ? errdetail("No token was given for any of the %d locks.", call->count)
+				   : errdetail("The changes to the %d locks may or may not stand.", call->count);
+	switch (call->arguments.operation)
 	{
 		case OP_ACQUIRE:
-			return errdetail("No token was given for lock \"%s\".", request->name);
+			return errdetail("No token was given for lock \"%s\".", name_of(call));
 		case OP_IS_HELD:
 		case OP_WATCH:
 		case OP_MAY_RELEASE:
-			return errdetail("The state of lock \"%s\" is not known for sure.", request->name);
+			return errdetail("The state of lock \"%s\" is not known for sure.", name_of(call));
 		case OP_PING:
 			return errdetail("A grant would have failed.");
 		case OP_ADVANCE_TOKENS:
 			return errdetail("The counter may or may not have advanced.");
 		default:
-			return errdetail("The change to lock \"%s\" may or may not stand.", request->name);
+			return errdetail("The change to lock \"%s\" may or may not stand.", name_of(call));
 	}
 }
 
 void
-raise_on_failure(const Request *request, const Reply *reply)
+raise_role_not_admitted(const char *name)
 {
+	ereport(
+		ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		errmsg("permission denied for lock \"%s\"", name),
+		errdetail("Its policy does not admit role \"%s\".", GetUserNameFromId(GetUserId(), false)),
+		errhint("See the view lockfence.policies."));
+}
+
+void
+raise_on_failure(const Call *call)
+{
+	const Reply *reply = &call->reply;
+
 	switch (reply->outcome)
 	{
 		case OUTCOME_YES:
 		case OUTCOME_NO:
+		case OUTCOME_DONE:
 			return;
 		case OUTCOME_NOT_OWNER:
 			ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-					errmsg("permission denied for lock \"%s\"", request->name),
+					errmsg("permission denied for lock \"%s\"", name_of(call)),
 					errdetail("Only a role with the rights of the grant's owner may renew or "
 							  "release it."));
+			break;
+		case OUTCOME_ROLE_NOT_ADMITTED:
+			raise_role_not_admitted(name_of(call));
+			break;
+		case OUTCOME_OVER_MAX_TTL:
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("%s is too long for lock \"%s\"",
+						   call->arguments.min_hold > 0 ? "min_hold" : "ttl", name_of(call)),
+					errdetail("Its policy allows %s at most.", spell_duration(reply->number)),
+					errhint("See the view lockfence.policies."));
+			break;
+		case OUTCOME_MIN_HOLD_ON_SHARED:
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("a shared grant of lock \"%s\" cannot have a min_hold", name_of(call)));
 			break;
 		case OUTCOME_UNCONFIRMED:
 			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
 					errmsg("lock call was not confirmed by the quorum in time"),
-					errdetail_unconfirmed(request),
+					errdetail_unconfirmed(call),
 					errhint("See the view lockfence.health. This server may have lost its "
 							"standbys, or been replaced as the primary."));
 			break;
 		case OUTCOME_LEASE_TOO_SHORT:
 			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
-					errmsg("lease of lock \"%s\" ended before it was confirmed", request->name),
+					errmsg("lease of lock \"%s\" ended before it was confirmed", name_of(call)),
 					errhint("Ask for a longer ttl, and see the view lockfence.health."));
 			break;
 		case OUTCOME_GUARDED:
 			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
-					errmsg("lock \"%s\" could not be granted in time", request->name),
+					errmsg("lock \"%s\" could not be granted in time", name_of(call)),
 					errdetail("A transaction guarded by its last token is still committing."),
 					errhint("That commit may be waiting for a standby."));
 			break;
 		case OUTCOME_NO_ANSWER:
-			ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER),
-					errmsg("lock keeper did not answer in time"),
-					errhint("See the server log, and look for a session that has locked the table "
-							"lockfence.leases. The limit is lockfence.timeout."));
+			ereport(
+				ERROR, errcode(ERRCODE_LF_NO_KEEPER), errmsg("lock keeper did not answer in time"),
+				errhint(
+					"See the server log, and look for a session that has locked the table "
+					"lockfence.leases, or another in that schema. The limit is lockfence.timeout."));
 			break;
 		case OUTCOME_NO_WORKER_SLOT:
 			ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER), errmsg("could not start the lock keeper"),
@@ -79,15 +130,43 @@ raise_on_failure(const Request *request, const Reply *reply)
 	}
 }
 
-void
-raise_lock_held(const Request *request, const Reply *reply)
+static int
+errdetail_holder(const Reply *reply)
 {
 	int64 left = reply->expires_at - lf_clock_now();
 	long seconds = (long) Max(1, (left + USECS_PER_SEC - 1) / USECS_PER_SEC);
 
+	if (reply->obstacle == OBSTACLE_QUEUE)
+		return errdetail("An earlier call is waiting for it.");
+	if (reply->obstacle == OBSTACLE_GRANT && reply->holders > 1)
+		return errdetail("It has %d holders, of which the newest is \"%s\".", reply->holders,
+						 reply->text);
+	return errdetail_plural("\"%s\" holds it for %ld more second.",
+							"\"%s\" holds it for %ld more seconds.", seconds, reply->text, seconds);
+}
+
+void
+raise_lock_held(const Call *call)
+{
+	Obstacle obstacle = call->reply.obstacle;
+
 	ereport(
-		ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("lock \"%s\" is held", request->name),
-		errdetail_plural("\"%s\" holds it for %ld more second.",
-						 "\"%s\" holds it for %ld more seconds.", seconds, reply->text, seconds),
-		reply->held_back ? errhint("It was released with a min_hold, which has not ended.") : 0);
+		ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("lock \"%s\" is held", name_of(call)),
+		errdetail_holder(&call->reply),
+		obstacle == OBSTACLE_MIN_HOLD
+			? errhint("It was released with a min_hold, which has not ended.")
+		: obstacle == OBSTACLE_DELAY
+			? errhint("That grant has ended without a release, and the lock's policy has a delay.")
+		: obstacle == OBSTACLE_QUEUE ? errhint("See the view lockfence.waiters.")
+									 : 0);
+}
+
+void
+raise_held_until_commit(const char *name)
+{
+	ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+			errmsg("lock \"%s\" is held by this transaction until it commits", name),
+			errdetail("A release in a transaction that has written, or is guarded, takes effect "
+					  "when that transaction ends."),
+			errhint("Commit, and then acquire the lock again."));
 }

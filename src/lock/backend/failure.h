@@ -5,11 +5,13 @@
 #ifndef LOCKFENCE_FAILURE_H
 #define LOCKFENCE_FAILURE_H
 
-#include "lock/ipc/request.h"
+#include "lock/backend/call.h"
 
-/* Returns only if the outcome is a plain yes or no. */
-extern void raise_on_failure(const Request *request, const Reply *reply);
+/* Returns only if the outcome is a plain yes, no or done. */
+extern void raise_on_failure(const Call *call);
 
-extern void raise_lock_held(const Request *request, const Reply *reply);
+extern void raise_lock_held(const Call *call);
+extern void raise_held_until_commit(const char *name);
+extern void raise_role_not_admitted(const char *name);
 
 #endif

@@ -1,238 +1,165 @@
 /*
  * functions.c
- *		The lock calls, as SQL sees them.
- *
- * All input is checked here, because an error in the keeper would fail every
- * request in its batch.
+ *		The SQL functions that renew, release, check and watch grants.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "executor/spi.h"
-#include "miscadmin.h"
-#include "nodes/parsenodes.h"
 #include "utils/builtins.h"
 
+#include "common/arguments.h"
 #include "common/result_row.h"
-#include "lock/backend/call.h"
+#include "lock/backend/call_arguments.h"
 #include "lock/backend/deferred.h"
 #include "lock/backend/ephemeral.h"
 #include "lock/backend/failure.h"
 #include "lock/backend/guard.h"
 
-#define MIN_TTL_MS 10
 #define MAX_ADVANCE (INT64CONST(1) << 52)
 
-static void
-begin_request(Request *request, Operation operation, FunctionCallInfo fcinfo)
-{
-	*request = (Request){
-		.operation = operation, .claim.owner = GetUserId(), .claim.session = session_id()};
-	lf_text_arg(fcinfo, 0, "lock name", request->name, sizeof(request->name));
-}
-
-static void
-read_token(Request *request, FunctionCallInfo fcinfo)
-{
-	request->token = DatumGetInt64(lf_required_arg(fcinfo, 1, "token"));
-	request->has_token = true;
-}
-
+/* Returns whether any item has succeeded. */
 static bool
-ask(Mailbox *mailbox, const Request *request, Reply *reply)
+ask(Call *call)
 {
-	call_keeper(mailbox, request, reply);
-	raise_on_failure(request, reply);
-	return reply->outcome == OUTCOME_YES;
-}
-
-/* The arguments that acquire, try_acquire and wait_for read alike. */
-static void
-read_claim(Request *request, FunctionCallInfo fcinfo)
-{
-	Claim *claim = &request->claim;
-
-	begin_request(request, OP_ACQUIRE, fcinfo);
-	lf_text_arg(fcinfo, 1, "holder", claim->holder, sizeof(claim->holder));
-	claim->ttl = lf_duration_arg(fcinfo, 2, "ttl", MIN_TTL_MS);
-	if (!PG_ARGISNULL(4))
-		lf_text_arg(fcinfo, 4, "request_id", claim->request_id, sizeof(claim->request_id));
-	request->ephemeral = DatumGetBool(lf_required_arg(fcinfo, 5, "ephemeral"));
+	call->mailbox = call_mailbox();
+	call_keeper(call);
+	raise_on_failure(call);
+	return call->reply.outcome == OUTCOME_YES;
 }
 
 static void
-read_acquire(Request *request, FunctionCallInfo fcinfo)
+put_results(FunctionCallInfo fcinfo, const Call *call)
 {
-	read_claim(request, fcinfo);
-	request->wait = lf_duration_arg(fcinfo, 3, "wait", 0);
-	request->claim.durable = DatumGetBool(lf_required_arg(fcinfo, 6, "durable"));
-}
+	const ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 
-static bool
-acquire(const Request *request, Reply *reply)
-{
-	Mailbox *mailbox = call_mailbox();
-
-	/* A retry inherits the tie of the call that it repeats. */
-	bool may_tie = request->ephemeral || request->claim.request_id[0] != '\0';
-	bool listed_now = may_tie && ephemeral_remember(mailbox, request->name);
-	bool granted = ask(mailbox, request, reply);
-
-	if (listed_now && !reply->tied)
-		ephemeral_forget(request->name);
-	return granted;
-}
-
-PG_FUNCTION_INFO_V1(lockfence_acquire);
-Datum
-lockfence_acquire(PG_FUNCTION_ARGS)
-{
-	Request request;
-	Reply reply;
-
-	read_acquire(&request, fcinfo);
-	if (!acquire(&request, &reply))
-		raise_lock_held(&request, &reply);
-	PG_RETURN_INT64(reply.token);
-}
-
-PG_FUNCTION_INFO_V1(lockfence_try_acquire);
-Datum
-lockfence_try_acquire(PG_FUNCTION_ARGS)
-{
-	Request request;
-	Reply reply;
-
-	read_acquire(&request, fcinfo);
-	if (!acquire(&request, &reply))
-		PG_RETURN_NULL();
-	PG_RETURN_INT64(reply.token);
-}
-
-static bool
-transaction_has_work(void)
-{
-	return TransactionIdIsValid(GetTopTransactionIdIfAny()) || lf_transaction_is_guarded();
-}
-
-/*
- * Only a commit gets rid of a snapshot, and we may commit nothing of the
- * caller's: no enclosing procedure's work, no earlier statement of a pipeline.
- */
-static bool
-transaction_is_ours(FunctionCallInfo fcinfo)
-{
-	return fcinfo->context != NULL && IsA(fcinfo->context, CallContext) &&
-		   !castNode(CallContext, fcinfo->context)->atomic && !SPI_inside_nonatomic_context() &&
-		   !IsSubTransaction() && (MyXactFlags & XACT_FLAGS_PIPELINING) == 0 &&
-		   !transaction_has_work() && !has_deferred_release();
-}
-
-PG_FUNCTION_INFO_V1(lockfence_wait_for);
-Datum
-lockfence_wait_for(PG_FUNCTION_ARGS)
-{
-	Request request;
-	Reply reply;
-	Datum token;
-	bool isnull = false;
-
-	read_claim(&request, fcinfo);
-	request.wait = PG_ARGISNULL(3) ? WAIT_FOREVER : lf_duration_arg(fcinfo, 3, "wait", 0);
-	request.claim.durable = true;
-
-	if (transaction_is_ours(fcinfo))
+	for (int i = 0; i < call->count; i++)
 	{
-		SPI_connect_ext(SPI_OPT_NONATOMIC);
-		SPI_commit();
-		SPI_finish();
-	}
-	if (!acquire(&request, &reply))
-		raise_lock_held(&request, &reply);
+		const CallItem *item = &call->items[i];
+		Datum values[] = {CStringGetTextDatum(item->name), BoolGetDatum(item->succeeded)};
+		bool nulls[lengthof(values)] = {false};
 
-	token = Int64GetDatum(reply.token);
-	PG_RETURN_DATUM(lf_result_row(fcinfo, 1, &token, &isnull));
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
+}
+
+static bool
+renew(Call *call, FunctionCallInfo fcinfo)
+{
+	if (!PG_ARGISNULL(2))
+		call->arguments.terms.ttl = lf_duration_arg(fcinfo, 2, "ttl", LF_MIN_TTL_MS);
+	return call->count > 0 && ask(call);
 }
 
 PG_FUNCTION_INFO_V1(lockfence_renew);
 Datum
 lockfence_renew(PG_FUNCTION_ARGS)
 {
-	Request request;
-	Reply reply;
+	Call call;
 
-	begin_request(&request, OP_RENEW, fcinfo);
-	read_token(&request, fcinfo);
-	if (!PG_ARGISNULL(2))
-		request.claim.ttl = lf_duration_arg(fcinfo, 2, "ttl", MIN_TTL_MS);
-	PG_RETURN_BOOL(ask(call_mailbox(), &request, &reply));
+	call_begin(&call, OP_RENEW);
+	call_read_name_and_token(&call, fcinfo);
+	PG_RETURN_BOOL(renew(&call, fcinfo));
+}
+
+PG_FUNCTION_INFO_V1(lockfence_renew_all);
+Datum
+lockfence_renew_all(PG_FUNCTION_ARGS)
+{
+	Call call;
+
+	InitMaterializedSRF(fcinfo, 0);
+	call_begin(&call, OP_RENEW);
+	call_read_names_and_tokens(&call, fcinfo);
+	(void) renew(&call, fcinfo);
+	put_results(fcinfo, &call);
+	PG_RETURN_VOID();
+}
+
+static bool
+release(Call *call)
+{
+	if (transaction_has_work())
+		call->arguments.operation = OP_MAY_RELEASE;
+	if (call->count == 0 || !ask(call))
+		return false;
+	if (call->arguments.operation == OP_MAY_RELEASE)
+		defer_releases(call);
+	ephemeral_after_release(call);
+	return true;
 }
 
 PG_FUNCTION_INFO_V1(lockfence_release);
 Datum
 lockfence_release(PG_FUNCTION_ARGS)
 {
-	bool defer = transaction_has_work();
-	Mailbox *mailbox;
-	Request request;
-	Reply reply;
+	Call call;
 
-	begin_request(&request, defer ? OP_MAY_RELEASE : OP_RELEASE, fcinfo);
-	read_token(&request, fcinfo);
+	call_begin(&call, OP_RELEASE);
+	call_read_name_and_token(&call, fcinfo);
 	if (!PG_ARGISNULL(2))
-		request.min_hold = lf_duration_arg(fcinfo, 2, "min_hold", 0);
+		call.arguments.min_hold = lf_duration_arg(fcinfo, 2, "min_hold", 0);
+	PG_RETURN_BOOL(release(&call));
+}
 
-	mailbox = call_mailbox();
-	if (!ask(mailbox, &request, &reply))
-		PG_RETURN_BOOL(false);
-	if (defer)
-		defer_release(mailbox, &request);
-	ephemeral_forget(request.name);
-	PG_RETURN_BOOL(true);
+PG_FUNCTION_INFO_V1(lockfence_release_all);
+Datum
+lockfence_release_all(PG_FUNCTION_ARGS)
+{
+	Call call;
+
+	InitMaterializedSRF(fcinfo, 0);
+	call_begin(&call, OP_RELEASE);
+	call_read_names_and_tokens(&call, fcinfo);
+	(void) release(&call);
+	put_results(fcinfo, &call);
+	PG_RETURN_VOID();
+}
+
+static void
+read_name_and_any_token(Call *call, FunctionCallInfo fcinfo)
+{
+	if (PG_ARGISNULL(1))
+		call_read_name(call, fcinfo);
+	else
+		call_read_name_and_token(call, fcinfo);
 }
 
 PG_FUNCTION_INFO_V1(lockfence_force_release);
 Datum
 lockfence_force_release(PG_FUNCTION_ARGS)
 {
-	Request request;
-	Reply reply;
+	Call call;
 
-	begin_request(&request, OP_FORCE_RELEASE, fcinfo);
-	if (!PG_ARGISNULL(1))
-		read_token(&request, fcinfo);
-	PG_RETURN_BOOL(ask(call_mailbox(), &request, &reply));
+	call_begin(&call, OP_FORCE_RELEASE);
+	read_name_and_any_token(&call, fcinfo);
+	PG_RETURN_BOOL(ask(&call));
 }
 
 PG_FUNCTION_INFO_V1(lockfence_is_held);
 Datum
 lockfence_is_held(PG_FUNCTION_ARGS)
 {
-	Request request;
-	Reply reply;
+	Call call;
 
-	begin_request(&request, OP_IS_HELD, fcinfo);
-	read_token(&request, fcinfo);
-	PG_RETURN_BOOL(ask(call_mailbox(), &request, &reply));
+	call_begin(&call, OP_IS_HELD);
+	call_read_name_and_token(&call, fcinfo);
+	PG_RETURN_BOOL(ask(&call));
 }
 
 PG_FUNCTION_INFO_V1(lockfence_watch);
 Datum
 lockfence_watch(PG_FUNCTION_ARGS)
 {
-	Request request;
-	Reply reply;
 	Datum values[2];
 	bool nulls[2];
+	Call call;
 
-	begin_request(&request, OP_WATCH, fcinfo);
-	if (!PG_ARGISNULL(1))
-		read_token(&request, fcinfo);
-	request.wait = lf_duration_arg(fcinfo, 2, "wait", 0);
+	call_begin(&call, OP_WATCH);
+	read_name_and_any_token(&call, fcinfo);
+	call.arguments.wait = lf_duration_arg(fcinfo, 2, "wait", 0);
 
-	nulls[0] = nulls[1] = !ask(call_mailbox(), &request, &reply);
-	values[0] = Int64GetDatum(reply.token);
-	values[1] = CStringGetTextDatum(reply.text);
+	nulls[0] = nulls[1] = !ask(&call);
+	values[0] = Int64GetDatum(call.reply.token);
+	values[1] = CStringGetTextDatum(call.reply.text);
 	PG_RETURN_DATUM(lf_result_row(fcinfo, lengthof(values), values, nulls));
 }
 
@@ -240,24 +167,24 @@ PG_FUNCTION_INFO_V1(lockfence_advance_tokens);
 Datum
 lockfence_advance_tokens(PG_FUNCTION_ARGS)
 {
-	Request request = {.operation = OP_ADVANCE_TOKENS,
-					   .token = DatumGetInt64(lf_required_arg(fcinfo, 0, "above"))};
-	Reply reply;
+	Call call;
 
-	if (request.token < 0 || request.token > MAX_ADVANCE)
+	call_begin(&call, OP_ADVANCE_TOKENS);
+	call.arguments.above = DatumGetInt64(lf_required_arg(fcinfo, 0, "above"));
+	if (call.arguments.above < 0 || call.arguments.above > MAX_ADVANCE)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("above must be between 0 and %lld", (long long) MAX_ADVANCE));
-	(void) ask(call_mailbox(), &request, &reply);
-	PG_RETURN_INT64(reply.counter);
+	(void) ask(&call);
+	PG_RETURN_INT64(call.reply.number);
 }
 
 PG_FUNCTION_INFO_V1(lockfence_ping);
 Datum
 lockfence_ping(PG_FUNCTION_ARGS)
 {
-	Request request = {.operation = OP_PING};
-	Reply reply;
+	Call call;
 
-	(void) ask(call_mailbox(), &request, &reply);
+	call_begin(&call, OP_PING);
+	(void) ask(&call);
 	PG_RETURN_VOID();
 }

@@ -9,61 +9,120 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "utils/hsearch.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "common/errors.h"
+#include "common/name_map.h"
 #include "common/stats.h"
 #include "lock/backend/call.h"
 #include "lock/backend/guard.h"
 #include "lock/ipc/clock.h"
 #include "lock/ipc/guard_registry.h"
-#include "lock/model/store.h"
+#include "lock/model/history.h"
 
 typedef struct Guard
 {
-	int64 token; /* no two grants share one */
 	SharedGuard *shared;
 	Mailbox *mailbox;
 	SubTransactionId subtransaction;
 	slist_node link;
+	struct Guard *earlier; /* on the same lock */
 
 	/* The grant is known to be live until then, unless the keeper commits. */
 	TimestampTz live_until;
 	uint64 generation;
+	Lease lease;
+
+	int64 token;
+	char name[FLEXIBLE_ARRAY_MEMBER];
 } Guard;
 
-static HTAB *guards_by_token;
+static NameMap *newest_by_name;
 static slist_head guards = SLIST_STATIC_INIT(guards); /* newest first */
 
-bool
-lf_transaction_is_guarded(void)
+static bool
+is_guarded(void)
 {
 	return !slist_is_empty(&guards);
 }
 
-static void
-raise_stale(const char *name, int64 token)
+bool
+transaction_has_work(void)
 {
+	return TransactionIdIsValid(GetTopTransactionIdIfAny()) || is_guarded();
+}
+
+static const char *
+describe(const Ending *ending)
+{
+	switch (ending->reason)
+	{
+		case END_EXPIRED:
+			return "expired";
+		case END_FORCED:
+			return ending->by == NULL ? "was forced to end"
+									  : psprintf("was forced to end by role \"%s\"", ending->by);
+		case END_DISCONNECTED:
+			return "ended when its session disconnected";
+		case END_WITHDRAWN:
+			return "was withdrawn";
+		case END_RELEASED:
+			break;
+	}
+	return "was released";
+}
+
+/* A lease that has only just run out is still in the lock table. */
+static bool
+find_ending(const Guard *guard, Ending *ending)
+{
+	Mailbox *mailbox = guard->mailbox;
+	Moment at = mailbox_moment(mailbox);
+	Lease lease;
+
+	if (!store_peek(mailbox->install.leases, mailbox->epoch, guard->name, guard->token, &lease) ||
+		lease.released || lease.expires_at == LEASE_ENDED || !lease_is_over(&lease, at))
+		return history_find(guard->name, guard->token, ending);
+	*ending = (Ending){
+		.reason = END_EXPIRED, .at = lease_end(&lease, at), .renewed_at = lease_renewed_at(&lease)};
+	return true;
+}
+
+static void
+raise_stale(const Guard *guard)
+{
+	const char *story = "";
+	Ending ending;
+
 	lf_count(LF_STAT_STALE_WRITES);
-	ereport(ERROR, errcode(ERRCODE_LF_STALE_TOKEN),
-			errmsg("stale fencing token %lld for lock \"%s\"", (long long) token, name),
-			errdetail("The token is not the lock's live grant."),
-			errhint("The lease has ended, or the lock has passed to another holder. Stop, and "
-					"acquire it again."));
+	if (find_ending(guard, &ending))
+	{
+		const char *ended_at = pstrdup(timestamptz_to_str(ending.at));
+
+		story = psprintf(" Its grant %s at %s, and was last renewed at %s.", describe(&ending),
+						 ended_at, timestamptz_to_str(ending.renewed_at));
+	}
+	ereport(
+		ERROR, errcode(ERRCODE_LF_STALE_TOKEN),
+		errmsg("stale fencing token %lld for lock \"%s\"", (long long) guard->token, guard->name),
+		errdetail("The token is not the lock's live grant.%s", story),
+		errhint("The lease has ended, or the lock has passed to another holder. Stop, and "
+				"acquire it again."));
 }
 
 static void
 check_in_table(Guard *guard)
 {
-	const char *name = guard_lock_name(guard->shared);
-	uint64 generation = pg_atomic_read_u64(&guard->mailbox->generation);
-	Lease lease;
+	Mailbox *mailbox = guard->mailbox;
+	uint64 generation = pg_atomic_read_u64(&mailbox->generation);
+	bool found = store_peek(mailbox->install.leases, mailbox->epoch, guard->name, guard->token,
+							&guard->lease);
+	Moment at = mailbox_moment(mailbox);
 
-	if (!store_peek(guard->mailbox, name, &lease) ||
-		!lease_is_grant(&lease, guard->token, lf_clock_now()))
-		raise_stale(name, guard->token);
-	guard->live_until = lease.expires_at;
+	if (!found || !lease_is_live(&guard->lease, at))
+		raise_stale(guard);
+	guard->live_until = lease_end(&guard->lease, at);
 	guard->generation = generation;
 }
 
@@ -77,7 +136,7 @@ check_for_commit(void)
 		Guard *guard = slist_container(Guard, link, iter.cur);
 
 		if (!guard_begin_commit(guard->shared))
-			raise_stale(guard_lock_name(guard->shared), guard->token);
+			raise_stale(guard);
 		check_in_table(guard);
 	}
 }
@@ -85,7 +144,7 @@ check_for_commit(void)
 static void
 drop_guards_since(SubTransactionId subtransaction)
 {
-	while (lf_transaction_is_guarded())
+	while (is_guarded())
 	{
 		Guard *guard = slist_head_element(Guard, link, &guards);
 
@@ -94,7 +153,11 @@ drop_guards_since(SubTransactionId subtransaction)
 		slist_pop_head_node(&guards);
 		if (guard->shared != NULL)
 			guard_unregister(guard->shared);
-		(void) hash_search(guards_by_token, &guard->token, HASH_REMOVE, NULL);
+		if (guard->earlier != NULL)
+			name_map_put(newest_by_name, guard->earlier->name, guard->earlier);
+		else
+			name_map_remove(newest_by_name, guard->name);
+		pfree(guard);
 	}
 }
 
@@ -102,7 +165,7 @@ void
 lf_drop_guards(void)
 {
 	drop_guards_since(InvalidSubTransactionId);
-	guards_by_token = NULL; /* it goes with the transaction's memory */
+	newest_by_name = NULL; /* it goes with the transaction's memory */
 }
 
 static void
@@ -110,7 +173,7 @@ at_transaction_event(XactEvent event, void *argument)
 {
 	if (event == XACT_EVENT_PRE_COMMIT)
 		check_for_commit();
-	else if (event == XACT_EVENT_PRE_PREPARE && lf_transaction_is_guarded())
+	else if (event == XACT_EVENT_PRE_PREPARE && is_guarded())
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot PREPARE a transaction that is guarded by a lock"),
 				errdetail("The lease could end between PREPARE and COMMIT PREPARED."));
@@ -130,8 +193,6 @@ static void
 start_guarding(void)
 {
 	static bool registered;
-	HASHCTL options = {
-		.keysize = sizeof(int64), .entrysize = sizeof(Guard), .hcxt = TopTransactionContext};
 
 	if (!registered)
 	{
@@ -139,57 +200,67 @@ start_guarding(void)
 		RegisterSubXactCallback(at_subtransaction_event, NULL);
 		registered = true;
 	}
-	guards_by_token =
-		hash_create("lockfence guards", 8, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	newest_by_name = name_map_create(TopTransactionContext, 8);
+}
+
+static Guard *
+newest_guard(const char *name)
+{
+	return newest_by_name != NULL ? name_map_get(newest_by_name, name) : NULL;
 }
 
 static Guard *
 add_guard(const char *name, int64 token)
 {
 	Mailbox *mailbox = call_mailbox();
-	Guard *guard = hash_search(guards_by_token, &token, HASH_ENTER, NULL);
+	size_t name_size = strlen(name) + 1;
+	Guard *guard = MemoryContextAllocZero(TopTransactionContext, offsetof(Guard, name) + name_size);
 
-	*guard = (Guard){.token = token,
-					 .mailbox = mailbox,
-					 .subtransaction = GetCurrentSubTransactionId(),
-					 .live_until = LEASE_ENDED};
+	guard->mailbox = mailbox;
+	guard->subtransaction = GetCurrentSubTransactionId();
+	guard->earlier = newest_guard(name);
+	guard->token = token;
+	memcpy(guard->name, name, name_size);
+
+	if (newest_by_name == NULL)
+		start_guarding();
+	name_map_put(newest_by_name, guard->name, guard);
 	slist_push_head(&guards, &guard->link);
 
-	/* Before the table is read, so that a grant which the read misses finds us here. */
-	guard->shared = guard_register(mailbox->install, name, token);
+	/* A grant that comes between these two changes the generation. */
+	check_in_table(guard);
+	guard->shared = guard_register(mailbox->install, name, &guard->lease);
 	return guard;
 }
 
-int64
-lf_guarded_token(const char *name)
+const Lease *
+guard_transaction(const char *name, int64 token)
 {
-	slist_iter iter;
+	Guard *guard = newest_guard(name);
 
-	slist_foreach(iter, &guards)
-	{
-		const Guard *guard = slist_container(Guard, link, iter.cur);
+	while (guard != NULL && guard->token != token)
+		guard = guard->earlier;
+	if (guard == NULL)
+		guard = add_guard(name, token);
 
-		if (strcmp(guard_lock_name(guard->shared), name) == 0)
-			return guard->token;
-	}
-	return 0;
+	if (lf_clock_now() >= guard->live_until ||
+		guard->generation != pg_atomic_read_u64(&guard->mailbox->generation))
+		check_in_table(guard);
+	return &guard->lease;
 }
 
 bool
 lf_guard(const char *name, int64 token)
 {
-	Guard *guard;
+	return !guard_transaction(name, token)->terms.shared;
+}
 
-	if (guards_by_token == NULL)
-		start_guarding();
-	guard = hash_search(guards_by_token, &token, HASH_FIND, NULL);
-	if (guard == NULL)
-		guard = add_guard(name, token);
-	else if (strcmp(guard_lock_name(guard->shared), name) != 0)
-		raise_stale(name, token);
+int64
+lf_guarded_token(const char *name)
+{
+	const Guard *guard = newest_guard(name);
 
-	if (lf_clock_now() >= guard->live_until ||
-		guard->generation != pg_atomic_read_u64(&guard->mailbox->generation))
-		check_in_table(guard);
-	return true;
+	while (guard != NULL && guard->lease.terms.shared)
+		guard = guard->earlier;
+	return guard != NULL ? guard->token : 0;
 }

@@ -6,8 +6,13 @@
 #define LOCKFENCE_GUARD_H
 
 #include "lock/for_fence.h"
+#include "lock/model/lease.h"
 
-extern bool lf_transaction_is_guarded(void);
+/* As lf_guard, but gives the grant. */
+extern const Lease *guard_transaction(const char *name, int64 token);
+
+/* Whether it has written, or is guarded. */
+extern bool transaction_has_work(void);
 
 /* For the end of a transaction, once its outcome is visible. */
 extern void lf_drop_guards(void);

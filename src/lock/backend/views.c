@@ -1,6 +1,6 @@
 /*
  * views.c
- *		What the locks and waiters views need to know beyond the table.
+ *		What the views of locks and waiters need to know beyond the table.
  */
 #include "postgres.h"
 
@@ -28,42 +28,99 @@ lockfence_lease_epoch(PG_FUNCTION_ARGS)
 											   : mailbox_of(lf_current_install())->epoch);
 }
 
-static void
-put_waiter(ReturnSetInfo *result, const Envelope *envelope)
+/* Takes a row's epoch, expires_at, last_ttl_us and, unless it is released, grace_us. */
+PG_FUNCTION_INFO_V1(lockfence_lease_end);
+Datum
+lockfence_lease_end(PG_FUNCTION_ARGS)
 {
+	TimestampTz row_epoch = PG_GETARG_TIMESTAMPTZ(0);
+	Moment at = {.outage = NO_OUTAGE};
+	TimestampTz epoch;
+	Lease lease;
+
+	lease.expires_at = PG_GETARG_TIMESTAMPTZ(1);
+	lease.last_ttl = PG_GETARG_INT64(2);
+	lease.terms.grace = PG_GETARG_INT64(3);
+	lease.released = false;
+	if (RecoveryInProgress())
+		epoch = at.now = GetCurrentTimestamp();
+	else
+	{
+		Mailbox *mailbox = mailbox_of(lf_current_install());
+
+		epoch = mailbox->epoch;
+		if (lease.terms.grace > 0)
+			at = mailbox_moment(mailbox);
+	}
+	if (row_epoch != epoch)
+		lease.expires_at = lease_end_after_restart(lease.expires_at, lease.last_ttl, epoch);
+	PG_RETURN_TIMESTAMPTZ(lease_end(&lease, at));
+}
+
+typedef struct Waiter
+{
+	int pid;
+	Request *request; /* a copy */
+} Waiter;
+
+/* The rows may be many, and go to disk, so they are not made under the mailbox's lock. */
+static List *
+copy_waiters(Mailbox *mailbox)
+{
+	List *waiters = NIL;
+
+	LWLockAcquire(&mailbox->lock, LW_SHARED);
+	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
+	{
+		foreach_request(request, mailbox, stage)
+		{
+			Waiter *waiter;
+
+			if (request->arguments.operation != OP_ACQUIRE || !request->seen || request->given_up)
+				continue;
+			waiter = palloc(sizeof(Waiter));
+			waiter->pid = request->caller->pid;
+			waiter->request = memcpy(palloc(request->size), request, request->size);
+			waiters = lappend(waiters, waiter);
+		}
+	}
+	LWLockRelease(&mailbox->lock);
+	return waiters;
+}
+
+static void
+put_waiter(ReturnSetInfo *result, const Waiter *waiter)
+{
+	const Request *request = waiter->request;
 	Datum values[] = {
-		CStringGetTextDatum(envelope->request.name),
-		CStringGetTextDatum(envelope->request.claim.holder),
-		Int32GetDatum(envelope->caller->pid),
-		TimestampTzGetDatum(envelope->posted_at),
-		Int64GetDatum((int64) envelope->place),
-		Int64GetDatum((int64) envelope->arrival),
+		(Datum) 0, /* the name */
+		CStringGetTextDatum(request->arguments.terms.holder),
+		Int32GetDatum(waiter->pid),
+		TimestampTzGetDatum(request->posted_at),
+		Int64GetDatum((int64) request->place),
+		Int64GetDatum((int64) request->arrival),
 	};
 	bool nulls[lengthof(values)] = {false};
 
-	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	foreach_item(item, request)
+	{
+		values[0] = CStringGetTextDatum(item_name(item));
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+		pfree(DatumGetPointer(values[0]));
+	}
 }
 
 PG_FUNCTION_INFO_V1(lockfence_read_waiters);
 Datum
 lockfence_read_waiters(PG_FUNCTION_ARGS)
 {
-	Mailbox *mailbox;
+	const List *waiters = NIL;
+	const ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
-	if (RecoveryInProgress())
-		PG_RETURN_VOID();
-
-	mailbox = mailbox_of(lf_current_install());
-	LWLockAcquire(&mailbox->lock, LW_SHARED);
-	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
-	{
-		foreach_envelope(envelope, mailbox, stage)
-		{
-			if (envelope->request.operation == OP_ACQUIRE && envelope->seen && !envelope->given_up)
-				put_waiter((ReturnSetInfo *) fcinfo->resultinfo, envelope);
-		}
-	}
-	LWLockRelease(&mailbox->lock);
+	if (!RecoveryInProgress())
+		waiters = copy_waiters(mailbox_of(lf_current_install()));
+	foreach(cell, waiters)
+		put_waiter((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
 	PG_RETURN_VOID();
 }

@@ -7,8 +7,7 @@
 
 #include "common/monotonic.h"
 #include "common/shared.h"
-
-#define NEVER DT_NOEND
+#include "lock/model/lease.h"
 
 /*
  * The wall clock as it stood at first use, plus the monotonic time since, so

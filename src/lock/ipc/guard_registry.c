@@ -2,11 +2,13 @@
  * guard_registry.c
  *		Where guarded transactions and the keeper keep out of each other's way.
  *
- * For each lock, a guarded commit and a grant exclude one another. A backend
- * announces its commit here, then checks its grant in the table, and withdraws
- * once the commit is visible. The keeper announces a grant here, and withdraws
- * once that is visible. Whichever comes second finds the other: the keeper then
- * tries again later, and the backend fails.
+ * A backend announces its commit here, then checks its grant in the table, and
+ * withdraws once the commit is visible. The keeper looks here before each grant,
+ * and holds back one that could not live beside a grant whose commit it finds.
+ *
+ * A guard that announces later is stopped by the table, unless the end of its
+ * grant is in the keeper's own uncommitted batch. For those the keeper first
+ * leaves a tombstone here, until that batch is visible.
  *
  * The registry is a shared hash table rather than heavyweight locks, so that a
  * transaction may have any number of guards, and so that the keeper can see
@@ -38,7 +40,6 @@ typedef struct GuardedLock
 {
 	GuardKey key;
 	dsa_pointer first;
-	int grants_under_way; /* more than one only if names share a hash */
 } GuardedLock;
 
 struct SharedGuard
@@ -47,11 +48,13 @@ struct SharedGuard
 	dsa_pointer self;
 	dsa_pointer next;
 	int64 token;
-	int pid;
+	int pid;	  /* 0 in a tombstone */
+	int capacity; /* of its grant */
 	bool committing;
 	bool evicted;
 	int64 successor; /* the token that superseded it, or 0 */
 	TimestampTz superseded_at;
+	SharedGuard *next_tombstone; /* an address in the keeper */
 	char name[FLEXIBLE_ARRAY_MEMBER];
 };
 
@@ -64,6 +67,7 @@ struct SharedGuard
 /* In the keeper. A new one looks at once for what the last one left. */
 static TimestampTz eviction_due_at;
 static bool awaits_eviction;
+static SharedGuard *tombstones;
 
 static dshash_table *
 registry(void)
@@ -96,23 +100,17 @@ enter(GuardKey key)
 	return lock;
 }
 
-static bool
-is_unused(const GuardedLock *lock)
-{
-	return !DsaPointerIsValid(lock->first) && lock->grants_under_way == 0;
-}
-
 static void
 leave(GuardedLock *lock)
 {
-	if (is_unused(lock))
-		dshash_delete_entry(registry(), lock);
-	else
+	if (DsaPointerIsValid(lock->first))
 		dshash_release_lock(registry(), lock);
+	else
+		dshash_delete_entry(registry(), lock);
 }
 
-SharedGuard *
-guard_register(LfInstall install, const char *name, int64 token)
+static SharedGuard *
+add_guard(LfInstall install, const char *name, int64 token, int capacity, int pid)
 {
 	size_t name_size = strlen(name) + 1;
 	dsa_pointer address = dsa_allocate0(lf_shared_area(), sizeof(SharedGuard) + name_size);
@@ -122,7 +120,8 @@ guard_register(LfInstall install, const char *name, int64 token)
 	guard->key = key_of(install, name);
 	guard->self = address;
 	guard->token = token;
-	guard->pid = MyProcPid;
+	guard->pid = pid;
+	guard->capacity = capacity;
 	memcpy(guard->name, name, name_size);
 
 	lock = enter(guard->key);
@@ -130,6 +129,12 @@ guard_register(LfInstall install, const char *name, int64 token)
 	lock->first = address;
 	leave(lock);
 	return guard;
+}
+
+SharedGuard *
+guard_register(LfInstall install, const char *name, const Lease *lease)
+{
+	return add_guard(install, name, lease->token, terms_capacity(&lease->terms), MyProcPid);
 }
 
 void
@@ -145,56 +150,98 @@ guard_unregister(SharedGuard *guard)
 	dsa_free(lf_shared_area(), guard->self);
 }
 
-const char *
-guard_lock_name(const SharedGuard *guard)
-{
-	return guard->name;
-}
-
 bool
 guard_begin_commit(SharedGuard *guard)
 {
 	GuardedLock *lock = enter(guard->key);
-	bool allowed = lock->grants_under_way == 0 && guard->successor == 0;
+	bool allowed = true;
 
+	foreach_guard(other, lock)
+	{
+		if (other->pid == 0 && other->token == guard->token &&
+			strcmp(other->name, guard->name) == 0)
+			allowed = false;
+	}
 	guard->committing = allowed;
 	leave(lock);
 	return allowed;
 }
 
-bool
-guards_permit_grant(LfInstall install, const char *name)
+void
+guards_add_tombstone(LfInstall install, const char *name, int64 token)
 {
-	GuardedLock *lock = enter(key_of(install, name));
-	bool permitted = true;
+	SharedGuard *tombstone = add_guard(install, name, token, 0, 0);
 
-	foreach_guard(guard, lock)
-	{
-		if (guard->committing && strcmp(guard->name, name) == 0)
-			permitted = false;
-	}
-	lock->grants_under_way += permitted;
-	leave(lock);
-	return permitted;
+	tombstone->next_tombstone = tombstones;
+	tombstones = tombstone;
 }
 
 void
-guards_finish_grant(LfInstall install, const char *name, int64 token, TimestampTz now)
+guards_remove_tombstones(void)
 {
-	GuardedLock *lock = enter(key_of(install, name));
+	while (tombstones != NULL)
+	{
+		SharedGuard *tombstone = tombstones;
 
+		tombstones = tombstone->next_tombstone;
+		guard_unregister(tombstone);
+	}
+}
+
+static bool
+is_stale(const SharedGuard *guard, const char *name, const Holders *holders)
+{
+	return guard->pid != 0 && holders_find_live(holders, guard->token) == NULL &&
+		   strcmp(guard->name, name) == 0;
+}
+
+bool
+guards_permit_grant(LfInstall install, const char *name, Holders *holders, const Terms *terms)
+{
+	GuardKey key = key_of(install, name);
+	GuardedLock *lock = dshash_find(registry(), &key, false);
+	int count = list_length(holders->grants);
+	int capacity;
+
+	Assert(holders_admit(holders, terms));
+	if (lock == NULL)
+		return true;
+
+	/* A grant keeps its place for as long as a commit that it guards is under way. */
+	capacity = Min(holders_capacity(holders), terms_capacity(terms));
 	foreach_guard(guard, lock)
 	{
-		if (guard->successor == 0 && guard->token < token && strcmp(guard->name, name) == 0)
+		if (guard->committing && is_stale(guard, name, holders))
 		{
-			guard->successor = token;
+			count++;
+			capacity = Min(capacity, guard->capacity);
+		}
+	}
+	dshash_release_lock(registry(), lock);
+	return count < capacity;
+}
+
+void
+guards_note_grant(LfInstall install, const char *name, Holders *holders, TimestampTz now)
+{
+	GuardKey key = key_of(install, name);
+	GuardedLock *lock = dshash_find(registry(), &key, true);
+	int64 newest = ((const Grant *) llast(holders->grants))->lease.token;
+
+	if (lock == NULL)
+		return;
+	foreach_guard(guard, lock)
+	{
+		if (guard->successor == 0 && guard->token < newest && is_stale(guard, name, holders) &&
+			list_length(holders->grants) >= Min(guard->capacity, holders_capacity(holders)))
+		{
+			guard->successor = newest;
 			guard->superseded_at = now;
 			eviction_due_at = now;
 			awaits_eviction = true;
 		}
 	}
-	lock->grants_under_way--;
-	leave(lock);
+	dshash_release_lock(registry(), lock);
 }
 
 static GuardedLock *
@@ -209,21 +256,6 @@ next_lock_of(dshash_seq_status *scan, LfInstall install)
 	}
 	dshash_seq_term(scan);
 	return NULL;
-}
-
-void
-guards_abandon_grants(LfInstall install)
-{
-	dshash_seq_status scan;
-	GuardedLock *lock;
-
-	dshash_seq_init(&scan, registry(), true);
-	while ((lock = next_lock_of(&scan, install)) != NULL)
-	{
-		lock->grants_under_way = 0;
-		if (is_unused(lock))
-			dshash_delete_current(&scan);
-	}
 }
 
 /*
@@ -241,7 +273,10 @@ evict(SharedGuard *guard)
 			errdetail("Its transaction is guarded by token %lld of lock %s, which has since been "
 					  "granted with token %lld.",
 					  (long long) guard->token, quoted_name.data, (long long) guard->successor));
-	(void) kill(guard->pid, SIGTERM);
+
+	/* As pg_terminate_backend does: its group includes any COPY ... PROGRAM. */
+	if (kill(-guard->pid, SIGTERM) != 0)
+		(void) kill(guard->pid, SIGTERM);
 	guard->evicted = true;
 }
 

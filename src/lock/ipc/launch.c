@@ -8,16 +8,20 @@
  * other exits.
  *
  * When no slot is free, the keeper that has been idle longest is asked for its
- * own. Its callers lose nothing, since their envelopes stay.
+ * own. Its callers lose nothing, since their requests stay.
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_database.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
+#include "utils/syscache.h"
 
 #include "lock/for_fence.h"
 #include "lock/ipc/clock.h"
@@ -29,7 +33,7 @@
 #define ASK_INTERVAL MILLISECONDS(100)
 
 bool
-launch_worker(LfInstall install, const char *type, const char *function,
+launch_worker(LfInstall install, const char *type, const char *function, Datum argument,
 			  BackgroundWorkerHandle **handle)
 {
 	BackgroundWorker worker = {
@@ -37,6 +41,7 @@ launch_worker(LfInstall install, const char *type, const char *function,
 		.bgw_start_time = BgWorkerStart_RecoveryFinished,
 		.bgw_restart_time = BGW_NEVER_RESTART,
 		.bgw_library_name = "$libdir/lockfence",
+		.bgw_main_arg = argument,
 	};
 
 	snprintf(worker.bgw_name, sizeof(worker.bgw_name), "%s for database %u", type,
@@ -54,6 +59,17 @@ worker_install(void)
 
 	memcpy(&install, MyBgworkerEntry->bgw_extra, sizeof(install));
 	return install;
+}
+
+void
+worker_belong_to_database_owner(void)
+{
+	HeapTuple database = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
+
+	if (database == NULL)
+		return;
+	MyProc->roleId = ((Form_pg_database) GETSTRUCT(database))->datdba;
+	ReleaseSysCache(database);
 }
 
 void
@@ -82,6 +98,9 @@ worker_connect(void)
 	BackgroundWorkerInitializeConnectionByOid(worker_install().database, InvalidOid,
 											  BGWORKER_BYPASS_ALLOWCONN);
 	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, 0);
+	StartTransactionCommand();
+	worker_belong_to_database_owner();
+	CommitTransactionCommand();
 	pgstat_report_appname(MyBgworkerEntry->bgw_type);
 	pgstat_report_activity(STATE_IDLE, NULL);
 }
@@ -122,7 +141,8 @@ ask_for_slot(void)
 bool
 launch_keeper_now(const Mailbox *mailbox)
 {
-	return launch_worker(mailbox->install, "lockfence keeper", "lockfence_keeper_main", NULL);
+	return launch_worker(mailbox->install, "lockfence keeper", "lockfence_keeper_main", (Datum) 0,
+						 NULL);
 }
 
 void

@@ -16,12 +16,15 @@ extern void launch_keeper(Mailbox *mailbox, TimestampTz now);
 extern bool launch_keeper_now(const Mailbox *mailbox);
 
 /* Starts a worker that finds the install in bgw_extra. False if no slot is free. */
-extern bool launch_worker(LfInstall install, const char *type, const char *function,
+extern bool launch_worker(LfInstall install, const char *type, const char *function, Datum argument,
 						  BackgroundWorkerHandle **handle);
 
 /* For such a worker. */
 extern LfInstall worker_install(void);
 extern void worker_connect(void);
+
+/* Lets the owner end this worker, as DROP DATABASE ... WITH (FORCE) must. Needs a transaction. */
+extern void worker_belong_to_database_owner(void);
 
 /* This database's keeper, or 0. */
 extern int lf_keeper_pid(void);

@@ -2,13 +2,13 @@
  * mailbox.c
  *		The shared memory through which backends and their keeper talk.
  *
- * Each request travels in an envelope of its own, so there is room for every
- * connection at once. The envelopes hold all that is known of calls in
- * progress, the order of waiters included: a new keeper goes on from them
- * where the last one stopped.
+ * Each request has memory of its own, so there is room for every connection at
+ * once. The requests hold all that is known of calls in progress, the order of
+ * waiters included: a new keeper goes on from them where the last one stopped.
  */
 #include "postgres.h"
 
+#include "common/settings.h"
 #include "lock/ipc/clock.h"
 #include "lock/ipc/mailbox.h"
 
@@ -19,9 +19,15 @@ initialize_mailbox(void *state)
 
 	mailbox->epoch = lf_clock_now();
 	pg_atomic_init_u64(&mailbox->generation, 0);
-	mailbox->gathering.ends_at = DT_NOBEGIN;
 	bell_init(&mailbox->bell);
+
+	/* The first keeper finds out when the server really came back. */
+	mailbox->well_at = DT_NOBEGIN;
+	SpinLockInit(&mailbox->outage_mutex);
+	mailbox->outage = (Outage){.began = DT_NOBEGIN, .ended = mailbox->epoch};
+
 	lf_shared_init_lock(&mailbox->lock);
+	mailbox->gathering.ends_at = DT_NOBEGIN;
 }
 
 Mailbox *
@@ -32,106 +38,84 @@ mailbox_of(LfInstall install)
 	return lf_shared_state(LF_TABLE_MAILBOXES, install, sizeof(Mailbox), initialize_mailbox);
 }
 
-static Envelope *
-envelope_at(dsa_pointer address)
+Moment
+mailbox_moment(Mailbox *mailbox)
+{
+	Moment at = {.now = lf_clock_now()};
+
+	SpinLockAcquire(&mailbox->outage_mutex);
+	at.outage = mailbox->outage;
+	SpinLockRelease(&mailbox->outage_mutex);
+	return at;
+}
+
+static Request *
+request_at(dsa_pointer address)
 {
 	return dsa_get_address(lf_shared_area(), address);
 }
 
-Envelope *
-envelope_new(const Request *request)
-{
-	dsa_pointer address = dsa_allocate(lf_shared_area(), sizeof(Envelope));
-	Envelope *envelope = envelope_at(address);
-
-	memset(envelope, 0, offsetof(Envelope, request));
-	envelope->self = address;
-	envelope->request = *request;
-	return envelope;
-}
-
-void
-envelope_free(Envelope *envelope)
-{
-	dsa_free(lf_shared_area(), envelope->self);
-}
-
-void
-envelope_forget_decision(Envelope *envelope)
-{
-	envelope->reply = (Reply){0};
-	envelope->position = envelope->caller_alarm = InvalidXLogRecPtr;
-	envelope->left_until = 0;
-	envelope->withdrawable = envelope->moved_tie = false;
-}
-
-TimestampTz
-envelope_deadline(const Envelope *envelope)
-{
-	if (envelope->stage >= STAGE_DECIDED || envelope->request.operation == OP_UNDO)
-		return envelope->confirm_by;
-	return lf_time_after(envelope->seen ? envelope->wait_until : envelope->posted_at,
-						 envelope->timeout);
-}
-
 static void
-insert(Mailbox *mailbox, Envelope *envelope, Stage stage, dsa_pointer previous, dsa_pointer next)
+insert(Mailbox *mailbox, Request *request, Stage stage, dsa_pointer previous, dsa_pointer next)
 {
-	EnvelopeList *list = &mailbox->stages[stage];
+	RequestList *list = &mailbox->stages[stage];
 
-	envelope->stage = stage;
-	envelope->previous = previous;
-	envelope->next = next;
-	*(DsaPointerIsValid(previous) ? &envelope_at(previous)->next : &list->first) = envelope->self;
-	*(DsaPointerIsValid(next) ? &envelope_at(next)->previous : &list->last) = envelope->self;
+	Assert(LWLockHeldByMeInMode(&mailbox->lock, LW_EXCLUSIVE));
+	request->stage = stage;
+	request->previous = previous;
+	request->next = next;
+	*(DsaPointerIsValid(previous) ? &request_at(previous)->next : &list->first) = request->self;
+	*(DsaPointerIsValid(next) ? &request_at(next)->previous : &list->last) = request->self;
 }
 
 void
-mailbox_remove(Mailbox *mailbox, Envelope *envelope)
+mailbox_remove(Mailbox *mailbox, Request *request)
 {
-	EnvelopeList *list = &mailbox->stages[envelope->stage];
-	dsa_pointer previous = envelope->previous;
-	dsa_pointer next = envelope->next;
+	RequestList *list = &mailbox->stages[request->stage];
+	dsa_pointer previous = request->previous;
+	dsa_pointer next = request->next;
 
-	*(DsaPointerIsValid(previous) ? &envelope_at(previous)->next : &list->first) = next;
-	*(DsaPointerIsValid(next) ? &envelope_at(next)->previous : &list->last) = previous;
+	Assert(LWLockHeldByMeInMode(&mailbox->lock, LW_EXCLUSIVE));
+	*(DsaPointerIsValid(previous) ? &request_at(previous)->next : &list->first) = next;
+	*(DsaPointerIsValid(next) ? &request_at(next)->previous : &list->last) = previous;
 }
 
 void
-mailbox_post(Mailbox *mailbox, Envelope *envelope, PGPROC *caller, int64 timeout)
+mailbox_post(Mailbox *mailbox, Request *request, Stage stage, PGPROC *caller)
 {
-	int64 wait = envelope->request.wait;
+	int64 wait = request->arguments.wait;
 
-	envelope->caller = caller;
-	envelope->arrival = envelope->place = ++mailbox->arrivals;
-	envelope->posted_at = lf_clock_now();
-	envelope->wait_until = wait == WAIT_FOREVER ? NEVER : envelope->posted_at + wait;
-	envelope->timeout = timeout;
-	insert(mailbox, envelope, STAGE_POSTED, mailbox->stages[STAGE_POSTED].last, InvalidDsaPointer);
+	Assert(stage == STAGE_POSTED || (stage == STAGE_BACKLOG && request_is_background(request)));
+	request->caller = caller;
+	request->arrival = request->place = ++mailbox->arrivals;
+	request->posted_at = lf_clock_now();
+	request->wait_until = wait == WAIT_FOREVER ? NEVER : request->posted_at + wait;
+	request->timeout = MILLISECONDS(lf_timeout);
+	insert(mailbox, request, stage, mailbox->stages[stage].last, InvalidDsaPointer);
 }
 
 void
-mailbox_move(Mailbox *mailbox, Envelope *envelope, Stage stage)
+mailbox_move(Mailbox *mailbox, Request *request, Stage stage)
 {
-	mailbox_remove(mailbox, envelope);
-	insert(mailbox, envelope, stage, mailbox->stages[stage].last, InvalidDsaPointer);
+	mailbox_remove(mailbox, request);
+	insert(mailbox, request, stage, mailbox->stages[stage].last, InvalidDsaPointer);
 }
 
 void
-mailbox_move_to_front(Mailbox *mailbox, Envelope *envelope, Stage stage)
+mailbox_move_to_front(Mailbox *mailbox, Request *request, Stage stage)
 {
-	mailbox_remove(mailbox, envelope);
-	insert(mailbox, envelope, stage, InvalidDsaPointer, mailbox->stages[stage].first);
+	mailbox_remove(mailbox, request);
+	insert(mailbox, request, stage, InvalidDsaPointer, mailbox->stages[stage].first);
 }
 
-Envelope *
+Request *
 mailbox_first(const Mailbox *mailbox, Stage stage)
 {
-	return envelope_at(mailbox->stages[stage].first);
+	return request_at(mailbox->stages[stage].first);
 }
 
-Envelope *
-envelope_next(const Envelope *envelope)
+Request *
+mailbox_next(const Request *request)
 {
-	return envelope_at(envelope->next);
+	return request_at(request->next);
 }

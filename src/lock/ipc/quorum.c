@@ -4,15 +4,17 @@
  *
  * SyncRepWaitForLSN is of no use here. It blocks, and it returns as if all were
  * well after a cancel, or when synchronous_standby_names is emptied. So the
- * server's queue serves only as an alarm clock, and the verdict always comes
+ * server's queue serves only to wake the keeper, and the verdict always comes
  * from the positions that the standbys have reported.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "replication/slot.h"
+#include "nodes/pg_list.h"
 #include "replication/syncrep.h"
 #include "replication/walsender.h"
+#include "utils/backend_status.h"
+#include "utils/timestamp.h"
 
 #include "common/compat.h"
 #include "common/settings.h"
@@ -31,32 +33,23 @@ quorum_required(void)
 	return quorum;
 }
 
-static bool
-has_replication_slot(void)
+/*
+ * The sender's pid, or 0. A node whose timeline has forked from ours streams for
+ * a moment at each try, and reports as flushed the WAL that it wrote itself. So
+ * the position must also have been sent.
+ */
+static pid_t
+confirming_sender(WalSnd *sender, XLogRecPtr position)
 {
-	bool found = false;
+	pid_t pid = 0;
 
-	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
-	for (int i = 0; i < max_replication_slots && !found; i++)
-		found = ReplicationSlotCtl->replication_slots[i].in_use;
-	LWLockRelease(ReplicationSlotControlLock);
-	return found;
-}
-
-bool
-quorum_has_followers(void)
-{
-	bool found = quorum_required().standbys > 0 || has_replication_slot();
-
-	for (int i = 0; i < max_wal_senders && !found; i++)
-	{
-		WalSnd *sender = &WalSndCtl->walsnds[i];
-
-		SpinLockAcquire(&sender->mutex);
-		found = sender->pid != 0;
-		SpinLockRelease(&sender->mutex);
-	}
-	return found;
+	SpinLockAcquire(&sender->mutex);
+	if (sender->sync_standby_priority > 0 && sender->flush >= position &&
+		sender->sentPtr >= position &&
+		(sender->state == WALSNDSTATE_STREAMING || sender->state == WALSNDSTATE_STOPPING))
+		pid = sender->pid;
+	SpinLockRelease(&sender->mutex);
+	return pid;
 }
 
 static int
@@ -65,15 +58,7 @@ standbys_at(XLogRecPtr position)
 	int count = 0;
 
 	for (int i = 0; i < max_wal_senders; i++)
-	{
-		WalSnd *sender = &WalSndCtl->walsnds[i];
-
-		SpinLockAcquire(&sender->mutex);
-		if (sender->pid != 0 && sender->sync_standby_priority > 0 && sender->flush >= position &&
-			(sender->state == WALSNDSTATE_STREAMING || sender->state == WALSNDSTATE_STOPPING))
-			count++;
-		SpinLockRelease(&sender->mutex);
-	}
+		count += confirming_sender(&WalSndCtl->walsnds[i], position) != 0;
 	return count;
 }
 
@@ -98,34 +83,83 @@ quorum_reached(Quorum quorum, XLogRecPtr position)
 	return standbys_at(position) >= quorum.standbys;
 }
 
+static bool
+is_confirming_sender(pid_t pid)
+{
+	for (int i = 0; i < max_wal_senders; i++)
+	{
+		if (confirming_sender(&WalSndCtl->walsnds[i], InvalidXLogRecPtr) == pid)
+			return true;
+	}
+	return false;
+}
+
+static int
+earlier_start_first(const ListCell *a, const ListCell *b)
+{
+	return timestamp_cmp_internal(((const PgBackendStatus *) lfirst(a))->st_proc_start_timestamp,
+								  ((const PgBackendStatus *) lfirst(b))->st_proc_start_timestamp);
+}
+
+TimestampTz
+quorum_present_since(Quorum quorum)
+{
+	TimestampTz since = PgStartTime;
+	List *senders = NIL;
+
+	pgstat_clear_backend_activity_snapshot();
+	for (int number = pgstat_fetch_stat_numbackends(); number >= 1; number--)
+	{
+		PgBackendStatus *process = compat_process_status(number);
+
+		/* The WAL writer is started at the end of each recovery. */
+		if (process->st_backendType == B_WAL_WRITER)
+			since = process->st_proc_start_timestamp;
+		else if (process->st_backendType == B_WAL_SENDER &&
+				 is_confirming_sender(process->st_procpid))
+			senders = lappend(senders, process);
+	}
+
+	list_sort(senders, earlier_start_first);
+	if (quorum.standbys > 0 && list_length(senders) >= quorum.standbys)
+	{
+		const PgBackendStatus *last_needed = list_nth(senders, quorum.standbys - 1);
+
+		since = Max(since, last_needed->st_proc_start_timestamp);
+	}
+	list_free(senders);
+	pgstat_clear_backend_activity_snapshot();
+	return since;
+}
+
 /* The caller holds SyncRepLock. */
 static void
-leave_queue(PGPROC *sleeper)
+leave_queue(void)
 {
-	if (sleeper->syncRepState == SYNC_REP_WAITING)
-		compat_leave_flush_queue(sleeper);
-	sleeper->syncRepState = SYNC_REP_NOT_WAITING;
-	sleeper->waitLSN = InvalidXLogRecPtr;
+	if (MyProc->syncRepState == SYNC_REP_WAITING)
+		compat_leave_flush_queue(MyProc);
+	MyProc->syncRepState = SYNC_REP_NOT_WAITING;
+	MyProc->waitLSN = InvalidXLogRecPtr;
 }
 
 bool
-quorum_set_alarm(PGPROC *sleeper, Quorum quorum, XLogRecPtr position)
+quorum_request_wakeup(Quorum quorum, XLogRecPtr position)
 {
 	bool ahead;
 
 	if (quorum.configured == 0)
 		return false;
-	if (sleeper->syncRepState == SYNC_REP_WAITING && sleeper->waitLSN == position)
+	if (MyProc->syncRepState == SYNC_REP_WAITING && MyProc->waitLSN == position)
 		return true;
 
 	LWLockAcquire(SyncRepLock, LW_EXCLUSIVE);
-	leave_queue(sleeper);
+	leave_queue();
 	ahead = WalSndCtl->lsn[SYNC_REP_WAIT_FLUSH] < position;
 	if (ahead)
 	{
-		sleeper->waitLSN = position;
-		sleeper->syncRepState = SYNC_REP_WAITING;
-		compat_join_flush_queue(sleeper, SYNC_REP_WAIT_FLUSH);
+		MyProc->waitLSN = position;
+		MyProc->syncRepState = SYNC_REP_WAITING;
+		compat_join_flush_queue(MyProc, SYNC_REP_WAIT_FLUSH);
 	}
 	LWLockRelease(SyncRepLock);
 
@@ -136,17 +170,11 @@ quorum_set_alarm(PGPROC *sleeper, Quorum quorum, XLogRecPtr position)
 }
 
 void
-quorum_cancel_alarm(void)
+quorum_cancel_wakeup(void)
 {
 	if (MyProc->syncRepState == SYNC_REP_NOT_WAITING)
 		return;
 	LWLockAcquire(SyncRepLock, LW_EXCLUSIVE);
-	leave_queue(MyProc);
+	leave_queue();
 	LWLockRelease(SyncRepLock);
-}
-
-bool
-quorum_alarm_has_rung(void)
-{
-	return ((volatile PGPROC *) MyProc)->syncRepState == SYNC_REP_WAIT_COMPLETE;
 }

@@ -2,7 +2,7 @@
  * batch.c
  *		One transaction of the keeper, and the requests that share it.
  *
- * Requests change leases in memory, and each changed row is written once, at
+ * Requests change grants in memory, and each changed row is written once, at
  * the end. Nothing of a batch shows in the mailbox before its commit, so if the
  * keeper dies first, the next one simply decides the same requests again.
  */
@@ -12,16 +12,20 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "common/settings.h"
 #include "lock/ipc/clock.h"
 #include "lock/ipc/gather.h"
 #include "lock/ipc/guard_registry.h"
 #include "lock/keeper/batch.h"
-
-StaticAssertDecl(CROWD <= MAXIMUM_ALIGNOF, "each caller of a small batch needs a spare position");
+#include "lock/keeper/outage.h"
+#include "lock/keeper/retention.h"
+#include "lock/keeper/vacuum.h"
+#include "lock/model/policies.h"
 
 /* Holds a batch's lists, which are needed after its commit. */
 static MemoryContext batch_context;
@@ -29,11 +33,24 @@ static MemoryContext batch_context;
 static XLogRecPtr last_commit;
 static XLogRecPtr last_durable_commit;
 
-BatchStart
-batch_begin(Batch *batch, Mailbox *mailbox)
+/* Never waits for a table: whoever holds it may be waiting for us. */
+static BatchStart
+lock_tables(Oid leases)
 {
-	Oid table = mailbox->install.leases;
-	BatchStart start = BATCH_STARTED;
+	bool locked = ConditionalLockRelationOid(leases, RowExclusiveLock);
+
+	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(leases)))
+		return BATCH_TABLE_GONE;
+	if (locked && !store_is_original(leases))
+		locked = ConditionalLockRelationOid(lf_relation_oid(LF_HISTORY), RowExclusiveLock) &&
+				 ConditionalLockRelationOid(lf_relation_oid(LF_POLICIES), AccessShareLock);
+	return locked ? BATCH_STARTED : BATCH_TABLE_BUSY;
+}
+
+BatchStart
+batch_lock_tables(Mailbox *mailbox)
+{
+	BatchStart start;
 
 	if (batch_context == NULL)
 		batch_context =
@@ -42,53 +59,52 @@ batch_begin(Batch *batch, Mailbox *mailbox)
 
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
-
-	/* Never wait for the table: whoever holds it may be waiting for us. */
-	if (!ConditionalLockRelationOid(table, RowExclusiveLock))
-		start = BATCH_TABLE_BUSY;
-	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(table)))
-		start = BATCH_TABLE_GONE;
-	if (start != BATCH_STARTED)
-	{
+	start = lock_tables(mailbox->install.leases);
+	if (start == BATCH_STARTED)
+		MemoryContextSwitchTo(batch_context);
+	else
 		CommitTransactionCommand();
-		return start;
-	}
-
-	PushActiveSnapshot(GetTransactionSnapshot());
-	MemoryContextSwitchTo(batch_context);
-	*batch = (Batch){.mailbox = mailbox, .now = lf_clock_now()};
-	store_open(&batch->store, mailbox);
-	return BATCH_STARTED;
-}
-
-Lock *
-batch_lock(Batch *batch, const char *name)
-{
-	bool fresh;
-	Lock *lock = lock_check_out(name, &fresh);
-
-	if (fresh)
-	{
-		batch->locks = lappend(batch->locks, lock);
-		(void) store_read(&batch->store, name, &lock->address, &lock->lease);
-		lock->granted = false;
-		lock->was_durable = lock->lease.claim.durable && lock->lease.expires_at != LEASE_ENDED;
-		lock->changed = lease_record_end(&lock->lease, batch->now);
-		batch->counts[LF_STAT_EXPIRATIONS] += lock->changed && !lock->lease.released;
-	}
-	return lock;
+	return start;
 }
 
 void
-batch_decide(Batch *batch, Envelope *envelope, Outcome outcome, Proof proof)
+batch_begin(Batch *batch, Mailbox *mailbox)
 {
-	if (envelope->in_queue)
-		dlist_delete(&envelope->queue_link);
-	envelope->in_queue = false;
-	envelope->reply.outcome = outcome;
-	envelope->proof = proof;
-	batch->decided = lappend(batch->decided, envelope);
-	if (proof == PROOF_NEW_COMMIT)
+	Oid leases = mailbox->install.leases;
+
+	/* In this order, no change falls between the version and the snapshot unnoticed. */
+	AcceptInvalidationMessages();
+	*batch = (Batch){.mailbox = mailbox,
+					 .version = lf_relation_version(LF_LEASES),
+					 .original_catalog = store_is_original(leases),
+					 .quorum = quorum_required()};
+	PushActiveSnapshot(GetTransactionSnapshot());
+	store_open(&batch->store, leases, mailbox->epoch);
+	dlist_init(&batch->changed);
+	if (!batch->original_catalog)
+	{
+		batch->history_rows = lf_history_rows();
+		policies_refresh();
+	}
+	batch->at = outage_begin_batch(batch->quorum);
+}
+
+void
+batch_note_change(Batch *batch, Grant *grant)
+{
+	if (!grant->changed)
+		dlist_push_tail(&batch->changed, &grant->changed_link);
+	grant->changed = true;
+	batch->changes_durable_grant |= grant->lease.terms.durable;
+}
+
+void
+batch_decide(Batch *batch, Request *request, Outcome outcome)
+{
+	Assert(request->waiting == WAITING_NOT);
+	request->reply.outcome = outcome;
+	batch->decided = lappend(batch->decided, request);
+	if (request->proof == PROOF_NEW_COMMIT)
 	{
 		/* With an id, even a transaction that changes nothing writes a commit record. */
 		(void) GetTopTransactionId();
@@ -96,32 +112,25 @@ batch_decide(Batch *batch, Envelope *envelope, Outcome outcome, Proof proof)
 	}
 }
 
-void
-batch_vouch(Batch *batch, Envelope *envelope, const Lease *lease, Proof proof)
-{
-	Reply *reply = &envelope->reply;
-
-	reply->token = lease->token;
-	reply->expires_at = lease->expires_at;
-	reply->tied = lease->claim.session == envelope->request.claim.session;
-	strlcpy(reply->text, lease->claim.holder, sizeof(reply->text));
-	batch_decide(batch, envelope, OUTCOME_YES, proof);
-}
-
 static void
 write_rows(Batch *batch)
 {
-	ListCell *cell;
+	int appended = batch->history.appended;
+	dlist_iter iter;
 
-	foreach(cell, batch->locks)
+	dlist_foreach(iter, &batch->changed)
 	{
-		Lock *lock = lfirst(cell);
+		Grant *grant = dlist_container(Grant, changed_link, iter.cur);
 
-		if (!lock->changed)
-			continue;
-		store_write(&batch->store, lock->name, &lock->address, &lock->lease);
-		batch->changes_durable_grant |= lock->was_durable || lock->lease.claim.durable;
+		store_write(&batch->store, grant);
+		grant->changed = false;
 	}
+	store_close(&batch->store);
+	vacuum_note_dead_rows(LF_LEASES, batch->store.dead);
+
+	history_close(&batch->history);
+	if (appended > 0)
+		retention_trim_history(batch->history_rows, appended);
 }
 
 static XLogRecPtr
@@ -133,55 +142,37 @@ position_to_confirm(Proof proof)
 }
 
 static void
-mark_seen(dlist_head *queue)
-{
-	dlist_iter iter;
-
-	dlist_foreach(iter, queue)
-		dlist_container(Envelope, queue_link, iter.cur)->seen = true;
-}
-
-static void
-publish(const Batch *batch, Quorum quorum)
+publish(const Batch *batch)
 {
 	Mailbox *mailbox = batch->mailbox;
 	XLogRecPtr furthest = InvalidXLogRecPtr;
-	int alarms = 0;
 	ListCell *cell;
 
 	foreach(cell, batch->decided)
 	{
-		Envelope *envelope = lfirst(cell);
+		Request *request = lfirst(cell);
 
-		envelope->position = position_to_confirm(envelope->proof);
-		envelope->quorum = quorum;
-		if (envelope->proof == PROOF_NEW_COMMIT && list_length(batch->decided) < CROWD &&
-			quorum_is_all_configured(quorum))
-			envelope->caller_alarm = quorum_spare_position(envelope->position, alarms++);
-		furthest = Max(furthest, envelope->position);
+		request->position = position_to_confirm(request->proof);
+		request->quorum = batch->quorum;
+		furthest = Max(furthest, request->position);
 	}
 	XLogFlush(furthest);
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
+	foreach(cell, batch->queued)
+		((Request *) lfirst(cell))->seen = true;
 	foreach(cell, batch->decided)
 	{
-		Envelope *envelope = lfirst(cell);
+		Request *request = lfirst(cell);
 
-		envelope->seen = true;
-		envelope->confirm_by = Min(batch->now, envelope->wait_until) + envelope->timeout;
-		mailbox_move(mailbox, envelope, STAGE_DECIDED);
-	}
-	foreach(cell, batch->locks)
-	{
-		Lock *lock = lfirst(cell);
-
-		mark_seen(&lock->waiters);
-		mark_seen(&lock->watchers);
+		request->seen = true;
+		request->decided_at = batch->at.now;
+		request->confirm_by = Min(batch->at.now, request->wait_until) + request->timeout;
+		mailbox_move(mailbox, request, STAGE_DECIDED);
 	}
 	if (batch->serves_callers)
 	{
-		mailbox->last_busy = batch->now;
-		mailbox->callers_confirm = alarms > 0;
+		mailbox->last_busy = batch->at.now;
 		gather_begin(mailbox, batch->decided, batch->must_flush);
 	}
 	LWLockRelease(&mailbox->lock);
@@ -198,15 +189,20 @@ after_commit(Batch *batch, bool wrote)
 		last_commit = XactLastCommitEnd;
 		if (batch->changes_durable_grant)
 			last_durable_commit = last_commit;
-		pg_atomic_fetch_add_u64(&batch->mailbox->generation, 1);
+		if (batch->must_flush)
+			outage_note_flush(last_commit, batch->at.now);
 		batch->counts[LF_STAT_COMMITS] = batch->serves_callers;
+
+		/* Before the guards are looked at: one that comes too late for that must see this. */
+		pg_atomic_fetch_add_u64(&batch->mailbox->generation, 1);
 	}
+	guards_remove_tombstones();
 	foreach(cell, batch->locks)
 	{
-		const Lock *lock = lfirst(cell);
+		Lock *lock = lfirst(cell);
 
 		if (lock->granted)
-			guards_finish_grant(install, lock->name, lock->lease.token, batch->now);
+			guards_note_grant(install, lock->name, &lock->holders, batch->at.now);
 	}
 	for (LfStat stat = 0; stat < LF_STAT_COUNT; stat++)
 	{
@@ -218,12 +214,10 @@ after_commit(Batch *batch, bool wrote)
 void
 batch_commit(Batch *batch)
 {
-	Quorum quorum = quorum_required();
 	ListCell *cell;
 	bool wrote;
 
 	write_rows(batch);
-	store_close(&batch->store);
 	PopActiveSnapshot();
 	wrote = TransactionIdIsValid(GetTopTransactionIdIfAny());
 
@@ -235,7 +229,7 @@ batch_commit(Batch *batch)
 	HOLD_INTERRUPTS();
 	CommitTransactionCommand();
 	after_commit(batch, wrote);
-	publish(batch, quorum);
+	publish(batch);
 	RESUME_INTERRUPTS();
 
 	foreach(cell, batch->locks)

@@ -5,18 +5,26 @@
 #ifndef LOCKFENCE_BATCH_H
 #define LOCKFENCE_BATCH_H
 
-#include "nodes/pg_list.h"
-
 #include "common/stats.h"
+#include "lock/ipc/mailbox.h"
 #include "lock/keeper/lock_cache.h"
+#include "lock/model/history.h"
 
 typedef struct Batch
 {
 	Mailbox *mailbox;
+	Moment at; /* at which all of it happens */
+	Quorum quorum;
 	Store store;
-	TimestampTz now; /* the moment at which all of it happens */
-	List *locks;	 /* checked out */
-	List *decided;	 /* envelopes */
+	uint64 version;		   /* of the lock table */
+	bool original_catalog; /* that of 1.0.0: no history, policies or runs */
+	int history_rows;
+	History history;
+
+	List *locks;		/* checked out */
+	dlist_head changed; /* grants */
+	List *queued;		/* requests that have joined queues */
+	List *decided;		/* requests */
 	bool must_flush;
 	bool changes_durable_grant;
 	bool serves_callers;
@@ -30,23 +38,25 @@ typedef enum BatchStart
 	BATCH_TABLE_GONE
 } BatchStart;
 
-extern BatchStart batch_begin(Batch *batch, Mailbox *mailbox);
+/* Starts a transaction and locks the tables. After a success, batch_begin must follow. */
+extern BatchStart batch_lock_tables(Mailbox *mailbox);
 
-/* The lock, with its lease as it stands in this batch. Set "changed" to have it written. */
-extern Lock *batch_lock(Batch *batch, const char *name);
+/* Sees all that was committed until now, so collect the requests first. */
+extern void batch_begin(Batch *batch, Mailbox *mailbox);
 
-extern void batch_decide(Batch *batch, Envelope *envelope, Outcome outcome, Proof proof);
+/* Has the grant's row written. */
+extern void batch_note_change(Batch *batch, Grant *grant);
 
-/* A yes that tells the caller of the lock's live grant. */
-extern void batch_vouch(Batch *batch, Envelope *envelope, const Lease *lease, Proof proof);
+/* For a request that is in no queue. Its proof and the rest of its reply are filled in. */
+extern void batch_decide(Batch *batch, Request *request, Outcome outcome);
 
-/* Writes, commits, and passes the decided envelopes on for confirmation. */
+/* Writes, commits, and passes the decided requests on for confirmation. */
 extern void batch_commit(Batch *batch);
 
-static inline Proof
-proof_of_change(const Lease *lease)
+static inline void
+require_proof(Request *request, Proof proof)
 {
-	return lease->claim.durable ? PROOF_NEW_COMMIT : PROOF_NONE;
+	request->proof = Max(request->proof, proof);
 }
 
 #endif

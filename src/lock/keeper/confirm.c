@@ -8,10 +8,6 @@
  * reply that names it is taken back too. This runs between batches and under
  * the mailbox's lock, under which callers also take their replies: a token is
  * either reported or withdrawn, never both.
- *
- * When there are few callers, WAL senders wake them directly, and each applies
- * the same test to its own request. That spares it a detour through the keeper,
- * which still does everything else, and looks in soon in any case.
  */
 #include "postgres.h"
 
@@ -26,8 +22,6 @@
 
 /* For standbys beyond the configured quorum, whose progress sets no latch. */
 #define STANDBY_POLL_INTERVAL MILLISECONDS(1)
-
-#define CALLER_CONFIRM_PATIENCE MILLISECONDS(10)
 
 typedef struct Pass
 {
@@ -72,31 +66,32 @@ end_pass(const Pass *pass)
 }
 
 static void
-answer(Pass *pass, Envelope *envelope)
+answer(Pass *pass, Request *request)
 {
-	if (envelope->caller == NULL)
+	if (request->caller == NULL)
 	{
-		mailbox_remove(pass->mailbox, envelope);
-		envelope_free(envelope);
+		mailbox_remove(pass->mailbox, request);
+		request_free(request);
 		return;
 	}
-	mailbox_move(pass->mailbox, envelope, STAGE_ANSWERED);
-	gather_note_answer(pass->mailbox, envelope, pass->now);
-	if (envelope->tone != NO_TONES)
-		pass->tones |= envelope->tone;
+	mailbox_move(pass->mailbox, request, STAGE_ANSWERED);
+	gather_note_answer(pass->mailbox, request, pass->now);
+	if (request->tone != NO_TONES)
+		pass->tones |= request->tone;
 	else
-		to_wake[pass->wake_count++] = envelope->caller;
+		to_wake[pass->wake_count++] = request->caller;
 }
 
-/* A retry that is due to report the same token inherits the right to withdraw it. */
+/* A retry that is due to report the same grants inherits the right to withdraw them. */
 static bool
-pass_grant_on(const Mailbox *mailbox, int64 token)
+pass_grants_on(const Mailbox *mailbox, const Request *request, int64 token)
 {
 	for (Stage stage = STAGE_DECIDED; stage <= STAGE_ANSWERED; stage++)
 	{
-		foreach_envelope(other, mailbox, stage)
+		foreach_request(other, mailbox, stage)
 		{
-			if (other->reply.token == token && other->request.operation == OP_ACQUIRE)
+			if (other->reply.token == token && other->arguments.operation == OP_ACQUIRE &&
+				request_successes(other) == request_successes(request))
 			{
 				other->withdrawable = true;
 				return true;
@@ -107,9 +102,9 @@ pass_grant_on(const Mailbox *mailbox, int64 token)
 }
 
 static void
-decide_again(Pass *pass, Envelope *envelope)
+decide_again(Pass *pass, Request *request)
 {
-	mailbox_move(pass->mailbox, envelope, STAGE_POSTED);
+	mailbox_move(pass->mailbox, request, STAGE_POSTED);
 	pass->again_at = pass->now;
 }
 
@@ -118,123 +113,108 @@ recall_replies(Pass *pass, int64 token)
 {
 	for (Stage stage = STAGE_DECIDED; stage <= STAGE_ANSWERED; stage++)
 	{
-		foreach_envelope(other, pass->mailbox, stage)
+		foreach_request(other, pass->mailbox, stage)
 		{
-			if (other->reply.token == token)
+			if (request_reports(other, token))
 				decide_again(pass, other);
 		}
 	}
 }
 
 static void
-fail(Pass *pass, Envelope *envelope, Outcome outcome)
+fail(Pass *pass, Request *request, Outcome outcome)
 {
-	int64 token = envelope->reply.token;
+	int64 token = request->reply.token;
 
-	pass->quorum_failures += !envelope->given_up;
-	envelope->reply = (Reply){.outcome = outcome};
-	if (envelope->withdrawable && pass_grant_on(pass->mailbox, token))
-		envelope->withdrawable = false;
-	if (token == 0 || !(envelope->withdrawable || envelope->moved_tie))
+	pass->quorum_failures += !request->given_up;
+	request->reply = (Reply){.outcome = outcome};
+	if (request->withdrawable && pass_grants_on(pass->mailbox, request, token))
+		request->withdrawable = false;
+	if (token == 0 || !(request->withdrawable || request->moved_session))
 	{
-		answer(pass, envelope);
+		answer(pass, request);
 		return;
 	}
 
-	envelope->request.operation = OP_UNDO;
-	envelope->request.token = token;
-	mailbox_move_to_front(pass->mailbox, envelope, STAGE_POSTED);
+	request->arguments.operation = OP_UNDO;
+	mailbox_move_to_front(pass->mailbox, request, STAGE_POSTED);
 	pass->again_at = pass->now;
-	if (envelope->withdrawable)
+	if (request->withdrawable)
 		recall_replies(pass, token);
 }
 
 static bool
-is_confirmed(Pass *pass, const Envelope *envelope)
+is_confirmed(Pass *pass, const Request *request)
 {
-	if (XLogRecPtrIsInvalid(envelope->position))
+	if (XLogRecPtrIsInvalid(request->position))
 		return true;
-	if (envelope->position != pass->judged ||
-		envelope->quorum.standbys != pass->judged_quorum.standbys ||
-		envelope->quorum.configured != pass->judged_quorum.configured)
+	if (request->position != pass->judged ||
+		request->quorum.standbys != pass->judged_quorum.standbys ||
+		request->quorum.configured != pass->judged_quorum.configured)
 	{
-		pass->judged = envelope->position;
-		pass->judged_quorum = envelope->quorum;
-		pass->reached = quorum_reached(envelope->quorum, envelope->position);
+		pass->judged = request->position;
+		pass->judged_quorum = request->quorum;
+		pass->reached = quorum_reached(request->quorum, request->position);
 	}
 	return pass->reached;
 }
 
 static TimestampTz
-lease_end_of(const Envelope *envelope)
+lease_end_of(const Request *request)
 {
-	return envelope->reply.token != 0 ? envelope->reply.expires_at : NEVER;
+	return request->reply.token != 0 ? request->reply.expires_at : NEVER;
 }
 
 static bool
-may_be_reported(Pass *pass, const Envelope *envelope)
+may_be_reported(Pass *pass, const Request *request)
 {
-	return !envelope->given_up && pass->now < lease_end_of(envelope) &&
-		   is_confirmed(pass, envelope);
-}
-
-/* The caller has not given up, so it will cancel the alarm, under the lock that we hold. */
-static bool
-is_left_to_caller(const Pass *pass, Envelope *envelope)
-{
-	if (envelope->left_until == 0 && envelope->tone == NO_TONES &&
-		!XLogRecPtrIsInvalid(envelope->caller_alarm) &&
-		quorum_set_alarm(envelope->caller, envelope->quorum, envelope->caller_alarm))
-		envelope->left_until = pass->now + CALLER_CONFIRM_PATIENCE;
-	return pass->now < envelope->left_until;
+	return !request->given_up && pass->now < lease_end_of(request) && is_confirmed(pass, request);
 }
 
 static void
-await_quorum(Pass *pass, Envelope *envelope)
+await_quorum(Pass *pass, Request *request)
 {
-	pass->again_at = Min(pass->again_at, Min(lease_end_of(envelope), envelope->confirm_by));
-	if (is_left_to_caller(pass, envelope))
-		pass->again_at = Min(pass->again_at, envelope->left_until);
-	else if (XLogRecPtrIsInvalid(pass->awaited) || envelope->position < pass->awaited)
+	pass->again_at = Min(pass->again_at, Min(lease_end_of(request), request->confirm_by));
+	if (XLogRecPtrIsInvalid(pass->awaited) || request->position < pass->awaited)
 	{
-		pass->awaited = envelope->position;
-		pass->awaited_quorum = envelope->quorum;
+		pass->awaited = request->position;
+		pass->awaited_quorum = request->quorum;
 	}
 }
 
 /* Returns false if the request has failed, which may have moved others on the list. */
 static bool
-review(Pass *pass, Envelope *envelope)
+review(Pass *pass, Request *request)
 {
-	Operation operation = envelope->request.operation;
-	bool outdated = pass->now >= lease_end_of(envelope);
-	bool in_time = pass->now < envelope->confirm_by;
+	Operation operation = request->arguments.operation;
+	bool outdated = pass->now >= lease_end_of(request);
+	bool in_time = pass->now < request->confirm_by;
 
-	if (request_is_errand(&envelope->request) || may_be_reported(pass, envelope))
-		answer(pass, envelope);
-	else if (envelope->given_up || !in_time)
+	if (request_is_background(request) || may_be_reported(pass, request))
+		answer(pass, request);
+	else if (request->given_up || !in_time)
 	{
-		fail(pass, envelope, OUTCOME_UNCONFIRMED);
+		fail(pass, request, OUTCOME_UNCONFIRMED);
 		return false;
 	}
 	else if (outdated && (operation == OP_IS_HELD || operation == OP_WATCH))
-		decide_again(pass, envelope);
+		decide_again(pass, request);
 	else if (outdated)
 	{
-		fail(pass, envelope, OUTCOME_LEASE_TOO_SHORT);
+		fail(pass, request, OUTCOME_LEASE_TOO_SHORT);
 		return false;
 	}
 	else
-		await_quorum(pass, envelope);
+		await_quorum(pass, request);
 	return true;
 }
 
 static bool
 review_all(Pass *pass)
 {
-	foreach_envelope(envelope, pass->mailbox, STAGE_DECIDED)
+	foreach_request(request, pass->mailbox, STAGE_DECIDED)
 	{
-		if (!review(pass, envelope))
+		if (!review(pass, request))
 			return false;
 	}
 	return true;
@@ -252,23 +232,9 @@ confirm_decided(Mailbox *mailbox)
 	end_pass(&pass);
 
 	if (!XLogRecPtrIsInvalid(pass.awaited) &&
-		!quorum_set_alarm(MyProc, pass.awaited_quorum, pass.awaited))
+		!quorum_request_wakeup(pass.awaited_quorum, pass.awaited))
 		return Min(pass.again_at, pass.now + STANDBY_POLL_INTERVAL);
 	return pass.again_at;
-}
-
-void
-confirm_own(Mailbox *mailbox, Envelope *envelope)
-{
-	Pass pass = {.mailbox = mailbox};
-
-	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
-	quorum_cancel_alarm();
-	pass.now = lf_clock_now();
-	if (envelope->stage == STAGE_DECIDED && !request_is_errand(&envelope->request) &&
-		may_be_reported(&pass, envelope))
-		mailbox_move(mailbox, envelope, STAGE_ANSWERED);
-	LWLockRelease(&mailbox->lock);
 }
 
 void
@@ -278,17 +244,17 @@ fail_undecided(Mailbox *mailbox, const char *reason, bool all)
 
 	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
 	{
-		foreach_envelope(envelope, mailbox, stage)
+		foreach_request(request, mailbox, stage)
 		{
-			Reply *reply = &envelope->reply;
+			Reply *reply = &request->reply;
 
-			if (!all && (envelope->seen || request_is_errand(&envelope->request)))
+			if (!all && (request->seen || request_is_background(request)))
 				continue;
-			envelope_forget_decision(envelope);
+			request_forget_decision(request);
 			reply->outcome = OUTCOME_KEEPER_FAILED;
 			memcpy(reply->text, reason,
 				   pg_mbcliplen(reason, (int) strlen(reason), sizeof(reply->text) - 1));
-			answer(&pass, envelope);
+			answer(&pass, request);
 		}
 	}
 	end_pass(&pass);

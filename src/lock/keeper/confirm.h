@@ -10,9 +10,6 @@
 /* Never blocks. Returns when to call it again, if the latch is not set before. */
 extern TimestampTz confirm_decided(Mailbox *mailbox);
 
-/* For a caller whose alarm has rung: answers its request, if that is confirmed. */
-extern void confirm_own(Mailbox *mailbox, Envelope *envelope);
-
 /* Fails the requests that no keeper has seen; with "all", every one that is undecided. */
 extern void fail_undecided(Mailbox *mailbox, const char *reason, bool all);
 

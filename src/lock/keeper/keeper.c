@@ -21,23 +21,24 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
-#include "common/settings.h"
 #include "lock/ipc/clock.h"
 #include "lock/ipc/launch.h"
 #include "lock/ipc/wait_events.h"
+#include "lock/keeper/collect.h"
 #include "lock/keeper/confirm.h"
 #include "lock/keeper/eviction.h"
 #include "lock/keeper/lifecycle.h"
 #include "lock/keeper/linger.h"
 #include "lock/keeper/operations.h"
+#include "lock/keeper/outage.h"
 #include "lock/keeper/queue.h"
-#include "lock/keeper/shrink.h"
+#include "lock/keeper/retention.h"
 #include "lock/keeper/sweep.h"
 #include "lock/keeper/tokens.h"
 #include "lock/keeper/vacuum.h"
 
-#define MAX_BATCH_SIZE 1024
 #define HOUSEKEEPING_INTERVAL MILLISECONDS(250)
+#define RETENTION_INTERVAL MILLISECONDS(5) /* while there is more to remove */
 #define BUSY_TABLE_RETRY_INTERVAL MILLISECONDS(5)
 
 PGDLLEXPORT void lockfence_keeper_main(Datum argument);
@@ -46,9 +47,9 @@ static Mailbox *mailbox;
 static TimestampTz table_busy_until;
 
 static bool
-begin(Batch *batch)
+lock_tables(void)
 {
-	switch (batch_begin(batch, mailbox))
+	switch (batch_lock_tables(mailbox))
 	{
 		case BATCH_STARTED:
 			return true;
@@ -63,15 +64,24 @@ begin(Batch *batch)
 	proc_exit(0);
 }
 
+static void
+finish(Batch *batch)
+{
+	serve_queues(batch);
+	batch_commit(batch);
+	sweep_note_writes(batch);
+}
+
 static bool
 start_serving(void)
 {
 	Batch batch;
 
-	if (!begin(&batch))
+	if (!lock_tables())
 		return false;
+	batch_begin(&batch, mailbox);
 	tokens_start();
-	sweep_start(batch.now);
+	sweep_start(batch.at.now);
 
 	/* This commit stands for all that earlier keepers may have left unconfirmed. */
 	(void) GetTopTransactionId();
@@ -83,71 +93,31 @@ start_serving(void)
 	return true;
 }
 
-static List *
-collect_posted(void)
-{
-	List *envelopes = NIL;
-
-	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
-	mailbox->batches++;
-	foreach_envelope(envelope, mailbox, STAGE_POSTED)
-	{
-		envelopes = lappend(envelopes, envelope);
-		mailbox_move(mailbox, envelope, STAGE_OPEN);
-		if (list_length(envelopes) == MAX_BATCH_SIZE)
-			break;
-	}
-	LWLockRelease(&mailbox->lock);
-	return envelopes;
-}
-
-static TimestampTz
-next_alarm(void)
-{
-	const Lock *lock = lock_next_alarm();
-
-	return lock != NULL ? lock->alarm_at : NEVER;
-}
-
-/* Callers do not wake us during a gathering, so its end is due even if none has posted yet. */
 static TimestampTz
 requests_due_at(TimestampTz now)
 {
-	TimestampTz due_at = NEVER;
+	TimestampTz posted_due_at = collect_due_at(mailbox, now);
 
-	LWLockAcquire(&mailbox->lock, LW_SHARED);
-	if (now < mailbox->gathering.ends_at)
-		due_at = mailbox->gathering.ends_at;
-	else if (mailbox_first(mailbox, STAGE_POSTED) != NULL)
-		due_at = now;
-	LWLockRelease(&mailbox->lock);
-	return Min(due_at, next_alarm());
+	return Min(posted_due_at, queue_wake_at());
 }
 
 static void
 serve_requests(void)
 {
-	List *envelopes;
+	List *requests;
 	ListCell *cell;
 	Batch batch;
 
-	if (!begin(&batch))
+	if (!lock_tables())
 		return;
-	envelopes = collect_posted();
 
-	/* Only now, so that no lease starts before it was asked for. */
-	batch.now = lf_clock_now();
+	/* First, so that no lease starts before it was asked for. */
+	requests = collect_requests(mailbox);
+	batch_begin(&batch, mailbox);
 	batch.serves_callers = true;
-
-	foreach(cell, envelopes)
+	foreach(cell, requests)
 		apply_request(&batch, lfirst(cell));
-	while (next_alarm() <= batch.now)
-		(void) batch_lock(&batch, lock_next_alarm()->name);
-	foreach(cell, batch.locks)
-		queue_serve(&batch, lfirst(cell));
-
-	batch_commit(&batch);
-	sweep_note_writes(&batch);
+	finish(&batch);
 }
 
 static void
@@ -155,28 +125,45 @@ sweep(void)
 {
 	Batch batch;
 
-	if (!begin(&batch))
+	if (!lock_tables())
 		return;
+	batch_begin(&batch, mailbox);
 	sweep_step(&batch);
-	batch_commit(&batch);
+	finish(&batch);
 }
 
-static void
+/* Returns how soon to do it again. */
+static int64
 keep_house(void)
 {
+	bool has_more = false;
 	Batch batch;
 
-	if (tenure_database_is_wanted())
+	if (lifecycle_database_is_wanted())
 		proc_exit(0);
 
-	/* Beginning a batch is also how we learn of DROP EXTENSION. */
-	if (begin(&batch))
+	/* Locking the tables is also how we learn of DROP EXTENSION. */
+	if (lock_tables())
 	{
-		vacuum_if_needed(&batch);
-		shrink_if_needed(&batch);
+		batch_begin(&batch, mailbox);
+		worker_belong_to_database_owner();
+		vacuum_if_needed(mailbox->install);
+		if (!batch.original_catalog)
+		{
+			has_more = retention_trim_history(batch.history_rows, 0);
+			has_more |= retention_purge_runs(batch.at.now);
+		}
 		batch_commit(&batch);
+		sweep_note_writes(&batch);
 	}
 	pgstat_report_stat(false);
+	return has_more ? RETENTION_INTERVAL : HOUSEKEEPING_INTERVAL;
+}
+
+static TimestampTz
+earlier(TimestampTz a, TimestampTz b)
+{
+	return Min(a, b);
 }
 
 /* Does what is due. Returns when there will be more. */
@@ -187,7 +174,6 @@ work(void)
 	static TimestampTz housekeeping_at;
 	TimestampTz now = lf_clock_now();
 	TimestampTz table_work_at;
-	TimestampTz eviction_at;
 	TimestampTz wake_at;
 
 	if (now >= table_busy_until)
@@ -198,21 +184,21 @@ work(void)
 	}
 	wake_at = confirm_decided(mailbox);
 
+	/* A sweep may decide a waiter's request too. */
 	if (serving && now >= Max(sweep_due_at(), table_busy_until))
-		sweep();
-	eviction_at = evict_if_due(mailbox->install, now);
-	if (now >= housekeeping_at)
 	{
-		keep_house();
-		housekeeping_at = now + HOUSEKEEPING_INTERVAL;
+		sweep();
+		wake_at = confirm_decided(mailbox);
 	}
-	if (tenure_should_yield(mailbox, now, next_alarm()))
+	wake_at = earlier(wake_at, outage_review());
+	wake_at = earlier(wake_at, evict_if_due(mailbox->install, now));
+	if (now >= housekeeping_at)
+		housekeeping_at = now + keep_house();
+	if (lifecycle_should_yield(mailbox, now, queue_wake_at()))
 		proc_exit(0);
 
-	wake_at = Min(wake_at, shrink_supervise(mailbox, now, next_alarm()));
-	table_work_at = serving ? Min(requests_due_at(now), sweep_due_at()) : now;
-	wake_at = Min(wake_at, Max(table_work_at, table_busy_until));
-	return Min(wake_at, Min(housekeeping_at, eviction_at));
+	table_work_at = serving ? earlier(requests_due_at(now), sweep_due_at()) : now;
+	return earlier(earlier(wake_at, housekeeping_at), Max(table_work_at, table_busy_until));
 }
 
 /* Not while the standbys' processes, which may be on this machine, have work to do. */
@@ -268,7 +254,7 @@ report_failure(void)
 	/* After a cancel, the next keeper will manage the same requests. */
 	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 		return;
-	tenure_note_failure();
+	lifecycle_note_failure();
 	fail_undecided(mailbox, error->message, false);
 }
 
@@ -277,13 +263,15 @@ lockfence_keeper_main(Datum argument)
 {
 	MemoryContextSwitchTo(TopMemoryContext);
 	mailbox = mailbox_of(worker_install());
-	if (!tenure_begin(mailbox))
+	if (!lifecycle_begin(mailbox))
 		return;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	worker_connect();
 	MemoryContextSwitchTo(TopMemoryContext);
 	lock_cache_start();
+	queue_start();
+	outage_start(mailbox);
 
 	PG_TRY();
 	{

@@ -1,5 +1,5 @@
 /*
- * tenure.c
+ * lifecycle.c
  *		How a keeper takes over a mailbox, and when it gives way.
  *
  * An idle keeper stays, because a parallel query could take its slot and leave
@@ -37,10 +37,10 @@ static int64 pause_after = PAUSE_AFTER_EXIT;
 static int
 last_to_serve_first(const ListCell *a, const ListCell *b)
 {
-	const Envelope *left = lfirst(a);
-	const Envelope *right = lfirst(b);
-	bool left_undoes = left->request.operation == OP_UNDO;
-	bool right_undoes = right->request.operation == OP_UNDO;
+	const Request *left = lfirst(a);
+	const Request *right = lfirst(b);
+	bool left_undoes = left->arguments.operation == OP_UNDO;
+	bool right_undoes = right->arguments.operation == OP_UNDO;
 
 	if (left_undoes != right_undoes)
 		return left_undoes ? 1 : -1;
@@ -51,49 +51,49 @@ last_to_serve_first(const ListCell *a, const ListCell *b)
 
 /* Posts again what the last keeper left undecided, in the order it had there. */
 static void
-adopt_envelopes(Mailbox *mailbox)
+adopt_requests(Mailbox *mailbox)
 {
-	List *envelopes = NIL;
+	List *requests = NIL;
 	ListCell *cell;
 
 	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
 	{
-		foreach_envelope(envelope, mailbox, stage)
-			envelopes = lappend(envelopes, envelope);
+		foreach_request(request, mailbox, stage)
+			requests = lappend(requests, request);
 	}
-	list_sort(envelopes, last_to_serve_first);
-	foreach(cell, envelopes)
+	list_sort(requests, last_to_serve_first);
+	foreach(cell, requests)
 	{
-		Envelope *envelope = lfirst(cell);
+		Request *request = lfirst(cell);
 
-		envelope->in_queue = false;
-		mailbox_move_to_front(mailbox, envelope, STAGE_POSTED);
+		request->waiting = WAITING_NOT;
+		mailbox_move_to_front(mailbox, request, STAGE_POSTED);
 	}
-	list_free(envelopes);
+	list_free(requests);
 }
 
 /* Runs after the abort of any open transaction, so no two keepers ever write at once. */
 static void
-end_tenure(int code, Datum argument)
+leave_mailbox(int code, Datum argument)
 {
 	Mailbox *mailbox = (Mailbox *) DatumGetPointer(argument);
 
 	LWLockReleaseAll();
 	if (mailbox->keeper != MyProc)
 		return;
-	guards_abandon_grants(mailbox->install);
-	quorum_cancel_alarm(); /* our successor may set the same one */
+	guards_remove_tombstones();
+	quorum_cancel_wakeup(); /* our successor may ask for the same one */
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	mailbox->keeper = NULL;
 	mailbox->launch_after = lf_clock_now() + pause_after;
 	mailbox->resume_at = resume_at;
-	for (Stage stage = STAGE_POSTED; stage < STAGE_COUNT; stage++)
+	for (Stage stage = 0; stage < STAGE_COUNT; stage++)
 	{
-		foreach_envelope(envelope, mailbox, stage)
+		foreach_request(request, mailbox, stage)
 		{
-			if (envelope->caller != NULL)
-				SetLatch(&envelope->caller->procLatch);
+			if (request->caller != NULL)
+				SetLatch(&request->caller->procLatch);
 		}
 	}
 	LWLockRelease(&mailbox->lock);
@@ -103,11 +103,11 @@ end_tenure(int code, Datum argument)
 }
 
 bool
-tenure_begin(Mailbox *mailbox)
+lifecycle_begin(Mailbox *mailbox)
 {
 	bool vacant;
 
-	before_shmem_exit(end_tenure, PointerGetDatum(mailbox));
+	before_shmem_exit(leave_mailbox, PointerGetDatum(mailbox));
 	began_at = lf_clock_now();
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
@@ -117,26 +117,26 @@ tenure_begin(Mailbox *mailbox)
 		mailbox->keeper = MyProc;
 		mailbox->last_busy = began_at;
 		mailbox->asked_to_yield = mailbox->lacks_slot = false;
-		adopt_envelopes(mailbox);
+		adopt_requests(mailbox);
 	}
 	LWLockRelease(&mailbox->lock);
 	return vacant;
 }
 
 void
-tenure_note_failure(void)
+lifecycle_note_failure(void)
 {
 	pause_after = PAUSE_AFTER_FAILURE;
 }
 
 static bool
-has_envelopes(const Mailbox *mailbox, Stage stage)
+has_requests(const Mailbox *mailbox, Stage stage)
 {
 	return mailbox_first(mailbox, stage) != NULL;
 }
 
 bool
-tenure_should_yield(Mailbox *mailbox, TimestampTz now, TimestampTz next_alarm)
+lifecycle_should_yield(Mailbox *mailbox, TimestampTz now, TimestampTz next_wake_at)
 {
 	bool awaited;
 	bool yield;
@@ -146,8 +146,9 @@ tenure_should_yield(Mailbox *mailbox, TimestampTz now, TimestampTz next_alarm)
 
 	awaited = eviction_is_awaited();
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
+	awaited |= has_requests(mailbox, STAGE_BACKLOG);
 	yield = now >= began_at + SHORTEST_TURN ||
-			!(has_envelopes(mailbox, STAGE_POSTED) || has_envelopes(mailbox, STAGE_DECIDED));
+			!(has_requests(mailbox, STAGE_POSTED) || has_requests(mailbox, STAGE_DECIDED));
 	if (awaited)
 	{
 		/* Nobody would call us back for that. Have another keeper asked. */
@@ -157,13 +158,13 @@ tenure_should_yield(Mailbox *mailbox, TimestampTz now, TimestampTz next_alarm)
 	LWLockRelease(&mailbox->lock);
 
 	if (yield)
-		resume_at = Min(next_alarm, now + LONGEST_ABSENCE);
+		resume_at = Min(next_wake_at, now + LONGEST_ABSENCE);
 	return yield;
 }
 
 /* Such commands lock the database, and then wait a few seconds for others to leave it. */
 bool
-tenure_database_is_wanted(void)
+lifecycle_database_is_wanted(void)
 {
 	LOCKTAG database;
 

@@ -2,93 +2,164 @@
  * lock_cache.c
  *		What the keeper remembers of locks between batches.
  *
- * Never the lease itself, which each batch reads anew: only who is waiting, and
- * where the row lies. Of locks that nobody waits for, the most recent are kept.
+ * A lock's rows, which nobody else writes without saying so, and who is waiting
+ * for it. Of locks that nobody waits for, the most recent are kept. A batch that
+ * fails takes the keeper with it, so nothing here is ever rolled back.
  */
 #include "postgres.h"
 
-#include "utils/hsearch.h"
-#include "utils/timestamp.h"
+#include "utils/memutils.h"
 
+#include "common/name_map.h"
 #include "lock/keeper/lock_cache.h"
 
-#define MAX_IDLE_LOCKS 4096
+/* About 25 MB. It holds the locks of the largest request, and the busy ones beside them. */
+#define MAX_IDLE_ROWS 32768
 
-static HTAB *locks;
-static pairingheap *alarms;
+static MemoryContext cache_context;
+static NameMap *locks;
 static dlist_head idle_locks = DLIST_STATIC_INIT(idle_locks);
-static int idle_count;
-
-static int
-earlier_alarm_first(const pairingheap_node *a, const pairingheap_node *b, void *argument)
-{
-	return timestamp_cmp_internal(pairingheap_const_container(Lock, alarm_link, b)->alarm_at,
-								  pairingheap_const_container(Lock, alarm_link, a)->alarm_at);
-}
+static int idle_rows;
 
 void
 lock_cache_start(void)
 {
-	HASHCTL options = {.keysize = LF_MAX_NAME_BYTES + 1, .entrysize = sizeof(Lock)};
-
-	locks = hash_create("lockfence locks", 256, &options, HASH_ELEM | HASH_STRINGS);
-	alarms = pairingheap_allocate(earlier_alarm_first, NULL);
-}
-
-static bool
-is_idle(Lock *lock)
-{
-	return dlist_is_empty(&lock->waiters) && dlist_is_empty(&lock->watchers);
+	cache_context =
+		AllocSetContextCreate(TopMemoryContext, "lockfence locks", ALLOCSET_DEFAULT_SIZES);
+	locks = name_map_create(cache_context, 256);
 }
 
 Lock *
-lock_check_out(const char *name, bool *fresh)
+lock_find(const char *name)
 {
-	bool known;
-	Lock *lock = hash_search(locks, name, HASH_ENTER, &known);
+	Lock *lock = name_map_get(locks, name);
 
-	*fresh = !known || !lock->checked_out;
-	if (!known)
+	if (lock == NULL)
 	{
-		lock->address = (RowAddress){0};
+		size_t name_size = strlen(name) + 1;
+
+		lock = MemoryContextAllocZero(cache_context, offsetof(Lock, name) + name_size);
+		memcpy(lock->name, name, name_size);
 		dlist_init(&lock->waiters);
 		dlist_init(&lock->watchers);
+		name_map_put(locks, lock->name, lock);
 	}
-	else if (*fresh && is_idle(lock))
-	{
-		dlist_delete(&lock->idle_link);
-		idle_count--;
-	}
-	else if (*fresh)
-		pairingheap_remove(alarms, &lock->alarm_link);
-	lock->checked_out = true;
 	return lock;
+}
+
+void
+lock_check_out(Lock *lock)
+{
+	Assert(!lock->checked_out);
+	if (lock->idle_rows > 0)
+		dlist_delete(&lock->idle_link);
+	idle_rows -= lock->idle_rows;
+	lock->idle_rows = 0;
+	lock->checked_out = true;
+}
+
+static void
+free_rows(Lock *lock)
+{
+	list_free_deep(lock->holders.grants);
+	list_free_deep(lock->spare_rows);
+	lock->holders = (Holders){0};
+	lock->spare_rows = NIL;
+}
+
+static void
+forget(Lock *lock)
+{
+	name_map_remove(locks, lock->name);
+	free_rows(lock);
+	pfree(lock);
 }
 
 void
 lock_check_in(Lock *lock)
 {
-	lock->checked_out = false;
-	if (!is_idle(lock))
+	lock->checked_out = lock->granted = false;
+	lock->just_ended = NIL;
+	if (!dlist_is_empty(&lock->waiters) || !dlist_is_empty(&lock->watchers))
+		return;
+
+	lock->idle_rows = list_length(lock->holders.grants) + list_length(lock->spare_rows);
+	if (lock->idle_rows == 0)
 	{
-		pairingheap_add(alarms, &lock->alarm_link);
+		forget(lock);
 		return;
 	}
-
 	dlist_push_tail(&idle_locks, &lock->idle_link);
-	if (++idle_count > MAX_IDLE_LOCKS)
+	idle_rows += lock->idle_rows;
+	while (idle_rows > MAX_IDLE_ROWS)
 	{
-		const Lock *oldest = dlist_container(Lock, idle_link, dlist_pop_head_node(&idle_locks));
+		Lock *oldest = dlist_head_element(Lock, idle_link, &idle_locks);
 
-		(void) hash_search(locks, oldest->name, HASH_REMOVE, NULL);
-		idle_count--;
+		lock_check_out(oldest);
+		forget(oldest);
 	}
 }
 
-Lock *
-lock_next_alarm(void)
+/* Files a grant under the holders or the spare rows, as its end says. */
+static void
+keep(Lock *lock, Grant *grant)
 {
-	if (pairingheap_is_empty(alarms))
-		return NULL;
-	return pairingheap_container(Lock, alarm_link, pairingheap_first(alarms));
+	MemoryContext caller_context = MemoryContextSwitchTo(cache_context);
+
+	Assert(lock->checked_out);
+	if (grant->lease.expires_at == LEASE_ENDED)
+		lock->spare_rows = lappend(lock->spare_rows, grant);
+	else
+	{
+		holders_add(&lock->holders, grant);
+		lock->next_end = Min(lock->next_end, grant->lease.expires_at);
+	}
+	MemoryContextSwitchTo(caller_context);
+}
+
+void
+lock_read_rows(Lock *lock, Store *store)
+{
+	Grant *grant = MemoryContextAlloc(cache_context, sizeof(Grant));
+
+	free_rows(lock);
+	lock->next_end = NEVER;
+	store_seek(store, lock->name);
+	while (store_next(store, grant))
+	{
+		keep(lock, grant);
+		grant = MemoryContextAlloc(cache_context, sizeof(Grant));
+	}
+	pfree(grant);
+}
+
+Grant *
+lock_add_grant(Lock *lock, const Terms *terms, int64 token, TimestampTz now)
+{
+	Grant *grant;
+
+	/* An update keeps to its page and spares the index, which an insert cannot. */
+	if (lock->spare_rows != NIL)
+	{
+		grant = llast(lock->spare_rows);
+		lock->spare_rows = list_delete_last(lock->spare_rows);
+	}
+	else
+	{
+		grant = MemoryContextAlloc(cache_context, sizeof(Grant));
+		grant->name = lock->name;
+		grant->changed = false;
+		ItemPointerSetInvalid(&grant->row);
+	}
+	lease_grant(&grant->lease, terms, token, now);
+	keep(lock, grant);
+	return grant;
+}
+
+void
+lock_retire_grant(Lock *lock, Grant *grant)
+{
+	Assert(grant->lease.expires_at == LEASE_ENDED);
+	holders_remove(&lock->holders, grant);
+	keep(lock, grant);
 }

@@ -5,40 +5,47 @@
 #ifndef LOCKFENCE_LOCK_CACHE_H
 #define LOCKFENCE_LOCK_CACHE_H
 
-#include "lib/ilist.h"
-#include "lib/pairingheap.h"
-
-#include "lock/model/store.h"
+#include "lock/model/holders.h"
 
 typedef struct Lock
 {
-	char name[LF_MAX_NAME_BYTES + 1];
-	RowAddress address;
-	dlist_head waiters; /* envelopes, next first */
+	/* Its rows, as of this version of the table; 0 if they have never been read. */
+	uint64 version;
+	Holders holders;
+	List *spare_rows;	  /* grants that have ended, the latest last */
+	TimestampTz next_end; /* no holder's lease is over before this */
+
+	dlist_head waiters; /* items, in the order of their requests' places */
 	dlist_head watchers;
 
-	/* Valid while the lock is checked out to a batch. */
+	/* While it is checked out to a batch. */
 	bool checked_out;
-	bool changed;
 	bool granted;
-	bool was_durable;
-	Lease lease;
+	List *just_ended; /* copies of the tokens that this batch has ended */
 
-	/* Otherwise it has an alarm, if anyone waits, or is on the idle list. */
-	TimestampTz alarm_at;
-	pairingheap_node alarm_link;
+	/* Otherwise, if nobody waits for it. */
+	int idle_rows;
 	dlist_node idle_link;
+
+	char name[FLEXIBLE_ARRAY_MEMBER];
 } Lock;
 
 extern void lock_cache_start(void);
 
-/* Sets *fresh unless it was checked out already. */
-extern Lock *lock_check_out(const char *name, bool *fresh);
+/* A lock that it did not know has no rows yet. */
+extern Lock *lock_find(const char *name);
 
-/* alarm_at says when its waiters or watchers next need attention. */
+/* Only a lock that is checked out may change. Checking it in may free it, or other idle ones. */
+extern void lock_check_out(Lock *lock);
 extern void lock_check_in(Lock *lock);
 
-/* The lock with the earliest alarm, or NULL. */
-extern Lock *lock_next_alarm(void);
+/* Forgets its rows, and reads them anew. */
+extern void lock_read_rows(Lock *lock, Store *store);
+
+/* Makes a grant in a spare row, or in one that has yet to be inserted. */
+extern Grant *lock_add_grant(Lock *lock, const Terms *terms, int64 token, TimestampTz now);
+
+/* For a grant whose end is on record. */
+extern void lock_retire_grant(Lock *lock, Grant *grant);
 
 #endif

@@ -6,172 +6,273 @@
 
 #include "utils/acl.h"
 
+#include "lock/keeper/admission.h"
+#include "lock/keeper/grants.h"
 #include "lock/keeper/operations.h"
 #include "lock/keeper/queue.h"
 #include "lock/keeper/tokens.h"
+#include "lock/model/policies.h"
+
+static void
+find_locks(Batch *batch, Request *request)
+{
+	foreach_item(item, request)
+		item->lock = batch_lock(batch, lock_find(item_name(item)));
+}
+
+static Grant *
+live_grant_of(const RequestItem *item)
+{
+	return holders_find_live(&item->lock->holders, item->token);
+}
 
 /* A no reports an end, which no failover may take back afterwards. */
 static void
-deny(Batch *batch, Envelope *envelope, const Lease *lease)
+deny(Request *request, const RequestItem *item)
 {
-	bool forgettable =
-		lease->token != 0 && lease->token == envelope->request.token && !lease->claim.durable;
+	const Lock *lock = item->lock;
+	const Grant *grant = holders_find(&lock->holders, item->token);
 
-	batch_decide(batch, envelope, OUTCOME_NO, forgettable ? PROOF_NONE : PROOF_DURABLE_COMMITS);
+	if (grant == NULL && lock->spare_rows != NIL)
+		grant = llast(lock->spare_rows);
+	if (grant == NULL || grant->lease.token != item->token || grant->lease.terms.durable)
+		require_proof(request, PROOF_DURABLE_COMMITS);
 }
 
-/* Whether the caller may act on the grant. If not, the request has been decided. */
+/* Whether the caller may renew or release the grant. If not, the request has been decided. */
 static bool
-admit_holder(Batch *batch, Envelope *envelope, const Lease *lease)
+may_change(Batch *batch, Request *request, const RequestItem *item, const Terms *terms)
 {
-	if (!lease_is_grant(lease, envelope->request.token, batch->now))
-		deny(batch, envelope, lease);
-	else if (!has_privs_of_role(envelope->request.claim.owner, lease->claim.owner))
-		batch_decide(batch, envelope, OUTCOME_NOT_OWNER, PROOF_NONE);
+	const Arguments *arguments = &request->arguments;
+	int64 ttl = arguments->terms.ttl != 0 ? arguments->terms.ttl : terms->ttl;
+	Outcome outcome;
+
+	if (!has_privs_of_role(arguments->terms.owner, terms->owner))
+		outcome = OUTCOME_NOT_OWNER;
+	else if (arguments->min_hold > 0 && terms->shared)
+		outcome = OUTCOME_MIN_HOLD_ON_SHARED;
 	else
-		return true;
+		return passes_policy(batch, request, item,
+							 arguments->operation == OP_RENEW ? ttl : arguments->min_hold);
+	request->reply.item = (int32) (item - request->items);
+	batch_decide(batch, request, outcome);
 	return false;
 }
 
 static void
-end_grant(Batch *batch, Lock *lock, int64 min_hold)
+act_on_live_grant(Batch *batch, Request *request, Lock *lock, Grant *grant)
 {
-	batch->counts[LF_STAT_RELEASES] += !lock->lease.released;
-	lease_release(&lock->lease, min_hold, batch->now);
-	lock->changed = true;
-}
-
-static void
-retry_acquire(Batch *batch, Envelope *envelope, Lock *lock)
-{
-	const Request *request = &envelope->request;
-	Claim *claim = &lock->lease.claim;
-
-	lease_renew(&lock->lease, request->claim.ttl, batch->now);
-	claim->durable |= request->claim.durable;
-	if (request->ephemeral || claim->session != 0)
+	switch (request->arguments.operation)
 	{
-		envelope->moved_tie = claim->session != request->claim.session;
-		envelope->former_session = claim->session;
-		claim->session = request->claim.session;
+		case OP_RENEW:
+			grant_renew(batch, grant, request->arguments.terms.ttl);
+			grant_report(batch, request, grant, proof_of_change(grant));
+			break;
+		case OP_RELEASE:
+			require_proof(request, proof_of_change(grant));
+			grant_end(batch, lock, grant, END_RELEASED, request);
+			break;
+		case OP_IS_HELD:
+			grant_report(batch, request, grant, PROOF_NEW_COMMIT);
+			break;
+		default:
+			Assert(request->arguments.operation == OP_MAY_RELEASE);
+			break;
 	}
-	lock->changed = true;
-	batch->counts[LF_STAT_RENEWALS]++;
-	batch_vouch(batch, envelope, &lock->lease, proof_of_change(&lock->lease));
 }
 
+/* An error for one item leaves all of them unchanged. A lost lock is no error. */
 static void
-force_release(Batch *batch, Envelope *envelope, Lock *lock)
+act_on_tokens(Batch *batch, Request *request)
 {
-	const Request *request = &envelope->request;
+	Outcome outcome = OUTCOME_NO;
 
-	if (lease_is_free(&lock->lease, batch->now) ||
-		(request->has_token && request->token != lock->lease.token))
+	foreach_item(item, request)
 	{
-		deny(batch, envelope, &lock->lease);
-		return;
+		const Grant *grant = live_grant_of(item);
+
+		if (grant != NULL && request->arguments.operation != OP_IS_HELD &&
+			!may_change(batch, request, item, &grant->lease.terms))
+			return;
 	}
-	end_grant(batch, lock, 0);
-	batch_decide(batch, envelope, OUTCOME_YES, proof_of_change(&lock->lease));
-}
-
-static void
-run_errand(Batch *batch, Envelope *envelope, Lock *lock)
-{
-	const Request *request = &envelope->request;
-	Lease *lease = &lock->lease;
-	bool tied = lease->claim.session == request->claim.session;
-	bool by_session = request->operation == OP_END_SESSION;
-
-	if (lease_is_live(lease, batch->now) && (by_session ? tied : lease->token == request->token))
+	foreach_item(item, request)
 	{
-		if (request->operation != OP_UNDO || envelope->withdrawable)
-			end_grant(batch, lock, request->min_hold);
-		else if (envelope->moved_tie && tied)
+		Grant *grant = live_grant_of(item);
+
+		item->succeeded = grant != NULL;
+		if (item->succeeded)
 		{
-			/* A retry that failed must not take the grant down with its session. */
-			lease->claim.session = envelope->former_session;
-			lock->changed = true;
+			act_on_live_grant(batch, request, item->lock, grant);
+			outcome = OUTCOME_YES;
 		}
-		batch->must_flush |= lock->changed && lease->claim.durable;
+		else
+			deny(request, item);
+	}
+	batch_decide(batch, request, outcome);
+}
+
+static void
+force_release(Batch *batch, Request *request)
+{
+	RequestItem *item = &request->items[0];
+	Lock *lock = item->lock;
+
+	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
+	{
+		Grant *grant = list_nth(lock->holders.grants, position);
+
+		/* Otherwise a force_release that is sent twice would defeat the delay. */
+		if ((request->arguments.has_token && grant->lease.token != item->token) ||
+			(grant->lease.delayed && policy_for(lock->name)->delay > 0))
+			continue;
+		item->succeeded = true;
+		require_proof(request, proof_of_change(grant));
+		if (grant->lease.released)
+			grant_lift_hold(batch, lock, grant);
+		else
+			grant_end(batch, lock, grant, END_FORCED, request);
+	}
+	if (!item->succeeded)
+		deny(request, item);
+	batch_decide(batch, request, item->succeeded ? OUTCOME_YES : OUTCOME_NO);
+}
+
+/* Nobody waits for the quorum to have this, but a crash should not bring the grant back. */
+static void
+end_in_background(Batch *batch, const Request *request, Lock *lock, Grant *grant, EndReason reason)
+{
+	batch->must_flush |= grant->lease.terms.durable;
+	grant_end(batch, lock, grant, reason, request);
+}
+
+static void
+end_session(Batch *batch, const Request *request, Lock *lock)
+{
+	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
+	{
+		Grant *grant = list_nth(lock->holders.grants, position);
+
+		if (!grant->lease.released &&
+			grant->lease.terms.session == request->arguments.terms.session)
+			end_in_background(batch, request, lock, grant, END_DISCONNECTED);
+	}
+}
+
+static void
+undo(Batch *batch, const Request *request, const RequestItem *item, Grant *grant)
+{
+	Terms *terms = &grant->lease.terms;
+
+	if (request->withdrawable)
+		end_in_background(batch, request, item->lock, grant, END_WITHDRAWN);
+	else if (item->moved_session && terms->session == request->arguments.terms.session)
+	{
+		/* A retry that failed must not take the grant down with its session. */
+		terms->session = item->former_session;
+		batch_note_change(batch, grant);
+		batch->must_flush |= terms->durable;
+	}
+}
+
+static void
+run_in_background(Batch *batch, Request *request)
+{
+	Operation operation = request->arguments.operation;
+
+	foreach_item(item, request)
+	{
+		Grant *grant = live_grant_of(item);
+
+		if (operation == OP_END_SESSION)
+			end_session(batch, request, item->lock);
+		else if (operation == OP_DEFERRED_RELEASE && grant != NULL)
+			end_in_background(batch, request, item->lock, grant, END_RELEASED);
+		else if (operation == OP_UNDO && grant != NULL && item->succeeded)
+			undo(batch, request, item, grant);
 	}
 
 	/* An undo keeps the outcome of the call that it cleans up after. */
-	batch_decide(batch, envelope, envelope->reply.outcome, PROOF_NONE);
-}
-
-static void
-apply_to_lock(Batch *batch, Envelope *envelope, Lock *lock)
-{
-	const Request *request = &envelope->request;
-	Lease *lease = &lock->lease;
-
-	switch (request->operation)
-	{
-		case OP_ACQUIRE:
-			if (lease_is_live(lease, batch->now) && claim_repeats(&request->claim, &lease->claim))
-				retry_acquire(batch, envelope, lock);
-			else
-				queue_add_waiter(lock, envelope);
-			break;
-		case OP_WATCH:
-			queue_add_watcher(lock, envelope);
-			break;
-		case OP_RENEW:
-			if (!admit_holder(batch, envelope, lease))
-				break;
-			lease_renew(lease, request->claim.ttl, batch->now);
-			lock->changed = true;
-			batch->counts[LF_STAT_RENEWALS]++;
-			batch_vouch(batch, envelope, lease, proof_of_change(lease));
-			break;
-		case OP_RELEASE:
-			if (!admit_holder(batch, envelope, lease))
-				break;
-			end_grant(batch, lock, request->min_hold);
-			batch_decide(batch, envelope, OUTCOME_YES, proof_of_change(lease));
-			break;
-		case OP_MAY_RELEASE:
-			if (admit_holder(batch, envelope, lease))
-				batch_decide(batch, envelope, OUTCOME_YES, PROOF_NONE);
-			break;
-		case OP_FORCE_RELEASE:
-			force_release(batch, envelope, lock);
-			break;
-		case OP_IS_HELD:
-			if (lease_is_grant(lease, request->token, batch->now))
-				batch_vouch(batch, envelope, lease, PROOF_NEW_COMMIT);
-			else
-				deny(batch, envelope, lease);
-			break;
-		default:
-			run_errand(batch, envelope, lock);
-			break;
-	}
+	request->proof = PROOF_NONE;
+	batch_decide(batch, request, request->reply.outcome);
 }
 
 void
-apply_request(Batch *batch, Envelope *envelope)
+apply_request(Batch *batch, Request *request)
 {
-	const Request *request = &envelope->request;
-
-	if (!request_is_errand(request))
+	if (request_is_background(request))
 	{
-		envelope_forget_decision(envelope);
-		if (envelope->given_up ||
-			(!envelope->seen && batch->now > envelope->posted_at + envelope->timeout))
-		{
-			if (envelope->in_queue)
-				(void) batch_lock(batch, request->name);
-			batch_decide(batch, envelope, OUTCOME_NO_ANSWER, PROOF_NONE);
-			return;
-		}
+		find_locks(batch, request);
+		run_in_background(batch, request);
+		return;
 	}
 
-	if (request->operation == OP_ADVANCE_TOKENS)
-		envelope->reply.counter = tokens_advance(request->token);
-	if (request->operation == OP_ADVANCE_TOKENS || request->operation == OP_PING)
-		batch_decide(batch, envelope, OUTCOME_YES, PROOF_NEW_COMMIT);
-	else
-		apply_to_lock(batch, envelope, batch_lock(batch, request->name));
+	request_forget_decision(request);
+	if (request->given_up ||
+		(!request->seen && batch->at.now > request->posted_at + request->timeout))
+	{
+		queue_decide(batch, request, OUTCOME_NO_ANSWER);
+		return;
+	}
+
+	switch (request->arguments.operation)
+	{
+		case OP_ACQUIRE:
+		case OP_WATCH:
+			queue_join(batch, request);
+			break;
+		case OP_FORCE_RELEASE:
+			find_locks(batch, request);
+			force_release(batch, request);
+			break;
+		case OP_ADVANCE_TOKENS:
+		case OP_PING:
+			if (request->arguments.operation == OP_ADVANCE_TOKENS)
+				request->reply.number = tokens_advance(request->arguments.above);
+			require_proof(request, PROOF_NEW_COMMIT);
+			batch_decide(batch, request, OUTCOME_YES);
+			break;
+		default:
+			find_locks(batch, request);
+			act_on_tokens(batch, request);
+			break;
+	}
+}
+
+static void
+examine_watch(Batch *batch, Request *request)
+{
+	const RequestItem *item = &request->items[0];
+	const Lock *lock = batch_lock(batch, item->lock);
+	const Grant *grant = holders_newest_live(&lock->holders);
+	bool as_known = request->arguments.has_token
+						? grant != NULL && grant->lease.token == item->token
+						: grant == NULL;
+
+	if (as_known && batch->at.now < request->wait_until)
+	{
+		queue_sleep(request, Min(request->wait_until, lock->next_end));
+		return;
+	}
+	require_proof(request, PROOF_DURABLE_COMMITS);
+	if (grant != NULL)
+		grant_report(batch, request, grant,
+					 grant->lease.terms.durable ? PROOF_DURABLE_COMMITS : PROOF_ALL_COMMITS);
+	queue_decide(batch, request, grant != NULL ? OUTCOME_YES : OUTCOME_NO);
+}
+
+void
+serve_queues(Batch *batch)
+{
+	int locks_seen = 0;
+	Request *request;
+
+	while ((request = queue_next_due(batch, &locks_seen)) != NULL)
+	{
+		if (request->given_up)
+			queue_sleep(request, NEVER); /* it has been posted again, to be taken out */
+		else if (request->arguments.operation == OP_WATCH)
+			examine_watch(batch, request);
+		else
+			examine_acquire(batch, request);
+	}
 }

@@ -7,7 +7,10 @@
 
 #include "lock/keeper/batch.h"
 
-/* Decides the request, or puts it in its lock's queue. */
-extern void apply_request(Batch *batch, Envelope *envelope);
+/* Decides the request, or puts it in its locks' queues. */
+extern void apply_request(Batch *batch, Request *request);
+
+/* Last in each batch that touches a lock, so that a release and the next grant share a commit. */
+extern void serve_queues(Batch *batch);
 
 #endif

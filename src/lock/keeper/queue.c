@@ -1,175 +1,210 @@
 /*
  * queue.c
- *		Those who wait for a lock, and those who watch it.
+ *		The queues of those who wait for a lock or watch it, and when each is looked at.
  *
- * Every acquire joins the queue, even one that will not wait, and grants are
- * made only to its head: that is why nobody can jump it. A batch serves each
- * queue once, after all its other requests, so a release and the next grant
- * share a commit. Callers who stay in the queue are not woken.
+ * All queues keep one order, that of their requests' places. So the earliest
+ * waiter of all heads every queue that it is in, and sets cannot deadlock. And
+ * as a waiter depends only on earlier ones, one pass in that order serves all.
  */
 #include "postgres.h"
 
-#include "lock/ipc/clock.h"
-#include "lock/ipc/guard_registry.h"
+#include "utils/timestamp.h"
+
+#include "lock/keeper/grants.h"
 #include "lock/keeper/queue.h"
-#include "lock/keeper/tokens.h"
 
-/* A guarded commit is normally over by then. */
-#define GUARD_RECHECK_INTERVAL MILLISECONDS(2)
+#define queued_request(node) (dlist_container(RequestItem, queue_link, node)->request)
+#define heap_request(node) pairingheap_const_container(Request, heap_link, node)
 
-#define queued_envelope(node) dlist_container(Envelope, queue_link, node)
+static pairingheap *asleep;
+static pairingheap *due;
 
-void
-queue_add_waiter(Lock *lock, Envelope *envelope)
+/* A retry goes before the call whose place it shares. */
+static bool
+goes_before(const Request *a, const Request *b)
 {
-	dlist_node *successor = &lock->waiters.head;
-	dlist_iter iter;
+	return a->place != b->place ? a->place < b->place : a->arrival > b->arrival;
+}
 
-	if (envelope->request.claim.request_id[0] != '\0')
-	{
-		dlist_foreach(iter, &lock->waiters)
-		{
-			const Envelope *original = queued_envelope(iter.cur);
+static int
+earlier_place_first(const pairingheap_node *a, const pairingheap_node *b, void *argument)
+{
+	return goes_before(heap_request(a), heap_request(b)) ? 1 : -1;
+}
 
-			if (claim_repeats(&envelope->request.claim, &original->request.claim))
-			{
-				envelope->place = original->place;
-				envelope->request.ephemeral |= original->request.ephemeral;
-				successor = iter.cur;
-				break;
-			}
-		}
-	}
-	dlist_insert_before(successor, &envelope->queue_link);
-	envelope->in_queue = true;
+static int
+earlier_waking_first(const pairingheap_node *a, const pairingheap_node *b, void *argument)
+{
+	return timestamp_cmp_internal(heap_request(b)->wake_at, heap_request(a)->wake_at);
 }
 
 void
-queue_add_watcher(Lock *lock, Envelope *envelope)
+queue_start(void)
 {
-	dlist_push_tail(&lock->watchers, &envelope->queue_link);
-	envelope->in_queue = true;
+	asleep = pairingheap_allocate(earlier_waking_first, NULL);
+	due = pairingheap_allocate(earlier_place_first, NULL);
+}
+
+static void
+set_waiting(Request *request, Waiting waiting)
+{
+	if (request->waiting == WAITING_ASLEEP || request->waiting == WAITING_DUE)
+		pairingheap_remove(request->waiting == WAITING_DUE ? due : asleep, &request->heap_link);
+	request->waiting = waiting;
+	if (waiting == WAITING_ASLEEP || waiting == WAITING_DUE)
+		pairingheap_add(waiting == WAITING_DUE ? due : asleep, &request->heap_link);
+}
+
+static void
+wake(Request *request)
+{
+	if (request != NULL && request->waiting == WAITING_ASLEEP)
+		set_waiting(request, WAITING_DUE);
+}
+
+static void
+wake_all(dlist_head *queue)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, queue)
+		wake(queued_request(iter.cur));
+}
+
+static bool
+is_retry_of(const Request *request, const Request *original)
+{
+	if (!terms_repeat(&request->arguments.terms, &original->arguments.terms) ||
+		request->arguments.wanted != original->arguments.wanted ||
+		request->count != original->count)
+		return false;
+	for (int i = 0; i < request->count; i++)
+	{
+		if (strcmp(item_name(&request->items[i]), item_name(&original->items[i])) != 0)
+			return false;
+	}
+	return true;
+}
+
+static void
+inherit_place(Request *request)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &request->items[0].lock->waiters)
+	{
+		const Request *original = queued_request(iter.cur);
+
+		if (is_retry_of(request, original))
+		{
+			request->place = Min(request->place, original->place);
+			request->arguments.ephemeral |= original->arguments.ephemeral;
+			return;
+		}
+	}
+}
+
+static void
+insert_in_order(dlist_head *queue, RequestItem *item)
+{
+	dlist_node *before = queue->head.prev;
+
+	while (before != &queue->head && goes_before(item->request, queued_request(before)))
+		before = before->prev;
+	dlist_insert_after(before, &item->queue_link);
+}
+
+void
+queue_join(Batch *batch, Request *request)
+{
+	bool watches = request->arguments.operation == OP_WATCH;
+
+	Assert(request->waiting == WAITING_NOT && request->count > 0);
+	foreach_item(item, request)
+	{
+		item->request = request;
+		item->lock = batch_lock(batch, lock_find(item_name(item)));
+	}
+	if (request->arguments.terms.request_id[0] != '\0')
+		inherit_place(request);
+	foreach_item(item, request)
+		insert_in_order(watches ? &item->lock->watchers : &item->lock->waiters, item);
+
+	request->imminent = false;
+	set_waiting(request, WAITING_DUE);
+	batch->queued = lappend(batch->queued, request);
+}
+
+void
+queue_decide(Batch *batch, Request *request, Outcome outcome)
+{
+	if (request->waiting != WAITING_NOT)
+	{
+		set_waiting(request, WAITING_NOT);
+		foreach_item(item, request)
+		{
+			dlist_delete(&item->queue_link);
+			wake(queue_head(batch_lock(batch, item->lock)));
+		}
+	}
+	batch_decide(batch, request, outcome);
+}
+
+static Request *
+first_of(pairingheap *heap)
+{
+	if (pairingheap_is_empty(heap))
+		return NULL;
+	return pairingheap_container(Request, heap_link, pairingheap_first(heap));
+}
+
+TimestampTz
+queue_wake_at(void)
+{
+	const Request *request = first_of(asleep);
+
+	return request != NULL ? request->wake_at : NEVER;
+}
+
+Request *
+queue_next_due(Batch *batch, int *locks_seen)
+{
+	Request *request;
+
+	while (queue_wake_at() <= batch->at.now)
+		wake(first_of(asleep));
+	for (; *locks_seen < list_length(batch->locks); (*locks_seen)++)
+	{
+		Lock *lock = list_nth(batch->locks, *locks_seen);
+
+		wake_all(&lock->waiters);
+		wake_all(&lock->watchers);
+	}
+
+	request = first_of(due);
+	if (request != NULL)
+		set_waiting(request, WAITING_EXAMINED);
+	return request;
+}
+
+void
+queue_sleep(Request *request, TimestampTz until)
+{
+	Assert(request->waiting == WAITING_EXAMINED);
+	request->wake_at = until;
+	set_waiting(request, WAITING_ASLEEP);
 }
 
 /* Those who have given up are on their way out, in a later batch. */
-static Envelope *
-next_in_line(Lock *lock)
+Request *
+queue_head(Lock *lock)
 {
 	dlist_iter iter;
 
 	dlist_foreach(iter, &lock->waiters)
 	{
-		if (!queued_envelope(iter.cur)->given_up)
-			return queued_envelope(iter.cur);
+		if (!queued_request(iter.cur)->given_up)
+			return queued_request(iter.cur);
 	}
 	return NULL;
-}
-
-static void
-grant(Batch *batch, Lock *lock, Envelope *envelope)
-{
-	const Request *request = &envelope->request;
-	Lease *lease = &lock->lease;
-
-	lease_grant(lease, &request->claim, tokens_next(request->claim.durable, &batch->must_flush),
-				batch->now);
-	if (!request->ephemeral)
-		lease->claim.session = 0;
-	lock->changed = lock->granted = true;
-	batch->counts[LF_STAT_GRANTS]++;
-	envelope->withdrawable = true;
-	batch_vouch(batch, envelope, lease, proof_of_change(lease));
-}
-
-/* The call that a retry replaced may still be there. It shares the grant. */
-static void
-share_grant(Batch *batch, Lock *lock, Envelope *envelope)
-{
-	const Claim *claim = &envelope->request.claim;
-
-	lease_renew(&lock->lease, claim->ttl, batch->now);
-	lock->lease.claim.durable |= claim->durable;
-	batch_vouch(batch, envelope, &lock->lease, proof_of_change(&lock->lease));
-}
-
-static void
-refuse(Batch *batch, Envelope *envelope, const Lease *lease)
-{
-	Reply *reply = &envelope->reply;
-
-	reply->expires_at = lease->expires_at;
-	reply->held_back = lease->released;
-	strlcpy(reply->text, lease->claim.holder, sizeof(reply->text));
-	batch->counts[LF_STAT_REFUSALS]++;
-	batch_decide(batch, envelope, OUTCOME_NO, PROOF_NONE);
-}
-
-static void
-serve_waiters(Batch *batch, Lock *lock)
-{
-	const Lease *lease = &lock->lease;
-	dlist_mutable_iter iter;
-
-	if (lease_is_free(lease, batch->now))
-	{
-		Envelope *next = next_in_line(lock);
-
-		if (next != NULL && guards_permit_grant(batch->mailbox->install, lock->name))
-			grant(batch, lock, next);
-		else
-			lock->alarm_at = batch->now + GUARD_RECHECK_INTERVAL;
-	}
-
-	dlist_foreach_modify(iter, &lock->waiters)
-	{
-		Envelope *envelope = queued_envelope(iter.cur);
-
-		if (envelope->given_up)
-			continue;
-		if (lock->granted && claim_repeats(&envelope->request.claim, &lease->claim))
-			share_grant(batch, lock, envelope);
-		else if (batch->now < envelope->wait_until)
-			lock->alarm_at = Min(lock->alarm_at, envelope->wait_until);
-		else if (!lease_is_free(lease, batch->now))
-			refuse(batch, envelope, lease);
-		else if (batch->now >= envelope->wait_until + envelope->timeout)
-			batch_decide(batch, envelope, OUTCOME_GUARDED, PROOF_NONE);
-	}
-}
-
-static void
-serve_watchers(Batch *batch, Lock *lock)
-{
-	const Lease *lease = &lock->lease;
-	bool live = lease_is_live(lease, batch->now);
-	dlist_mutable_iter iter;
-
-	dlist_foreach_modify(iter, &lock->watchers)
-	{
-		Envelope *envelope = queued_envelope(iter.cur);
-		const Request *request = &envelope->request;
-		bool as_known =
-			live ? request->has_token && request->token == lease->token : !request->has_token;
-
-		if (envelope->given_up)
-			continue;
-		if (as_known && batch->now < envelope->wait_until)
-			lock->alarm_at = Min(lock->alarm_at, envelope->wait_until);
-		else if (live)
-			batch_vouch(batch, envelope, lease,
-						lease->claim.durable ? PROOF_DURABLE_COMMITS : PROOF_ALL_COMMITS);
-		else
-			batch_decide(batch, envelope, OUTCOME_NO, PROOF_DURABLE_COMMITS);
-	}
-}
-
-void
-queue_serve(Batch *batch, Lock *lock)
-{
-	lock->alarm_at = NEVER;
-	if (!dlist_is_empty(&lock->waiters))
-		serve_waiters(batch, lock);
-	serve_watchers(batch, lock);
-	if (!lease_is_free(&lock->lease, batch->now))
-		lock->alarm_at = Min(lock->alarm_at, lock->lease.expires_at);
 }

@@ -1,6 +1,6 @@
 /*
  * sweep.c
- *		Removes the rows of free locks, in small steps.
+ *		Ends the leases that nobody asks about, and removes spare rows, in small steps.
  *
  * A release leaves its row, since the same name usually comes back soon. An
  * index on the lease's end would make every renewal costly, so the table is
@@ -13,14 +13,15 @@
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "storage/bufmgr.h"
 
 #include "common/compat.h"
 #include "lock/ipc/clock.h"
+#include "lock/keeper/grants.h"
 #include "lock/keeper/sweep.h"
-#include "lock/keeper/vacuum.h"
 
-#define PAGES_PER_STEP 16
-#define STEP_INTERVAL MILLISECONDS(10)
+#define PAGES_PER_STEP 8
+#define STEP_INTERVAL MILLISECONDS(4)
 #define PASS_INTERVAL MILLISECONDS(1000)
 
 /* During a pass, each page of new rows earns so many swept, which keeps ahead of any load. */
@@ -31,9 +32,7 @@ static TimestampTz due_at;
 static TimestampTz earliest_end = NEVER; /* of the rows that this pass will leave behind */
 static int64 bytes_since_step;
 static Oid swept_file;
-
-static int64 bytes_passed;
-static int64 bytes_in_use = (int64) MaxBlockNumber * BLCKSZ;
+static uint64 known_version;
 
 void
 sweep_start(TimestampTz now)
@@ -45,18 +44,6 @@ TimestampTz
 sweep_due_at(void)
 {
 	return due_at;
-}
-
-bool
-sweep_is_under_way(void)
-{
-	return next_block != 0;
-}
-
-int64
-sweep_blocks_in_use(void)
-{
-	return bytes_in_use / BLCKSZ;
 }
 
 static TimestampTz
@@ -74,13 +61,13 @@ pages_earned(void)
 void
 sweep_note_writes(const Batch *batch)
 {
-	vacuum_note_dead_rows(batch->store.dead);
-	earliest_end = Min(earliest_end, batch->store.earliest_end);
-	bytes_passed += batch->store.bytes_inserted;
-	bytes_in_use += batch->store.bytes_inserted;
+	/* A restore may have brought rows. */
+	earliest_end = batch->version == known_version ? Min(earliest_end, batch->store.earliest_end)
+												   : batch->at.now;
+	known_version = batch->version;
 	if (next_block == 0)
 	{
-		due_at = Min(due_at, pass_after(earliest_end, batch->now));
+		due_at = Min(due_at, pass_after(earliest_end, batch->at.now));
 		return;
 	}
 
@@ -91,20 +78,24 @@ sweep_note_writes(const Batch *batch)
 
 /* An administrator's row lock must not hold up every call. */
 static bool
-delete_unless_locked(const Store *store, HeapTuple row)
+is_locked(TableScanDesc scan, HeapTuple row)
 {
-	TM_FailureData failure;
+	Buffer buffer = ((HeapScanDesc) scan)->rs_cbuf;
+	TM_Result state;
 
-	return heap_delete(store->table, &row->t_self, GetCurrentCommandId(true), InvalidSnapshot,
-					   false, &failure, false) == TM_Ok;
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	state = HeapTupleSatisfiesUpdate(row, GetCurrentCommandId(false), buffer);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	return state != TM_Ok;
 }
 
-static void
-sweep_pages(Batch *batch, BlockNumber first, BlockNumber count)
+static List *
+names_to_sweep(const Batch *batch, BlockNumber first, BlockNumber count)
 {
 	const Store *store = &batch->store;
 	TableScanDesc scan =
 		table_beginscan_strat(store->table, store->snapshot, 0, NULL, false, false);
+	List *names = NIL;
 	HeapTuple row;
 
 	heap_setscanlimits(scan, first, count);
@@ -113,27 +104,42 @@ sweep_pages(Batch *batch, BlockNumber first, BlockNumber count)
 		Lease lease;
 
 		store_decode(store, row, &lease);
-		if (!lease_is_free(&lease, batch->now) || !delete_unless_locked(store, row))
-		{
-			earliest_end = Min(earliest_end, lease.expires_at);
-			bytes_passed += store_room_for(row);
-			continue;
-		}
-		if (lease_record_end(&lease, batch->now))
-		{
-			batch->counts[LF_STAT_EXPIRATIONS] += !lease.released;
-			batch->changes_durable_grant |= lease.claim.durable;
-		}
-		vacuum_note_dead_rows(1);
+		if (lease_is_over(&lease, batch->at) && !is_locked(scan, row))
+			names = lappend(names, store_name_of(store, row));
+		else
+			earliest_end = Min(earliest_end, lease_end(&lease, batch->at));
 	}
 	table_endscan(scan);
+	return names;
+}
+
+static void
+sweep_lock(Batch *batch, Lock *lock)
+{
+	earliest_end = Min(earliest_end, batch_lock(batch, lock)->next_end);
+	while (lock->spare_rows != NIL)
+	{
+		Grant *grant = llast(lock->spare_rows);
+
+		if (!store_delete_unless_locked(&batch->store, grant))
+		{
+			earliest_end = batch->at.now;
+			return;
+		}
+		if (grant->changed)
+			dlist_delete(&grant->changed_link);
+		lock->spare_rows = list_delete_last(lock->spare_rows);
+		pfree(grant);
+	}
 }
 
 void
 sweep_step(Batch *batch)
 {
-	BlockNumber blocks = batch->store.blocks;
+	BlockNumber blocks = RelationGetNumberOfBlocks(batch->store.table);
 	BlockNumber pages = Max(PAGES_PER_STEP, pages_earned());
+	List *names = NIL;
+	const ListCell *cell;
 
 	/* A rewrite may have moved rows to where this pass has been. */
 	if (swept_file != compat_relation_file(batch->store.table))
@@ -141,20 +147,18 @@ sweep_step(Batch *batch)
 	swept_file = compat_relation_file(batch->store.table);
 
 	if (next_block == 0)
-	{
 		earliest_end = NEVER;
-		bytes_passed = 0;
-	}
 	if (next_block < blocks)
-		sweep_pages(batch, next_block, Min(pages, blocks - next_block));
+		names = names_to_sweep(batch, next_block, Min(pages, blocks - next_block));
+	foreach(cell, names)
+		sweep_lock(batch, lock_find(lfirst(cell)));
 
 	next_block += pages;
 	bytes_since_step = 0;
-	due_at = batch->now + STEP_INTERVAL;
+	due_at = batch->at.now + STEP_INTERVAL;
 	if (next_block >= blocks)
 	{
 		next_block = 0;
-		bytes_in_use = bytes_passed;
-		due_at = pass_after(earliest_end, batch->now);
+		due_at = pass_after(earliest_end, batch->at.now);
 	}
 }

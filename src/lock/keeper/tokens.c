@@ -40,13 +40,31 @@ read_sequence(void)
 	return nextval_internal(sequence, false) - 1;
 }
 
+/* A restore may have set the sequence under us. After setval(..., false) it has no last value. */
 static bool
 block_has_tokens(void)
 {
-	/* A restore may have set the sequence under us. */
-	return block_next <= block_last &&
-		   DatumGetInt64(DirectFunctionCall1(pg_sequence_last_value, ObjectIdGetDatum(sequence))) ==
-			   block_last;
+	LOCAL_FCINFO(call, 1);
+	Datum last_value;
+
+	if (block_next > block_last)
+		return false;
+	InitFunctionCallInfoData(*call, NULL, 1, InvalidOid, NULL, NULL);
+	call->args[0] = (NullableDatum){.value = ObjectIdGetDatum(sequence)};
+	last_value = pg_sequence_last_value(call);
+	return !call->isnull && DatumGetInt64(last_value) == block_last;
+}
+
+/* Whoever has set the sequence back, our own tokens keep rising. */
+static int64
+draw_from_sequence(void)
+{
+	int64 value = nextval_internal(sequence, false);
+
+	if (value >= block_next)
+		return value;
+	set_sequence(block_next);
+	return block_next;
 }
 
 static void
@@ -115,7 +133,7 @@ tokens_next(bool durable, bool *must_flush)
 	if (!block_has_tokens())
 	{
 		*must_flush = true;
-		block_next = block_last = nextval_internal(sequence, false);
+		block_next = block_last = draw_from_sequence();
 		if (!durable)
 		{
 			block_last += BLOCK_SIZE - 1;
@@ -134,7 +152,7 @@ tokens_advance(int64 above)
 	{
 		int64 counter = read_sequence();
 
-		block_last = Max(counter, above);
+		block_last = Max(Max(counter, above), block_next - 1);
 		block_next = block_last + 1;
 		set_sequence(block_last);
 	}

@@ -1,20 +1,25 @@
 /*
  * vacuum.c
- *		Has the lock table vacuumed when autovacuum would come too late.
+ *		Has the keeper's tables vacuumed when autovacuum would come too late.
  *
- * Only a vacuum makes the room of swept rows usable again. Autovacuum looks in
- * once a minute, in which a busy keeper can sweep millions. The work goes to a
+ * Only a vacuum makes the room of deleted rows usable again. Autovacuum looks in
+ * once a minute, in which a busy keeper can delete millions. The work goes to a
  * short-lived worker, so that no call waits for it; if there is no slot for
  * one, autovacuum is still there.
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/xact.h"
 #include "commands/vacuum.h"
 #include "parser/parse_node.h"
 #include "pgstat.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 
 #include "lock/ipc/launch.h"
 #include "lock/keeper/vacuum.h"
@@ -25,18 +30,17 @@
 
 PGDLLEXPORT void lockfence_vacuum_main(Datum argument);
 
-static int64 dead_rows;
+static int64 dead_rows[LF_RELATION_COUNT];
 static BackgroundWorkerHandle *worker;
-static const char *worker_function; /* NULL once it has been told to stop */
 
 void
-vacuum_note_dead_rows(int count)
+vacuum_note_dead_rows(LfRelation table, int count)
 {
-	dead_rows += count;
+	dead_rows[table] += count;
 }
 
-bool
-vacuum_is_running(void)
+static bool
+worker_is_running(void)
 {
 	pid_t pid;
 
@@ -48,64 +52,64 @@ vacuum_is_running(void)
 	return worker != NULL;
 }
 
-bool
-vacuum_is_doing(const char *function)
+static bool
+needs_vacuum(LfRelation which)
 {
-	return worker_function != NULL && strcmp(worker_function, function) == 0 && vacuum_is_running();
-}
+	Relation table;
+	int64 pages;
 
-bool
-vacuum_launch(LfInstall install, const char *function)
-{
-	MemoryContext caller_context = MemoryContextSwitchTo(TopMemoryContext);
-	bool launched = launch_worker(install, "lockfence vacuum", function, &worker);
-
-	MemoryContextSwitchTo(caller_context);
-	worker_function = function;
-	return launched;
+	if (dead_rows[which] < DEAD_ROWS_ALLOWED ||
+		!ConditionalLockRelationOid(lf_relation_oid(which), AccessShareLock))
+		return false;
+	table = relation_open(lf_relation_oid(which), NoLock);
+	pages = RelationGetNumberOfBlocks(table);
+	relation_close(table, NoLock);
+	return dead_rows[which] >= DEAD_ROWS_ALLOWED + pages * DEAD_ROWS_PER_PAGE_ALLOWED;
 }
 
 void
-vacuum_stop(const char *function)
+vacuum_if_needed(LfInstall install)
 {
-	if (!vacuum_is_doing(function))
+	LfRelation neediest = LF_LEASES;
+	MemoryContext caller_context;
+	bool needed = false;
+
+	for (LfRelation table = 0; table < LF_RELATION_COUNT; table++)
+	{
+		if (needs_vacuum(table) && (!needed || dead_rows[table] > dead_rows[neediest]))
+		{
+			neediest = table;
+			needed = true;
+		}
+	}
+	if (!needed || worker_is_running())
 		return;
-	TerminateBackgroundWorker(worker);
-	worker_function = NULL;
-}
 
-void
-vacuum_if_needed(const Batch *batch)
-{
-	int64 allowed = DEAD_ROWS_ALLOWED + (int64) batch->store.blocks * DEAD_ROWS_PER_PAGE_ALLOWED;
-
-	if (dead_rows >= allowed && !vacuum_is_running() &&
-		vacuum_launch(batch->mailbox->install, "lockfence_vacuum_main"))
-		dead_rows = 0;
-}
-
-void
-vacuum_table(bool full)
-{
-	const char *sql = full ? "VACUUM (SKIP_LOCKED, FULL) lockfence.leases"
-						   : "VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) lockfence.leases";
-	const RawStmt *statement;
-
-	/* VACUUM commits as it goes, and expects memory that outlasts that. */
-	PortalContext = TopMemoryContext;
-	statement = linitial_node(RawStmt, pg_parse_query(sql));
-
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	pgstat_report_activity(STATE_RUNNING, sql);
-	MemoryContextSwitchTo(PortalContext);
-	ExecVacuum(make_parsestate(NULL), castNode(VacuumStmt, statement->stmt), true);
-	CommitTransactionCommand();
+	caller_context = MemoryContextSwitchTo(TopMemoryContext);
+	if (launch_worker(install, "lockfence vacuum", "lockfence_vacuum_main", Int32GetDatum(neediest),
+					  &worker))
+		dead_rows[neediest] = 0;
+	MemoryContextSwitchTo(caller_context);
 }
 
 void
 lockfence_vacuum_main(Datum argument)
 {
+	const RawStmt *statement;
+	const char *sql;
+
 	worker_connect();
-	vacuum_table(false);
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+
+	/* VACUUM commits as it goes, and expects memory that outlasts that. */
+	PortalContext = TopMemoryContext;
+	MemoryContextSwitchTo(PortalContext);
+	sql = psprintf("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) %s.%s", LF_SCHEMA,
+				   get_rel_name(lf_relation_oid(DatumGetInt32(argument))));
+	statement = linitial_node(RawStmt, pg_parse_query(sql));
+
+	pgstat_report_activity(STATE_RUNNING, sql);
+	ExecVacuum(make_parsestate(NULL), castNode(VacuumStmt, statement->stmt), true);
+	CommitTransactionCommand();
 }

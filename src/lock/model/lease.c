@@ -2,42 +2,79 @@
  * lease.c
  *		The rules of a lease, as pure functions of a row, a request and the time.
  *
- * A lock is in one of three states:
+ * A lease is in one of three states:
  *
- *		live		before expires_at, and not released
- *		held back	before expires_at, but released with a min_hold
- *		free		from expires_at on
+ *		live		before its end, and not released
+ *		held back	before its end, but released with a min_hold or under a delay
+ *		over		from its end on
  *
- * Nothing here calls the server, so the property test links it alone.
+ * Grace is never stored. expires_at stays the end that the last grant or
+ * renewal set, and what an outage adds is worked out from that each time. So an
+ * outage writes no row, and no series of them can add more than the grace.
+ *
+ * Nothing here calls the server, so the property tests link it alone.
  */
 #include "postgres.h"
 
 #include "lock/model/lease.h"
 
-bool
-lease_is_free(const Lease *lease, TimestampTz now)
+static bool
+has_grace(const Lease *lease)
 {
-	return now >= lease->expires_at;
+	return lease->terms.grace > 0 && !lease->released && lease->expires_at != LEASE_ENDED;
+}
+
+TimestampTz
+lease_end(const Lease *lease, Moment at)
+{
+	TimestampTz back_by;
+
+	if (!has_grace(lease) || lease->expires_at <= at.outage.began)
+		return lease->expires_at;
+
+	/* For an outage before the last renewal, this is no later than expires_at. */
+	back_by = Min(at.outage.ended, at.now) + Min(lease->last_ttl, LONGEST_EXTENSION);
+	return Max(lease->expires_at, Min(back_by, lease->expires_at + lease->terms.grace));
 }
 
 bool
-lease_is_live(const Lease *lease, TimestampTz now)
+lease_is_over(const Lease *lease, Moment at)
 {
-	return !lease->released && !lease_is_free(lease, now);
+	return at.now >= lease_end(lease, at);
 }
 
 bool
-lease_is_grant(const Lease *lease, int64 token, TimestampTz now)
+lease_is_live(const Lease *lease, Moment at)
 {
-	return lease_is_live(lease, now) && lease->token == token;
+	return !lease->released && !lease_is_over(lease, at);
+}
+
+TimestampTz
+lease_renewed_at(const Lease *lease)
+{
+	return lease->expires_at - lease->last_ttl;
 }
 
 bool
-claim_repeats(const Claim *claim, const Claim *original)
+lease_outlives_outage_since(const Lease *lease, Moment at, TimestampTz since)
 {
-	return claim->request_id[0] != '\0' && claim->owner == original->owner &&
-		   strcmp(claim->request_id, original->request_id) == 0 &&
-		   strcmp(claim->holder, original->holder) == 0;
+	return has_grace(lease) && since < lease_end(lease, at) &&
+		   at.now < lease->expires_at + lease->terms.grace;
+}
+
+/*
+ * While a lease that the first has extended can still be live, the two count as
+ * one. That also saves a lease which ran out between them, if its end is not yet
+ * on record, and so if nobody has been told of it.
+ */
+Outage
+outage_followed_by(Outage first, Outage second)
+{
+	Assert(first.ended != NEVER);
+	if (first.ended + LONGEST_EXTENSION <= second.began)
+		return second;
+	return (Outage){.began = Min(first.began, second.began),
+					.ended = Max(first.ended, second.ended)};
 }
 
 TimestampTz
@@ -47,45 +84,52 @@ lease_end_after_restart(TimestampTz expires_at, int64 last_ttl, TimestampTz rest
 }
 
 bool
-lease_record_end(Lease *lease, TimestampTz now)
+terms_repeat(const Terms *terms, const Terms *original)
 {
-	if (lease->expires_at == LEASE_ENDED || !lease_is_free(lease, now))
-		return false;
-	lease->expires_at = LEASE_ENDED;
-	return true;
+	return terms->request_id[0] != '\0' && terms->owner == original->owner &&
+		   terms->shared == original->shared &&
+		   strcmp(terms->request_id, original->request_id) == 0 &&
+		   strcmp(terms->holder, original->holder) == 0;
+}
+
+int
+terms_capacity(const Terms *terms)
+{
+	if (!terms->shared)
+		return 1;
+	return terms->max_holders > 0 ? terms->max_holders : LF_MAX_HOLDERS;
 }
 
 void
-lease_grant(Lease *lease, const Claim *claim, int64 token, TimestampTz now)
+lease_grant(Lease *lease, const Terms *terms, int64 token, TimestampTz now)
 {
-	lease->claim = *claim;
+	lease->terms = *terms;
 	lease->token = token;
 	lease->acquired_at = now;
-	lease->expires_at = now + claim->ttl;
-	lease->last_ttl = claim->ttl;
-	lease->released = false;
+	lease->expires_at = now + terms->ttl;
+	lease->last_ttl = terms->ttl;
+	lease->released = lease->delayed = false;
 }
 
 void
-lease_renew(Lease *lease, int64 ttl, TimestampTz now)
+lease_renew(Lease *lease, int64 ttl, Moment at)
 {
-	if (ttl == 0)
-		ttl = lease->claim.ttl;
+	TimestampTz end = lease_end(lease, at);
 
-	/* A late renewal must not take away time that the holder was promised. */
-	if (now + ttl > lease->expires_at)
+	Assert(lease_is_live(lease, at));
+
+	/* A renewal must not take away time that the holder was promised, or that an outage gave it. */
+	end = Max(end, at.now + (ttl != 0 ? ttl : lease->terms.ttl));
+	if (end > lease->expires_at)
 	{
-		lease->expires_at = now + ttl;
-		lease->last_ttl = ttl;
+		lease->expires_at = end;
+		lease->last_ttl = end - at.now;
 	}
 }
 
 void
-lease_release(Lease *lease, int64 min_hold, TimestampTz now)
+lease_close(Lease *lease, TimestampTz hold_until, TimestampTz now)
 {
-	/* After a restart, acquired_at may lie in the future. */
-	TimestampTz hold_until = Min(lease->acquired_at, now) + min_hold;
-
 	lease->released = true;
 	if (hold_until > now)
 	{
@@ -94,4 +138,11 @@ lease_release(Lease *lease, int64 min_hold, TimestampTz now)
 	}
 	else
 		lease->expires_at = LEASE_ENDED;
+}
+
+TimestampTz
+lease_min_hold_end(const Lease *lease, int64 min_hold, TimestampTz now)
+{
+	/* After a restart, acquired_at may lie in the future. */
+	return Min(lease->acquired_at, now) + min_hold;
 }

@@ -9,49 +9,90 @@
 
 #define LF_MAX_HOLDER_BYTES 256
 #define LF_MAX_REQUEST_ID_BYTES 128
+#define LF_MAX_HOLDERS 10000
+
+#define NEVER DT_NOEND
 
 /* As expires_at: the end is on record, and no clock can take it back. */
 #define LEASE_ENDED DT_NOBEGIN
 
-/* What a caller asks for. Durations are in microseconds. */
-typedef struct Claim
+/* The most time that a holder gets to come back after an outage. */
+#define LONGEST_EXTENSION (30 * USECS_PER_SEC)
+
+/* What a caller asks a grant to be. Durations are in microseconds. */
+typedef struct Terms
 {
 	int64 ttl;
-	int64 session; /* the session to which the grant is tied, or 0 */
+	int64 grace;
+	int64 session; /* with which an ephemeral grant ends, or 0 */
 	Oid owner;
+	int32 max_holders; /* of a semaphore, or 0 */
+	bool shared;
 	bool durable;
 	char holder[LF_MAX_HOLDER_BYTES + 1];
 	char request_id[LF_MAX_REQUEST_ID_BYTES + 1]; /* empty for none */
-} Claim;
+} Terms;
 
-/* The latest grant of a lock. */
 typedef struct Lease
 {
-	Claim claim;
 	int64 token;
 	TimestampTz acquired_at;
-	TimestampTz expires_at;
-	int64 last_ttl; /* of the call that last set expires_at */
-	bool released;	/* the token is dead, though a min_hold may still run */
+	TimestampTz expires_at; /* before any grace */
+	int64 last_ttl;			/* of the call that last set expires_at */
+	bool released;			/* the token is dead, though the lock may still be held back */
+	bool delayed;			/* by a policy, and not by a min_hold */
+	Terms terms;
 } Lease;
 
-extern bool lease_is_free(const Lease *lease, TimestampTz now);
-extern bool lease_is_live(const Lease *lease, TimestampTz now);
-extern bool lease_is_grant(const Lease *lease, int64 token, TimestampTz now);
-extern bool claim_repeats(const Claim *claim, const Claim *original);
+/* A time in which no lock call could be confirmed. */
+typedef struct Outage
+{
+	TimestampTz began;
+	TimestampTz ended; /* NEVER while it lasts */
+} Outage;
+
+#define NO_OUTAGE ((Outage){.began = NEVER, .ended = DT_NOBEGIN})
+
+/* All that decides whether a lease is over. */
+typedef struct Moment
+{
+	TimestampTz now;
+	Outage outage; /* the latest */
+} Moment;
+
+/* With any grace. It moves only later as time passes, unless the lease is changed. */
+extern TimestampTz lease_end(const Lease *lease, Moment at);
+extern bool lease_is_over(const Lease *lease, Moment at);
+extern bool lease_is_live(const Lease *lease, Moment at);
+
+/* When the call was made that last set a live lease's end. */
+extern TimestampTz lease_renewed_at(const Lease *lease);
+
+/* Whether a lease that is over would not be, if an outage had begun at that time. */
+extern bool lease_outlives_outage_since(const Lease *lease, Moment at, TimestampTz since);
+
+/* One outage that does for leases what these two would. The first must have ended. */
+extern Outage outage_followed_by(Outage first, Outage second);
 
 /* Where a lease ends that was set under another clock, before the given restart. */
 extern TimestampTz lease_end_after_restart(TimestampTz expires_at, int64 last_ttl,
 										   TimestampTz restart);
 
-/* Puts an end that has come on record. Returns whether that was news. */
-extern bool lease_record_end(Lease *lease, TimestampTz now);
+/* Whether a request is a retry of the one that had the original terms. */
+extern bool terms_repeat(const Terms *terms, const Terms *original);
 
-/* For a free lock. */
-extern void lease_grant(Lease *lease, const Claim *claim, int64 token, TimestampTz now);
+/* How many grants may stand at once, this one among them. */
+extern int terms_capacity(const Terms *terms);
+
+extern void lease_grant(Lease *lease, const Terms *terms, int64 token, TimestampTz now);
 
 /* For a live grant. A ttl of 0 means the grant's own. */
-extern void lease_renew(Lease *lease, int64 ttl, TimestampTz now);
-extern void lease_release(Lease *lease, int64 min_hold, TimestampTz now);
+extern void lease_renew(Lease *lease, int64 ttl, Moment at);
+
+/* Kills the token, and keeps the lock from everyone until then, if that is still to come. */
+extern void lease_close(Lease *lease, TimestampTz hold_until, TimestampTz now);
+
+/* Until when a min_hold keeps the lock. */
+extern TimestampTz lease_min_hold_end(const Lease *lease, int64 min_hold, TimestampTz now);
 
 #endif

@@ -11,8 +11,6 @@
 #include "access/hash.h"
 #include "access/table.h"
 #include "access/tableam.h"
-#include "catalog/index.h"
-#include "catalog/pg_am.h"
 #include "catalog/pg_type.h"
 #include "storage/bufmgr.h"
 #include "utils/builtins.h"
@@ -21,10 +19,11 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
-#include "lock/ipc/clock.h"
+#include "common/indexes.h"
 #include "lock/model/store.h"
+#include "lock/model/tables.h"
 
-/* In the order of CREATE TABLE lockfence.leases. */
+/* In the order of the table lockfence.leases. */
 typedef enum Column
 {
 	COLUMN_EPOCH,
@@ -40,8 +39,16 @@ typedef enum Column
 	COLUMN_NAME,
 	COLUMN_HOLDER,
 	COLUMN_REQUEST_ID,
+
+	/* 1.0.0 lacks these. They are NULL for a plain grant, and so take no room. */
+	COLUMN_SHARED,
+	COLUMN_MAX_HOLDERS,
+	COLUMN_GRACE,
+	COLUMN_DELAYED,
 	COLUMN_COUNT
 } Column;
+
+#define ORIGINAL_COLUMN_COUNT COLUMN_SHARED
 
 static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_EPOCH] = TIMESTAMPTZOID,
@@ -51,65 +58,76 @@ static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_TOKEN] = INT8OID,
 	[COLUMN_ACQUIRED_AT] = TIMESTAMPTZOID,
 	[COLUMN_EXPIRES_AT] = TIMESTAMPTZOID,
-	[COLUMN_OWNER] = REGROLEOID,
+	[COLUMN_OWNER] = ANY_ROLE_TYPE,
 	[COLUMN_RELEASED] = BOOLOID,
 	[COLUMN_DURABLE] = BOOLOID,
 	[COLUMN_NAME] = TEXTOID,
 	[COLUMN_HOLDER] = TEXTOID,
 	[COLUMN_REQUEST_ID] = TEXTOID,
+	[COLUMN_SHARED] = BOOLOID,
+	[COLUMN_MAX_HOLDERS] = INT4OID,
+	[COLUMN_GRACE] = INT8OID,
+	[COLUMN_DELAYED] = BOOLOID,
 };
 
-static void
-raise_table_altered(const char *detail)
-{
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("table \"lockfence.leases\" is not as this library expects it"),
-			errdetail_internal("%s", detail),
-			errhint("Undo the change, or run ALTER EXTENSION lockfence UPDATE."));
-}
-
-/* Rows are read by position, and a misread lease could look ended. */
 static bool
-has_expected_columns(TupleDesc columns)
+is_original(Relation table)
 {
-	bool expected = columns->natts == COLUMN_COUNT;
-
-	for (Column column = 0; expected && column < COLUMN_COUNT; column++)
-		expected = TupleDescAttr(columns, column)->atttypid == column_types[column];
-	return expected;
+	return RelationGetNumberOfAttributes(table) == ORIGINAL_COLUMN_COUNT;
 }
 
-static Relation
-open_table(const Mailbox *mailbox, LOCKMODE mode)
+bool
+store_is_original(Oid leases)
 {
-	Relation table = table_open(mailbox->install.leases, mode);
+	Relation table = table_open(leases, NoLock);
+	bool original = is_original(table);
 
-	if (!has_expected_columns(RelationGetDescr(table)))
-		raise_table_altered("It has other columns.");
-	return table;
+	table_close(table, NoLock);
+	return original;
 }
 
 void
-store_open(Store *store, const Mailbox *mailbox)
+store_open(Store *store, Oid leases, TimestampTz epoch)
 {
-	*store = (Store){.table = open_table(mailbox, NoLock),
-					 .snapshot = GetActiveSnapshot(),
-					 .epoch = mailbox->epoch,
+	Relation table = table_open(leases, AccessShareLock);
+
+	table_check_columns(table, column_types,
+						is_original(table) ? ORIGINAL_COLUMN_COUNT : COLUMN_COUNT);
+	*store = (Store){.table = table,
+					 .snapshot = RegisterSnapshot(GetLatestSnapshot()),
+					 .epoch = epoch,
 					 .earliest_end = NEVER};
-	store->blocks = RelationGetNumberOfBlocks(store->table);
+}
+
+/* An open scan pins a bucket of the index, which could then not be split. */
+static void
+end_scan(Store *store)
+{
+	Relation index;
+
+	if (store->scan == NULL)
+		return;
+	index = store->scan->indexRelation;
+	index_endscan(store->scan);
+	ExecDropSingleTupleTableSlot(store->slot);
+	index_close(index, AccessShareLock);
+	store->scan = NULL;
 }
 
 void
 store_close(Store *store)
 {
-	table_close(store->table, NoLock);
+	end_scan(store);
+	lf_close_indexes(store->indexes);
+	UnregisterSnapshot(store->snapshot);
+	table_close(store->table, AccessShareLock);
 }
 
 void
 store_decode(const Store *store, HeapTuple row, Lease *lease)
 {
-	Claim *claim = &lease->claim;
-	Datum values[COLUMN_COUNT];
+	Terms *terms = &lease->terms;
+	Datum values[COLUMN_COUNT] = {0}; /* as heap_deform_tuple leaves a NULL */
 	bool nulls[COLUMN_COUNT];
 
 	heap_deform_tuple(row, RelationGetDescr(store->table), values, nulls);
@@ -118,175 +136,189 @@ store_decode(const Store *store, HeapTuple row, Lease *lease)
 	lease->expires_at = DatumGetTimestampTz(values[COLUMN_EXPIRES_AT]);
 	lease->last_ttl = DatumGetInt64(values[COLUMN_LAST_TTL]);
 	lease->released = DatumGetBool(values[COLUMN_RELEASED]);
-	claim->ttl = DatumGetInt64(values[COLUMN_TTL]);
-	claim->session = nulls[COLUMN_SESSION] ? 0 : DatumGetInt64(values[COLUMN_SESSION]);
-	claim->owner = DatumGetObjectId(values[COLUMN_OWNER]);
-	claim->durable = DatumGetBool(values[COLUMN_DURABLE]);
-	text_to_cstring_buffer(DatumGetTextPP(values[COLUMN_HOLDER]), claim->holder,
-						   sizeof(claim->holder));
-	claim->request_id[0] = '\0';
+	lease->delayed = DatumGetBool(values[COLUMN_DELAYED]);
+	terms->ttl = DatumGetInt64(values[COLUMN_TTL]);
+	terms->grace = values[COLUMN_GRACE] == 0 ? 0 : DatumGetInt64(values[COLUMN_GRACE]);
+	terms->session = nulls[COLUMN_SESSION] ? 0 : DatumGetInt64(values[COLUMN_SESSION]);
+	terms->owner = DatumGetObjectId(values[COLUMN_OWNER]);
+	terms->max_holders = DatumGetInt32(values[COLUMN_MAX_HOLDERS]);
+	terms->shared = DatumGetBool(values[COLUMN_SHARED]);
+	terms->durable = DatumGetBool(values[COLUMN_DURABLE]);
+	text_to_cstring_buffer(DatumGetTextPP(values[COLUMN_HOLDER]), terms->holder,
+						   sizeof(terms->holder));
+	terms->request_id[0] = '\0';
 	if (!nulls[COLUMN_REQUEST_ID])
-		text_to_cstring_buffer(DatumGetTextPP(values[COLUMN_REQUEST_ID]), claim->request_id,
-							   sizeof(claim->request_id));
+		text_to_cstring_buffer(DatumGetTextPP(values[COLUMN_REQUEST_ID]), terms->request_id,
+							   sizeof(terms->request_id));
 
 	if (DatumGetTimestampTz(values[COLUMN_EPOCH]) != store->epoch)
 		lease->expires_at =
 			lease_end_after_restart(lease->expires_at, lease->last_ttl, store->epoch);
 }
 
-int64
-store_room_for(HeapTuple row)
-{
-	return (int64) (MAXALIGN(row->t_len) + sizeof(ItemIdData));
-}
-
-static bool
-decode_if_named(const Store *store, HeapTuple row, const char *name, Lease *lease)
+static const text *
+name_in(const Store *store, HeapTuple row)
 {
 	bool isnull;
-	const text *found =
-		DatumGetTextPP(heap_getattr(row, COLUMN_NAME + 1, RelationGetDescr(store->table), &isnull));
+
+	return DatumGetTextPP(
+		heap_getattr(row, COLUMN_NAME + 1, RelationGetDescr(store->table), &isnull));
+}
+
+char *
+store_name_of(const Store *store, HeapTuple row)
+{
+	return text_to_cstring(name_in(store, row));
+}
+
+static bool
+has_name(const Store *store, HeapTuple row, const char *name)
+{
+	const text *found = name_in(store, row);
 	size_t length = strlen(name);
 
-	if (VARSIZE_ANY_EXHDR(found) != length || memcmp(VARDATA_ANY(found), name, length) != 0)
-		return false;
-	store_decode(store, row, lease);
-	return true;
+	return VARSIZE_ANY_EXHDR(found) == length && memcmp(VARDATA_ANY(found), name, length) == 0;
 }
 
-static bool
-read_at(const Store *store, const char *name, const RowAddress *address, Lease *lease)
+void
+store_seek(Store *store, const char *name)
 {
-	HeapTupleData row = {.t_self = address->tid};
-	Buffer buffer;
-	bool found;
-
-	/* The table may have been rewritten or truncated, or the place used again. */
-	if (address->file != compat_relation_file(store->table) ||
-		ItemPointerGetBlockNumber(&address->tid) >= store->blocks ||
-		!heap_fetch(store->table, store->snapshot, &row, &buffer, false))
-		return false;
-	found = decode_if_named(store, &row, name, lease);
-
-	/* An index scan would have done this. It leaves room for the next version. */
-	heap_page_prune_opt(store->table, buffer);
-	ReleaseBuffer(buffer);
-	return found;
-}
-
-static bool
-read_by_index(const Store *store, const char *name, RowAddress *address, Lease *lease)
-{
-	Relation index = index_open(lf_relation_oid(LF_LEASES_INDEX), AccessShareLock);
-	TupleTableSlot *slot = table_slot_create(store->table, NULL);
-	IndexScanDesc scan = compat_index_beginscan(store->table, index, store->snapshot, 1);
-	bool found = false;
 	ScanKeyData key;
 
-	ScanKeyInit(&key, 1, HTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(name));
-	index_rescan(scan, &key, 1, NULL, 0);
-	while (!found && index_getnext_slot(scan, ForwardScanDirection, slot))
-		found = decode_if_named(store, ExecFetchSlotHeapTuple(slot, false, NULL), name, lease);
-	if (found)
-		*address = (RowAddress){.file = compat_relation_file(store->table), .tid = slot->tts_tid};
+	if (store->scan == NULL)
+	{
+		Relation index = index_open(lf_relation_oid(LF_LEASES_INDEX), AccessShareLock);
 
-	index_endscan(scan);
-	ExecDropSingleTupleTableSlot(slot);
-	index_close(index, AccessShareLock);
-	return found;
+		store->slot = table_slot_create(store->table, NULL);
+		store->scan = compat_index_beginscan(store->table, index, store->snapshot, 1);
+	}
+	ScanKeyInit(&key, 1, HTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(name));
+	index_rescan(store->scan, &key, 1, NULL, 0);
+	store->sought = name;
 }
 
 bool
-store_read(const Store *store, const char *name, RowAddress *address, Lease *lease)
+store_next(Store *store, Grant *grant)
 {
-	if (read_at(store, name, address, lease) || read_by_index(store, name, address, lease))
+	while (index_getnext_slot(store->scan, ForwardScanDirection, store->slot))
+	{
+		HeapTuple row = ExecFetchSlotHeapTuple(store->slot, false, NULL);
+
+		/* The index knows only hashes. */
+		if (!has_name(store, row, store->sought))
+			continue;
+		grant->name = store->sought;
+		grant->row = store->slot->tts_tid;
+		grant->changed = false;
+		store_decode(store, row, &grant->lease);
 		return true;
-	*address = (RowAddress){0};
-	*lease = (Lease){.expires_at = LEASE_ENDED};
+	}
 	return false;
 }
 
 bool
-store_peek(const Mailbox *mailbox, const char *name, Lease *lease)
+store_peek(Oid leases, TimestampTz epoch, const char *name, int64 token, Lease *lease)
 {
-	Store store = {.table = open_table(mailbox, AccessShareLock), .epoch = mailbox->epoch};
-	RowAddress address;
-	bool found;
+	bool found = false;
+	Store store;
+	Grant grant;
 
-	store.snapshot = RegisterSnapshot(GetLatestSnapshot());
-	found = read_by_index(&store, name, &address, lease);
-	UnregisterSnapshot(store.snapshot);
-	table_close(store.table, AccessShareLock);
+	store_open(&store, leases, epoch);
+	store_seek(&store, name);
+	while (!found && store_next(&store, &grant))
+		found = grant.lease.token == token;
+	store_close(&store);
+	if (found)
+		*lease = grant.lease;
 	return found;
 }
 
-/* An administrator may have added an index to ours. */
+/* The keeper remembers where rows lie, and hears of other writers only through a trigger. */
 static void
-add_index_entries(const Store *store, HeapTuple row, const Datum *values, const bool *nulls)
+check_still_there(const Store *store, const Grant *grant)
 {
-	List *indexes = RelationGetIndexList(store->table);
-	ListCell *cell;
+	HeapTupleData row = {.t_self = grant->row};
+	Buffer buffer;
 
-	foreach(cell, indexes)
-	{
-		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
-		IndexInfo *info = BuildIndexInfo(index);
-		Datum keys[INDEX_MAX_KEYS];
-		bool null_keys[INDEX_MAX_KEYS];
+	if (!heap_fetch(store->table, store->snapshot, &row, &buffer, false) ||
+		!has_name(store, &row, grant->name))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("a row of table \"%s.leases\" was changed by another process", LF_SCHEMA));
 
-		if (info->ii_Expressions != NIL || info->ii_Predicate != NIL ||
-			(info->ii_Am != HASH_AM_OID && info->ii_Am != BTREE_AM_OID))
-			raise_table_altered("Only plain hash and B-tree indexes are maintained.");
-		for (int i = 0; i < info->ii_NumIndexAttrs; i++)
-		{
-			keys[i] = values[info->ii_IndexAttrNumbers[i] - 1];
-			null_keys[i] = nulls[info->ii_IndexAttrNumbers[i] - 1];
-		}
-		if (info->ii_ReadyForInserts)
-			(void) index_insert(index, keys, null_keys, &row->t_self, store->table, UNIQUE_CHECK_NO,
-								false, info);
-		index_close(index, NoLock);
-	}
+	/* An index scan would have done this. It leaves room for the next version. */
+	heap_page_prune_opt(store->table, buffer);
+	ReleaseBuffer(buffer);
 }
 
-void
-store_write(Store *store, const char *name, RowAddress *address, const Lease *lease)
+static HeapTuple
+encode(const Store *store, const Grant *grant)
 {
-	const Claim *claim = &lease->claim;
+	const Lease *lease = &grant->lease;
+	const Terms *terms = &lease->terms;
 	Datum values[COLUMN_COUNT] = {
 		[COLUMN_EPOCH] = TimestampTzGetDatum(store->epoch),
-		[COLUMN_TTL] = Int64GetDatum(claim->ttl),
+		[COLUMN_TTL] = Int64GetDatum(terms->ttl),
 		[COLUMN_LAST_TTL] = Int64GetDatum(lease->last_ttl),
-		[COLUMN_SESSION] = Int64GetDatum(claim->session),
+		[COLUMN_SESSION] = Int64GetDatum(terms->session),
 		[COLUMN_TOKEN] = Int64GetDatum(lease->token),
 		[COLUMN_ACQUIRED_AT] = TimestampTzGetDatum(lease->acquired_at),
 		[COLUMN_EXPIRES_AT] = TimestampTzGetDatum(lease->expires_at),
-		[COLUMN_OWNER] = ObjectIdGetDatum(claim->owner),
+		[COLUMN_OWNER] = ObjectIdGetDatum(terms->owner),
 		[COLUMN_RELEASED] = BoolGetDatum(lease->released),
-		[COLUMN_DURABLE] = BoolGetDatum(claim->durable),
-		[COLUMN_NAME] = CStringGetTextDatum(name),
-		[COLUMN_HOLDER] = CStringGetTextDatum(claim->holder),
-		[COLUMN_REQUEST_ID] = CStringGetTextDatum(claim->request_id),
+		[COLUMN_DURABLE] = BoolGetDatum(terms->durable),
+		[COLUMN_NAME] = CStringGetTextDatum(grant->name),
+		[COLUMN_HOLDER] = CStringGetTextDatum(terms->holder),
+		[COLUMN_REQUEST_ID] = CStringGetTextDatum(terms->request_id),
+		[COLUMN_SHARED] = BoolGetDatum(true),
+		[COLUMN_MAX_HOLDERS] = Int32GetDatum(terms->max_holders),
+		[COLUMN_GRACE] = Int64GetDatum(terms->grace),
+		[COLUMN_DELAYED] = BoolGetDatum(true),
 	};
 	bool nulls[COLUMN_COUNT] = {
-		[COLUMN_SESSION] = claim->session == 0,
-		[COLUMN_REQUEST_ID] = claim->request_id[0] == '\0',
+		[COLUMN_SESSION] = terms->session == 0, [COLUMN_REQUEST_ID] = terms->request_id[0] == '\0',
+		[COLUMN_SHARED] = !terms->shared,		[COLUMN_MAX_HOLDERS] = terms->max_holders == 0,
+		[COLUMN_GRACE] = terms->grace == 0,		[COLUMN_DELAYED] = !lease->delayed,
 	};
-	HeapTuple row = heap_form_tuple(RelationGetDescr(store->table), values, nulls);
 
-	if (OidIsValid(address->file))
+	Assert(!is_original(store->table) || (!terms->shared && terms->grace == 0 && !lease->delayed));
+	return heap_form_tuple(RelationGetDescr(store->table), values, nulls);
+}
+
+void
+store_write(Store *store, Grant *grant)
+{
+	HeapTuple row = encode(store, grant);
+
+	end_scan(store);
+	if (ItemPointerIsValid(&grant->row))
 	{
-		compat_heap_update(store->table, &address->tid, row);
+		check_still_there(store, grant);
+		compat_heap_update(store->table, &grant->row, row);
 		store->dead += !HeapTupleIsHeapOnly(row);
 	}
 	else
 	{
 		simple_heap_insert(store->table, row);
-		store->bytes_inserted += store_room_for(row);
+		store->bytes_inserted += row->t_len;
 	}
 	if (!HeapTupleIsHeapOnly(row))
-		add_index_entries(store, row, values, nulls);
+	{
+		if (store->indexes == NIL)
+			store->indexes = lf_open_indexes(store->table);
+		lf_index_row(store->indexes, store->table, row);
+	}
 
-	*address = (RowAddress){.file = compat_relation_file(store->table), .tid = row->t_self};
-	store->earliest_end = Min(store->earliest_end, lease->expires_at);
+	grant->row = row->t_self;
+	store->earliest_end = Min(store->earliest_end, grant->lease.expires_at);
+	heap_freetuple(row);
+}
+
+bool
+store_delete_unless_locked(Store *store, Grant *grant)
+{
+	check_still_there(store, grant);
+	if (!table_try_delete(store->table, &grant->row, false))
+		return false;
+	store->dead++;
+	return true;
 }

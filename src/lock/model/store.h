@@ -1,15 +1,27 @@
 /*
  * store.h
- *		The lock table.
+ *		The lock table. A grant is a row, and a lock is the rows with its name.
  */
 #ifndef LOCKFENCE_STORE_H
 #define LOCKFENCE_STORE_H
 
-#include "access/htup.h"
-#include "utils/relcache.h"
-#include "utils/snapshot.h"
+#include "access/genam.h"
+#include "executor/tuptable.h"
+#include "lib/ilist.h"
 
-#include "lock/ipc/mailbox.h"
+#include "lock/model/lease.h"
+
+typedef struct Grant
+{
+	const char *name;
+	ItemPointerData row; /* invalid until it is first written */
+
+	/* For the keeper's list of rows to write. */
+	bool changed;
+	dlist_node changed_link;
+
+	Lease lease;
+} Grant;
 
 /* The table, open for one transaction. */
 typedef struct Store
@@ -17,7 +29,12 @@ typedef struct Store
 	Relation table;
 	Snapshot snapshot;
 	TimestampTz epoch;
-	BlockNumber blocks;
+
+	/* Opened on first use. */
+	IndexScanDesc scan;
+	TupleTableSlot *slot;
+	const char *sought;
+	List *indexes;
 
 	/* What the writes have left for the sweeper. */
 	int64 bytes_inserted;
@@ -25,24 +42,26 @@ typedef struct Store
 	TimestampTz earliest_end;
 } Store;
 
-/* Where a lock's row was last seen. All zero for nowhere. */
-typedef struct RowAddress
-{
-	Oid file;
-	ItemPointerData tid;
-} RowAddress;
+/* Whether the SQL objects are still those of 1.0.0. The caller has locked the table. */
+extern bool store_is_original(Oid leases);
 
-/* The caller has locked the table, and has an active snapshot. */
-extern void store_open(Store *store, const Mailbox *mailbox);
+/* Sees all that is committed now, whatever the isolation level. Holds its lock until closed. */
+extern void store_open(Store *store, Oid leases, TimestampTz epoch);
 extern void store_close(Store *store);
 
-/* A lock with no row reads as free. Write a row once at most in a transaction. */
-extern bool store_read(const Store *store, const char *name, RowAddress *address, Lease *lease);
-extern void store_write(Store *store, const char *name, RowAddress *address, const Lease *lease);
-extern void store_decode(const Store *store, HeapTuple row, Lease *lease);
-extern int64 store_room_for(HeapTuple row);
+/* Steps through the rows of a lock, ended ones too. The name must last that long. */
+extern void store_seek(Store *store, const char *name);
+extern bool store_next(Store *store, Grant *grant);
 
-/* For backends: the latest committed state, whatever their isolation level. */
-extern bool store_peek(const Mailbox *mailbox, const char *name, Lease *lease);
+/* Opens the table for one row. */
+extern bool store_peek(Oid leases, TimestampTz epoch, const char *name, int64 token, Lease *lease);
+
+/* For a row that another scan has found. */
+extern void store_decode(const Store *store, HeapTuple row, Lease *lease);
+extern char *store_name_of(const Store *store, HeapTuple row);
+
+/* For the keeper, once at most for a row in a transaction. */
+extern void store_write(Store *store, Grant *grant);
+extern bool store_delete_unless_locked(Store *store, Grant *grant);
 
 #endif

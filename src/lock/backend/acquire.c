@@ -1,0 +1,233 @@
+/*
+ * acquire.c
+ *		The SQL functions and procedures that take locks.
+ *
+ * They differ in how they read their arguments, and in what they make of a
+ * refusal. The request is the same.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/spi.h"
+#include "nodes/parsenodes.h"
+#include "utils/builtins.h"
+
+#include "common/arguments.h"
+#include "common/monotonic.h"
+#include "common/result_row.h"
+#include "common/settings.h"
+#include "lock/backend/call_arguments.h"
+#include "lock/backend/deferred.h"
+#include "lock/backend/ephemeral.h"
+#include "lock/backend/failure.h"
+#include "lock/backend/guard.h"
+
+typedef enum Manner
+{
+	MANNER_RAISE, /* acquire */
+	MANNER_TRY,	  /* try_acquire */
+	MANNER_CALL	  /* wait_for */
+} Manner;
+
+/* The ttl is followed by wait, request_id and ephemeral in every one of these. */
+static void
+read_terms(Call *call, FunctionCallInfo fcinfo, Manner manner, int holder_at, int ttl_at)
+{
+	Arguments *arguments = &call->arguments;
+	Terms *terms = &arguments->terms;
+
+	lf_text_arg(fcinfo, holder_at, "holder", terms->holder, sizeof(terms->holder));
+	terms->ttl = lf_duration_arg(fcinfo, ttl_at, "ttl", LF_MIN_TTL_MS);
+	if (!PG_ARGISNULL(ttl_at + 2))
+		lf_text_arg(fcinfo, ttl_at + 2, "request_id", terms->request_id, sizeof(terms->request_id));
+	arguments->ephemeral = DatumGetBool(lf_required_arg(fcinfo, ttl_at + 3, "ephemeral"));
+	arguments->wait = manner == MANNER_CALL && PG_ARGISNULL(ttl_at + 1)
+						  ? WAIT_FOREVER
+						  : lf_duration_arg(fcinfo, ttl_at + 1, "wait", 0);
+	terms->durable = true;
+
+	terms->grace = MILLISECONDS(lf_grace);
+	if (terms->grace > 0 && !lf_relation_exists(LF_RUNS))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("lockfence.grace needs version 1.1.0 of the extension"),
+				errhint("Run ALTER EXTENSION lockfence UPDATE."));
+}
+
+static int32
+count_arg(FunctionCallInfo fcinfo, int position, const char *label, int32 max)
+{
+	int32 count = DatumGetInt32(lf_required_arg(fcinfo, position, label));
+
+	if (count < 1 || count > max)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("%s must be between 1 and %d", label, max));
+	return count;
+}
+
+/* Returns a lock that this transaction's own deferred release keeps from it, or NULL. */
+static const char *
+acquire(Call *call)
+{
+	const char *own;
+
+	call->mailbox = call_mailbox();
+
+	/* Waiting would be in vain, and a retry would be given a grant that is about to end. */
+	own = deferred_release_in_way(call);
+	if (own != NULL)
+	{
+		call->arguments.wait = 0;
+		call->arguments.terms.request_id[0] = '\0';
+	}
+
+	ephemeral_before_acquire(call);
+	call_keeper(call);
+	raise_on_failure(call);
+	ephemeral_after_acquire(call);
+	return own;
+}
+
+/*
+ * Only a commit gets rid of a snapshot, and we may commit nothing of the
+ * caller's: no enclosing procedure's work, no earlier statement of a pipeline.
+ */
+static bool
+transaction_is_ours(FunctionCallInfo fcinfo)
+{
+	return fcinfo->context != NULL && IsA(fcinfo->context, CallContext) &&
+		   !castNode(CallContext, fcinfo->context)->atomic && !SPI_inside_nonatomic_context() &&
+		   !IsSubTransaction() && (MyXactFlags & XACT_FLAGS_PIPELINING) == 0 &&
+		   !transaction_has_work() && !has_deferred_release();
+}
+
+static Datum
+acquire_token(Call *call, FunctionCallInfo fcinfo, Manner manner)
+{
+	const char *own;
+	Datum token;
+	bool isnull = false;
+
+	if (manner == MANNER_CALL && transaction_is_ours(fcinfo))
+	{
+		SPI_connect_ext(SPI_OPT_NONATOMIC);
+		SPI_commit();
+		SPI_finish();
+	}
+	own = acquire(call);
+	token = Int64GetDatum(call->reply.token);
+
+	if (call->reply.outcome == OUTCOME_YES)
+		return manner == MANNER_CALL ? lf_result_row(fcinfo, 1, &token, &isnull) : token;
+	if (manner != MANNER_TRY && own != NULL)
+		raise_held_until_commit(own);
+	if (manner != MANNER_TRY)
+		raise_lock_held(call);
+	PG_RETURN_NULL();
+}
+
+static Datum
+acquire_one(FunctionCallInfo fcinfo, Manner manner)
+{
+	Call call;
+
+	call_begin(&call, OP_ACQUIRE);
+	call_read_name(&call, fcinfo);
+	read_terms(&call, fcinfo, manner, 1, 2);
+	if (manner != MANNER_CALL)
+		call.arguments.terms.durable = DatumGetBool(lf_required_arg(fcinfo, 6, "durable"));
+	return acquire_token(&call, fcinfo, manner);
+}
+
+static Datum
+acquire_all(FunctionCallInfo fcinfo, Manner manner)
+{
+	Call call;
+
+	call_begin(&call, OP_ACQUIRE);
+	call_read_names(&call, fcinfo);
+	if (call.count == 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("names must not be empty"));
+	read_terms(&call, fcinfo, manner, 1, 2);
+	return acquire_token(&call, fcinfo, manner);
+}
+
+static Datum
+acquire_shared(FunctionCallInfo fcinfo, Manner manner)
+{
+	Call call;
+
+	call_begin(&call, OP_ACQUIRE);
+	call_read_name(&call, fcinfo);
+	read_terms(&call, fcinfo, manner, 1, 2);
+	call.arguments.terms.shared = true;
+	if (!PG_ARGISNULL(6))
+		call.arguments.terms.max_holders = count_arg(fcinfo, 6, "max_holders", LF_MAX_HOLDERS);
+	return acquire_token(&call, fcinfo, manner);
+}
+
+#define SQL_FUNCTION(name, kind, manner)                                                           \
+	PG_FUNCTION_INFO_V1(name);                                                                     \
+	Datum name(PG_FUNCTION_ARGS)                                                                   \
+	{                                                                                              \
+		return kind(fcinfo, manner);                                                               \
+	}                                                                                              \
+	extern int no_such_variable
+
+SQL_FUNCTION(lockfence_acquire, acquire_one, MANNER_RAISE);
+SQL_FUNCTION(lockfence_try_acquire, acquire_one, MANNER_TRY);
+SQL_FUNCTION(lockfence_wait_for, acquire_one, MANNER_CALL);
+SQL_FUNCTION(lockfence_acquire_all, acquire_all, MANNER_RAISE);
+SQL_FUNCTION(lockfence_try_acquire_all, acquire_all, MANNER_TRY);
+SQL_FUNCTION(lockfence_wait_for_all, acquire_all, MANNER_CALL);
+SQL_FUNCTION(lockfence_acquire_shared, acquire_shared, MANNER_RAISE);
+SQL_FUNCTION(lockfence_try_acquire_shared, acquire_shared, MANNER_TRY);
+SQL_FUNCTION(lockfence_wait_for_shared, acquire_shared, MANNER_CALL);
+
+PG_FUNCTION_INFO_V1(lockfence_acquire_any);
+Datum
+lockfence_acquire_any(PG_FUNCTION_ARGS)
+{
+	const ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	Call call;
+
+	InitMaterializedSRF(fcinfo, 0);
+	call_begin(&call, OP_ACQUIRE);
+	call_read_names(&call, fcinfo);
+	call.arguments.wanted = count_arg(fcinfo, 2, "count", LF_MAX_ITEMS);
+	read_terms(&call, fcinfo, MANNER_TRY, 1, 3);
+	if (call.count > 0)
+		(void) acquire(&call);
+
+	for (int i = 0; i < call.count; i++)
+	{
+		const CallItem *item = &call.items[i];
+		Datum values[] = {CStringGetTextDatum(item->name), Int64GetDatum(item->token)};
+		bool nulls[lengthof(values)] = {false};
+
+		if (item->succeeded)
+			tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(lockfence_acquire_once);
+Datum
+lockfence_acquire_once(PG_FUNCTION_ARGS)
+{
+	static const char *const states[] = {
+		[OUTCOME_YES] = "granted", [OUTCOME_NO] = "held", [OUTCOME_DONE] = "done"};
+	Datum values[2];
+	bool nulls[2] = {false};
+	Call call;
+
+	call_begin(&call, OP_ACQUIRE);
+	call_read_name(&call, fcinfo);
+	lf_text_arg(fcinfo, 1, "run", call.arguments.run, sizeof(call.arguments.run));
+	read_terms(&call, fcinfo, MANNER_TRY, 2, 3);
+	(void) acquire(&call);
+
+	values[0] = CStringGetTextDatum(states[call.reply.outcome]);
+	values[1] = Int64GetDatum(call.reply.token);
+	nulls[1] = call.reply.outcome != OUTCOME_YES;
+	PG_RETURN_DATUM(lf_result_row(fcinfo, lengthof(values), values, nulls));
+}

@@ -1,0 +1,19 @@
+/*
+ * background.h
+ *		Packs any number of locks into background requests.
+ */
+#ifndef LOCKFENCE_BACKGROUND_H
+#define LOCKFENCE_BACKGROUND_H
+
+#include "nodes/pg_list.h"
+
+#include "lock/ipc/mailbox.h"
+
+/* Adds an item to a list of requests, which grows in the current memory context. */
+extern List *background_add(List *requests, const Arguments *arguments, const char *name,
+							int64 token);
+
+/* With "wait", gives the keeper a moment to run them. Raises no error. */
+extern void background_post(Mailbox *mailbox, const List *requests, bool wait);
+
+#endif

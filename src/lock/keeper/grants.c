@@ -1,0 +1,165 @@
+/*
+ * grants.c
+ *		How grants begin, go on and end, in a batch.
+ *
+ * Every grant ends in record_end, which writes the history and applies the
+ * policy's delay.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "lock/ipc/guard_registry.h"
+#include "lock/keeper/grants.h"
+#include "lock/keeper/outage.h"
+#include "lock/model/policies.h"
+
+static void
+hold_back_until(Batch *batch, Lock *lock, Grant *grant, TimestampTz until)
+{
+	lease_close(&grant->lease, until, batch->at.now);
+	batch_note_change(batch, grant);
+	if (grant->lease.expires_at == LEASE_ENDED)
+		lock_retire_grant(lock, grant);
+	else
+	{
+		holders_note_hold(&lock->holders);
+		lock->next_end = Min(lock->next_end, until);
+	}
+}
+
+void
+grant_lift_hold(Batch *batch, Lock *lock, Grant *grant)
+{
+	Assert(grant->lease.released);
+	hold_back_until(batch, lock, grant, LEASE_ENDED);
+}
+
+static void
+record_end(Batch *batch, Lock *lock, Grant *grant, Ending ending, int64 min_hold)
+{
+	const Policy *policy = policy_for(lock->name);
+	Lease *lease = &grant->lease;
+	bool by_holder = ending.reason == END_RELEASED;
+	int64 *token = palloc(sizeof(int64));
+
+	Assert(!lease->released);
+	ending.renewed_at = lease_renewed_at(lease);
+	if (batch->history_rows > 0 && (!by_holder || policy->full_history))
+		history_append(&batch->history, grant, &ending);
+	batch->counts[ending.reason == END_EXPIRED ? LF_STAT_EXPIRATIONS : LF_STAT_RELEASES]++;
+
+	*token = lease->token;
+	lock->just_ended = lappend(lock->just_ended, token);
+	lease->delayed = !by_holder && policy->delay > 0;
+	hold_back_until(batch, lock, grant,
+					by_holder ? lease_min_hold_end(lease, min_hold, batch->at.now)
+							  : ending.at + policy->delay);
+}
+
+void
+grant_end(Batch *batch, Lock *lock, Grant *grant, EndReason reason, const Request *request)
+{
+	Ending ending = {.reason = reason, .at = batch->at.now};
+
+	if (reason == END_FORCED)
+		ending.by = GetUserNameFromId(request->arguments.terms.owner, true);
+	record_end(batch, lock, grant, ending, request->arguments.min_hold);
+}
+
+static void
+expire_grants(Batch *batch, Lock *lock)
+{
+	lock->next_end = NEVER;
+
+	/* Backwards, since a grant that ends leaves the list. */
+	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
+	{
+		Grant *grant = list_nth(lock->holders.grants, position);
+		const Lease *lease = &grant->lease;
+
+		if (!lease_is_over(lease, batch->at) || outage_saves(lease, &batch->at))
+			lock->next_end = Min(lock->next_end, lease_end(lease, batch->at));
+		else if (lease->released)
+			grant_lift_hold(batch, lock, grant);
+		else
+			record_end(batch, lock, grant,
+					   (Ending){.reason = END_EXPIRED, .at = lease_end(lease, batch->at)}, 0);
+	}
+}
+
+bool
+lock_is_current(const Batch *batch, const Lock *lock)
+{
+	return lock->version == batch->version && batch->at.now < lock->next_end;
+}
+
+Lock *
+batch_lock(Batch *batch, Lock *lock)
+{
+	if (lock->checked_out)
+		return lock;
+	lock_check_out(lock);
+	batch->locks = lappend(batch->locks, lock);
+
+	if (lock->version != batch->version)
+		lock_read_rows(lock, &batch->store);
+	lock->version = batch->version;
+	if (!lock_is_current(batch, lock))
+		expire_grants(batch, lock);
+	Assert(lock_is_current(batch, lock));
+	return lock;
+}
+
+bool
+grant_is_permitted(Batch *batch, Lock *lock, const Terms *terms)
+{
+	LfInstall install = batch->mailbox->install;
+	const ListCell *cell;
+
+	Assert(lock->checked_out);
+	foreach(cell, lock->just_ended)
+		guards_add_tombstone(install, lock->name, *(const int64 *) lfirst(cell));
+	lock->just_ended = NIL;
+	return guards_permit_grant(install, lock->name, &lock->holders, terms);
+}
+
+Grant *
+grant_make(Batch *batch, Lock *lock, const Terms *terms, int64 token)
+{
+	Grant *grant;
+
+	Assert(holders_admit(&lock->holders, terms) && lock->just_ended == NIL);
+	grant = lock_add_grant(lock, terms, token, batch->at.now);
+	lock->granted = true;
+	batch_note_change(batch, grant);
+	batch->counts[LF_STAT_GRANTS]++;
+	return grant;
+}
+
+void
+grant_renew(Batch *batch, Grant *grant, int64 ttl)
+{
+	lease_renew(&grant->lease, ttl, batch->at);
+	batch_note_change(batch, grant);
+	batch->counts[LF_STAT_RENEWALS] += grant->lease.acquired_at != batch->at.now;
+}
+
+void
+grant_report(const Batch *batch, Request *request, const Grant *grant, Proof proof)
+{
+	const Lease *lease = &grant->lease;
+	Reply *reply = &request->reply;
+	TimestampTz end = lease_end(lease, batch->at);
+
+	Assert(lease_is_live(lease, batch->at));
+	if (reply->token == 0)
+	{
+		reply->expires_at = end;
+		strlcpy(reply->text, lease->terms.holder, sizeof(reply->text));
+	}
+	reply->token = Max(reply->token, lease->token);
+	reply->expires_at = Min(reply->expires_at, end);
+	reply->ephemeral |= lease->terms.session == request->arguments.terms.session;
+	require_proof(request, proof);
+}

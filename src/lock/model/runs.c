@@ -1,0 +1,124 @@
+/*
+ * runs.c
+ *		The table of completed runs.
+ *
+ * Callers write it in their own transactions, and the keeper reads it.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "common/compat.h"
+#include "common/indexes.h"
+#include "lock/model/runs.h"
+#include "lock/model/tables.h"
+
+/* In the order of the table lockfence.completed_runs. */
+typedef enum Column
+{
+	COLUMN_TOKEN,
+	COLUMN_COMPLETED_AT,
+	COLUMN_KEEP_UNTIL = RUNS_KEEP_UNTIL_COLUMN - 1,
+	COLUMN_OWNER,
+	COLUMN_NAME,
+	COLUMN_RUN,
+	COLUMN_HOLDER,
+	COLUMN_COUNT
+} Column;
+
+static const Oid column_types[COLUMN_COUNT] = {
+	[COLUMN_TOKEN] = INT8OID,
+	[COLUMN_COMPLETED_AT] = TIMESTAMPTZOID,
+	[COLUMN_KEEP_UNTIL] = TIMESTAMPTZOID,
+	[COLUMN_OWNER] = ANY_ROLE_TYPE,
+	[COLUMN_NAME] = TEXTOID,
+	[COLUMN_RUN] = TEXTOID,
+	[COLUMN_HOLDER] = TEXTOID,
+};
+
+static Relation
+open_table(LOCKMODE mode)
+{
+	return table_open_checked(LF_RUNS, mode, column_types, COLUMN_COUNT);
+}
+
+static void
+decode(Relation table, HeapTuple row, RunRecord *record)
+{
+	Datum values[COLUMN_COUNT];
+	bool nulls[COLUMN_COUNT];
+
+	heap_deform_tuple(row, RelationGetDescr(table), values, nulls);
+	record->holder = TextDatumGetCString(values[COLUMN_HOLDER]);
+	record->token = DatumGetInt64(values[COLUMN_TOKEN]);
+	record->owner = DatumGetObjectId(values[COLUMN_OWNER]);
+	record->completed_at = DatumGetTimestampTz(values[COLUMN_COMPLETED_AT]);
+	record->keep_until = DatumGetTimestampTz(values[COLUMN_KEEP_UNTIL]);
+	record->row = row->t_self;
+}
+
+bool
+runs_find(const char *name, const char *run, RunRecord *record)
+{
+	Relation table = open_table(AccessShareLock);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple row;
+
+	ScanKeyInit(&keys[0], COLUMN_NAME + 1, BTEqualStrategyNumber, F_TEXTEQ,
+				CStringGetTextDatum(name));
+	ScanKeyInit(&keys[1], COLUMN_RUN + 1, BTEqualStrategyNumber, F_TEXTEQ,
+				CStringGetTextDatum(run));
+	scan = systable_beginscan(table, lf_relation_oid(LF_RUNS_KEY), true, snapshot, lengthof(keys),
+							  keys);
+	row = systable_getnext(scan);
+	*record = (RunRecord){.name = name, .run = run};
+	if (row != NULL)
+		decode(table, row, record);
+	systable_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	table_close(table, AccessShareLock);
+	return row != NULL;
+}
+
+void
+runs_insert(const RunRecord *record)
+{
+	Relation table = open_table(RowExclusiveLock);
+	List *indexes = lf_open_indexes(table);
+	Datum values[COLUMN_COUNT] = {
+		[COLUMN_TOKEN] = Int64GetDatum(record->token),
+		[COLUMN_COMPLETED_AT] = TimestampTzGetDatum(record->completed_at),
+		[COLUMN_KEEP_UNTIL] = TimestampTzGetDatum(record->keep_until),
+		[COLUMN_OWNER] = ObjectIdGetDatum(record->owner),
+		[COLUMN_NAME] = CStringGetTextDatum(record->name),
+		[COLUMN_RUN] = CStringGetTextDatum(record->run),
+		[COLUMN_HOLDER] = CStringGetTextDatum(record->holder),
+	};
+	bool nulls[COLUMN_COUNT] = {false};
+	HeapTuple row = heap_form_tuple(RelationGetDescr(table), values, nulls);
+
+	simple_heap_insert(table, row);
+	lf_index_row(indexes, table, row);
+	lf_close_indexes(indexes);
+	table_close(table, NoLock);
+	CommandCounterIncrement();
+}
+
+bool
+runs_delete(RunRecord *record)
+{
+	Relation table = open_table(RowExclusiveLock);
+	bool deleted = table_try_delete(table, &record->row, true);
+
+	table_close(table, NoLock);
+	CommandCounterIncrement();
+	return deleted;
+}

@@ -1,0 +1,35 @@
+/*
+ * runs.h
+ *		The table of completed runs.
+ */
+#ifndef LOCKFENCE_RUNS_H
+#define LOCKFENCE_RUNS_H
+
+#include "datatype/timestamp.h"
+#include "storage/itemptr.h"
+
+#define LF_MAX_RUN_BYTES 128
+
+/* The column by which old records are removed. */
+#define RUNS_KEEP_UNTIL_COLUMN 3
+
+typedef struct RunRecord
+{
+	const char *name;
+	const char *run;
+	const char *holder;
+	int64 token;
+	Oid owner;
+	TimestampTz completed_at;
+	TimestampTz keep_until; /* from then on it counts for nothing, removed or not */
+	ItemPointerData row;
+} RunRecord;
+
+/* Sees all that is committed now, whatever the isolation level, and this transaction's own. */
+extern bool runs_find(const char *name, const char *run, RunRecord *record);
+
+/* Both work in the current transaction, and wait for another that is at the same run. */
+extern void runs_insert(const RunRecord *record); /* raises 23505 if the run has a record */
+extern bool runs_delete(RunRecord *record);		  /* false if it has gone meanwhile */
+
+#endif
