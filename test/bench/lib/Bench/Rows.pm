@@ -1,6 +1,7 @@
 # The work of each row of the ratio tables.
 #
-# A row's first side is the subject, which is compared with each of the others.  A side has:
+# A row has a name, a title and options for the load driver.  Its "length" makes its measurements so
+# many times longer and fewer.  Its first side is compared with each of the others.  A side has:
 #   name, title    for --sides, and for the table
 #   load           options for the load driver, over those of the row
 #   server         "postgres" unless it says otherwise
@@ -49,15 +50,13 @@ sub lockfence_side {
 }
 
 sub own_locks {
-	my ($clients, %row) = @_;
+	my ($clients, @more_peers) = @_;
 	return {
-		name  => "own$clients",
-		title => $clients == 1 ? '1 client (cycles)' : "$clients clients, own locks (cycles)",
-		load  => { clients => $clients },
-		sides => [
-			peers(\&cycling, q{}, qw(lockfence sql redis zookeeper), $clients <= 16 ? 'previous' : ())
-		],
-		%row,
+		name   => "own$clients",
+		title  => $clients == 1 ? '1 client (cycles)' : "$clients clients, own locks (cycles)",
+		load   => { clients => $clients },
+		length => $clients > 64 ? 3 : 1,
+		sides  => [ peers(\&cycling, q{}, qw(lockfence sql redis zookeeper), @more_peers) ],
 	};
 }
 
@@ -76,10 +75,10 @@ sub batches {
 
 sub peer_rows {
 	return (
-		own_locks(1),
-		own_locks(16),
-		own_locks(64),
-		own_locks(256, length => 3),
+		own_locks(1,  'previous'),
+		own_locks(16, 'previous'),
+		own_locks(64, 'advisory'),
+		own_locks(256),
 		{
 			name  => 'handoff',
 			title => '16 clients, one lock (handoffs)',
