@@ -11,6 +11,13 @@ inline ask(session, request, about)
 	post(session)
 }
 
+inline let_go(session)
+{
+	ME.released = true;
+	ME.counts_on = 0;
+	ME.grace_until = 0
+}
+
 /* Once a token is reported, the call that made its grant can no longer withdraw it. */
 inline pin_grant(granted)
 {
@@ -19,7 +26,7 @@ inline pin_grant(granted)
 	}
 }
 
-#define STANDBY_ROW standby.ROW(c, FIRST_NAME(c))
+#define STANDBY_ROW GRANT_OF(standby, c)
 
 inline learn_lease(session)
 {
@@ -35,7 +42,8 @@ inline learn_lease(session)
 	if
 	:: call[session].token >= ME.token && !ME.released ->
 		ME.token = call[session].token;
-		ME.counts_on = MAX(ME.counts_on, call[session].end)
+		ME.counts_on = MAX(ME.counts_on, call[session].end);
+		ME.grace_until = (GRACE > 0 -> MAX(ME.grace_until, call[session].end) : 0)
 	:: else
 	fi;
 	check_one_holder()
@@ -44,7 +52,7 @@ inline learn_lease(session)
 inline learn_end(session)
 {
 	CHECK(reported_is_safe, STANDBY_ROW.token != call[session].token || STANDBY_ROW.end == ENDED);
-	ME.told_ended = call[session].token
+	ME.told_ended = MAX(ME.told_ended, call[session].token)
 }
 
 inline take_reply(session)
@@ -61,7 +69,7 @@ inline take_reply(session)
 	fi;
 	remove(session);
 	CHECK(failed_is_withdrawn,
-		  !HOLDS(primary, c) || TOKEN_OF(primary, c) <= ME.token || ME.released ||
+		  !HOLDS(primary, c) || GRANT_OF(primary, c).token <= ME.token || ME.released ||
 		  call[TWIN_OF(session)].stage != 0 || server_has_stopped)
 }
 
@@ -84,7 +92,10 @@ end:
 	do
 	:: d_step { MAY_CALL && !ME.released -> ask(session, ACQUIRE, 0); call[session].floor = highest_returned }
 	:: d_step { MAY_CALL && ME.token != 0 -> ask(session, RENEW, ME.token) }
-	:: d_step { MAY_CALL && ME.token != 0 -> ME.released = true; ME.counts_on = 0; ask(session, RELEASE, ME.token) }
+	:: d_step { MAY_CALL && ME.token != 0 -> let_go(session); ask(session, RELEASE, ME.token) }
+#ifdef WATCHES
+	:: d_step { MAY_CALL && session >= CLIENTS -> ask(session, WATCH, 0) }
+#endif
 	:: d_step { call[session].stage == ANSWERED -> take_reply(session) }
 #ifdef CANCELS
 	:: d_step { call[session].stage != 0 && !call[session].given_up && call[session].outcome != FAILED -> give_up(session) }
@@ -106,7 +117,7 @@ inline end_transaction(holder)
 inline announce_commit_or_fail(holder, next)
 {
 	if
-	:: grant_under_way -> end_transaction(holder)
+	:: tombstone[holder] == guard_token[holder] -> end_transaction(holder)
 	:: else -> guard_committing[holder] = WITH(announce_commit); transaction[holder] = next
 	fi
 }

@@ -2,6 +2,16 @@
 
 byte faults;
 
+inline tick()
+{
+	if
+	:: quorum_lost -> note_grace_owed()
+	:: else
+	fi;
+	now++
+}
+
+/* The standby may lag for as long as it likes.  Only grace needs the quorum to be lost outright. */
 inline replicate()
 {
 	copy_database(standby, primary);
@@ -23,6 +33,8 @@ inline stop_server()
 	EACH(c, CLIENTS) {
 		end_transaction(c)
 	}
+	forget_outages();
+	quorum_lost = GRACE > 0;
 	server_has_stopped = true
 }
 
@@ -31,17 +43,24 @@ inline promote(successor)
 	stop_server();
 	copy_database(primary, successor);
 	copy_database(standby, successor);
-	timeline++;
-	check_table();
-	skip
+	timeline++
 }
 
 active proctype World()
 {
 end:
 	do
-	:: d_step { now < TICKS -> now++ }
-	:: d_step { replicate() }
+	:: d_step { now < TICKS -> tick() }
+	:: d_step { !quorum_lost -> replicate() }
+	:: d_step { quorum_lost -> quorum_lost = false; quorum_back_at = now }
+	:: d_step { check_table(); skip }
+#ifdef QUORUM_LOSSES
+	:: d_step { faults < FAULTS && !quorum_lost -> faults++; quorum_lost = true }
+#endif
+#ifdef FALSE_OUTAGES
+	:: d_step { faults < FAULTS -> faults++; outage_began = 0; outage_ended = NEVER }
+	:: d_step { faults < FAULTS -> faults++; forget_outages() }
+#endif
 #ifdef KEEPER_DEATHS
 	:: d_step { faults < FAULTS && keeper != STARTING -> faults++; lose_keeper() }
 #endif

@@ -46,11 +46,16 @@
 #define FAULTS 0
 #endif
 
-/* With CANCELS, calls may be cancelled or time out.  With ONCE, the clients compete for one run. */
+/*
+ * With CANCELS, calls may be cancelled or time out.  With WATCHES, a second session may learn its
+ * client's token from watch.  With ONCE, the clients compete for one run.
+ */
 
 #include "state.pml"
 #include "properties.pml"
 #include "mailbox.pml"
+#include "outage.pml"
+#include "decisions.pml"
 #include "keeper.pml"
 #include "client.pml"
 #include "faults.pml"

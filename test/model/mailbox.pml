@@ -42,7 +42,8 @@ inline leave_queues(session)
 
 inline forget_decision(session)
 {
-	call[session].token = (call[session].operation == ACQUIRE -> 0 : call[session].token);
+	call[session].token =
+		(call[session].operation == ACQUIRE || call[session].operation == WATCH -> 0 : call[session].token);
 	call[session].outcome = 0;
 	call[session].end = 0;
 	call[session].withdrawable = false;

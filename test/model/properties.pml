@@ -12,19 +12,18 @@ mtype:Property = {
 	no_deadlock,
 	work_commits_once,
 	no_grant_when_done,
-	grace_is_bounded,
 	grace_is_given
 };
 
 mtype:Safeguard = {
 	nothing,
 	wait_for_quorum, confirm_retries, confirm_denials, first_commit, token_leap,
-	withdrawal, pinning, hand_over, undos_first, publish_with_commit,
+	withdrawal, pinning, recall, undos_first, publish_with_commit,
 	head_only, one_order, order_kept,
 	smallest_limit,
-	check_at_commit, announce_commit, announce_first, announce_grant, count_commits,
+	check_at_commit, announce_commit, announce_first, tombstones, count_commits,
 	fresh_snapshot, confirm_done, unique_runs, record_with_work,
-	record_ends, from_renewed_end, grace_after_restart, grace_without_quorum
+	record_ends, probing, noting_returns, merging
 };
 
 #ifndef WITHOUT
@@ -113,15 +112,25 @@ inline check_no_deadlock()
 	CHECK(no_deadlock, !is_waiting || can_progress)
 }
 
+/* The contract's formula for grace, applied to one tick without the quorum. */
+inline note_grace_owed()
+{
+	EACH(member, CLIENTS) {
+		if
+		:: client[member].grace_until > now ->
+			client[member].grace_until = MIN(now + 1 + TTL, client[member].counts_on + GRACE)
+		:: else
+		fi
+	}
+}
+
 inline check_table()
 {
 	EACH(n, NAMES) {
 		count_nobody();
 		EACH(member, CLIENTS) {
 			count_if(IS_LIVE(primary, member, n), member);
-			CHECK(ended_stays_ended, !IS_GRANT(primary, member, n, client[member].told_ended));
-			CHECK(grace_is_bounded,
-				  primary.ROW(member, n).end <= primary.ROW(member, n).renewed_end + GRACE)
+			CHECK(ended_stays_ended, !IS_GRANT(primary, member, n, client[member].told_ended))
 		}
 		CHECK(one_holder, COMPATIBLE)
 	}

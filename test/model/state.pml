@@ -2,6 +2,7 @@
 
 #define SESSIONS (CLIENTS + TWINS)
 #define CLIENT_OF(session) ((session) % CLIENTS)
+#define TWIN_OF(session) ((session) < TWINS -> (session) + CLIENTS : CLIENT_OF(session))
 
 #define BIT(n) (1 << (n))
 #define MIN(a, b) ((a) < (b) -> (a) : (b))
@@ -25,8 +26,7 @@ byte now;
 
 typedef Row {
 	byte token;
-	byte renewed_end;
-	byte end			/* later than renewed_end by grace only; or ENDED */
+	byte end				/* as the last grant or renewal set it, or ENDED once that is on record */
 }
 
 typedef Database {
@@ -44,15 +44,33 @@ Database draft;			/* the keeper's open transaction */
 Database backup;		/* a standby that lags */
 byte timeline;
 
-#define IS_LIVE(db, client, name) (db.ROW(client, name).end > now)
+/* The latest outage, as the keeper sees it.  Grace is worked out from that, and never stored. */
+#define NEVER 255
+
+byte outage_began = NEVER;
+byte outage_ended;
+
+#define LASTS_BEYOND(renewed_end, time) \
+	(renewed_end > time || \
+	 (renewed_end > outage_began && renewed_end + GRACE > time && outage_ended + TTL > time))
+
+#define IS_LIVE(db, client, name) LASTS_BEYOND(db.ROW(client, name).end, now)
 #define IS_GRANT(db, client, name, claimed) \
 	(IS_LIVE(db, client, name) && db.ROW(client, name).token == (claimed))
+
+/* A set's rows change together here, so one of them speaks for all. */
+#if NAMES == 1
+#define FIRST_NAME(client) 0
+#else
+#define FIRST_NAME(client) (WANTS_NAME(client, 0) -> 0 : (WANTS_NAME(client, 1) -> 1 : 2))
+#endif
+#define GRANT_OF(db, client) db.ROW(client, FIRST_NAME(client))
+#define HOLDS(db, client) IS_LIVE(db, client, FIRST_NAME(client))
 
 inline copy_locks(to, from)
 {
 	EACH(slot, CLIENTS * NAMES) {
 		to.row[slot].token = from.row[slot].token;
-		to.row[slot].renewed_end = from.row[slot].renewed_end;
 		to.row[slot].end = from.row[slot].end
 	}
 	EACH(slot, CLIENTS) {
@@ -72,7 +90,7 @@ inline copy_database(to, from)
 hidden Database empty_database;
 
 mtype:Stage = { POSTED, OPEN, DECIDED, ANSWERED };
-mtype:Operation = { ACQUIRE, RENEW, RELEASE, UNDO };
+mtype:Operation = { ACQUIRE, RENEW, RELEASE, WATCH, UNDO };
 mtype:Outcome = { YES, NO, DONE, FAILED };
 
 /* The mailbox keeps the order of arrival as a lock's queue does. */
@@ -104,12 +122,15 @@ mtype:Phase = { STARTING, IDLE, DECIDING, COMMITTING, PUBLISHING };
 
 mtype:Phase keeper = STARTING;
 bool commits_unconfirmed;	/* as far as this keeper knows */
-byte batch_decided;			/* sessions, as bits */
+bool batch_changed;
+byte batch_pending;			/* sessions that it has yet to look at, as bits */
+byte batch_decided;
+bool snapshot_run_complete;
 
 /* The guard registry, for the first lock. */
 byte guard_token[CLIENTS];
 bool guard_committing[CLIENTS];
-bool grant_under_way;
+byte tombstone[CLIENTS];	/* a token whose end is in the open batch */
 
 /* What a client knows. */
 typedef Client {
@@ -117,6 +138,7 @@ typedef Client {
 	byte commits;
 	byte token;
 	byte counts_on;			/* the end of the lease that it was promised */
+	byte grace_until;		/* the same, with what the true outages have added */
 	bool released;
 	byte told_ended			/* a token that it was told is no longer live */
 }
