@@ -1,0 +1,141 @@
+# Leases with grace, through outages that are longer than they are. Times are the server's own,
+# so a slow machine changes no verdict.
+
+use strict;
+use warnings;
+
+use Lockfence::Cluster;
+use Lockfence::Test qw(session wait_until);
+use Time::HiRes     qw(time);
+use Test::More;
+
+my $TTL     = 6;
+my $cluster = Lockfence::Cluster->new(conf => "lockfence.timeout = '180s'");
+my $admin   = session($cluster->primary);
+
+sub take {
+	my ($name, $grace, $ttl) = @_;
+
+	$admin->run("SET lockfence.grace = '$grace'");
+	my $token = $admin->run(q{SELECT lockfence.acquire_all($1, 'holder', $2)}, "{$name}", ($ttl // $TTL) . ' s');
+	$admin->run('RESET lockfence.grace');
+	return $token;
+}
+
+sub outlast {
+	my ($since, $seconds) = @_;
+	return wait_until('the leases have run out', sub { time > $since + $seconds });
+}
+
+sub rival_gets {
+	my ($name) = @_;
+	return $admin->run(q{SELECT lockfence.try_acquire($1, 'rival', '1 hour') IS NOT NULL}, $name);
+}
+
+# Seconds from the grant to its end, once that has come.
+sub lifetime {
+	my ($name) = @_;
+	my $from = q{FROM lockfence.history WHERE name = $1 AND holder = 'holder'};
+
+	$admin->await("SELECT count(*) = 1 $from", $name);
+	return $admin->run("SELECT extract(epoch FROM ended_at - acquired_at) $from", $name);
+}
+
+my %outages = (
+	'a restart' => [ sub { $cluster->stop($cluster->primary) }, sub { $cluster->start($cluster->primary) } ],
+	'a failover' => [ sub { $cluster->stop($cluster->primary) }, sub { $cluster->promote } ],
+	'frozen standbys' => [ sub { $cluster->freeze($cluster->standbys) }, sub { $cluster->thaw } ],
+	'lost standbys'   => [
+		sub { $cluster->cut_off($cluster->standbys) },
+		sub { $cluster->follow($cluster->standbys) }
+	],
+);
+
+for my $outage ('a restart', 'frozen standbys', 'lost standbys', 'a failover') {
+	subtest $outage => sub {
+		my ($begin, $end) = @{ $outages{$outage} };
+		my $token = take("$outage 1,$outage 2", '5min');
+
+		take("$outage $_->[0]", $_->[1]) for [ dead => '5min' ], [ plain => 0 ], [ brief => '500ms' ];
+		my $taken_at = time;
+
+		# The keeper must notice by itself: nobody calls while the quorum is away.
+		$begin->();
+		outlast($taken_at, $TTL + 2);
+		$end->();
+		$admin = session($cluster->primary);
+
+		is(rival_gets("$outage 1"), 'f', 'a rival does not get in first');
+		is($admin->run('SELECT count(*) FROM lockfence.grants WHERE token = $1', $token), 2, 'the view agrees');
+		is($admin->sqlstate("BEGIN; SELECT lockfence.guard('$outage 1', $token); COMMIT"), '00000', 'so does a guard');
+		is(
+			$admin->run(q{SELECT bool_and(renewed) FROM lockfence.renew_all($1, ARRAY[$2::bigint], '1 hour')},
+				"{$outage 1,$outage 2}", $token),
+			't',
+			'the holder renews with its token');
+
+		is(lifetime("$outage plain") + 0, $TTL, 'a lease without grace has ended on time');
+		cmp_ok(lifetime("$outage brief"), '<=', $TTL + 0.5, 'grace is a limit');
+		my $left = $admin->run(
+			'SELECT extract(epoch FROM max(expires_in)) FROM lockfence.grants WHERE name = $1', "$outage dead");
+		ok($left eq 'NULL' || $left <= $TTL, 'a dead holder has one ttl from the end of the outage');
+	};
+}
+
+subtest 'a dead holder is replaced' => sub {
+	$admin->run(q{SELECT lockfence.acquire('a failover dead', 'rival', wait => '1 minute')});
+	cmp_ok(lifetime('a failover dead'), '>', $TTL + 2, 'after its extension');
+};
+
+subtest 'while the database is well' => sub {
+
+	# A stall of the machine is a real outage, so one try in a few is enough.
+	my $try = 0;
+	ok(wait_until('a lease ends on time', sub { take('silent ' . ++$try, '5min', 1); lifetime("silent $try") == 1 }),
+		'a silent holder loses its lock on time');
+};
+
+subtest 'an end that was reported' => sub {
+	my $token = take('reported', '5min', 0.5);
+
+	$admin->await(q{SELECT NOT lockfence.is_held('reported', $1)}, $token);
+	my $held_back = take('held back', '5min');
+	$admin->run(q{SELECT lockfence.release('held back', $1, '1 second')}, $held_back);
+	my $released_at = time;
+	$cluster->stop($cluster->primary);
+	outlast($released_at, 1);
+	$cluster->start($cluster->primary);
+	$admin = session($cluster->primary);
+
+	is($admin->run(q{SELECT lockfence.renew('reported', $1)}, $token), 'f', 'is not undone');
+	is(rival_gets('held back'), 't', 'and a min_hold is not lengthened');
+};
+
+subtest 'restarts in quick succession' => sub {
+	take('forgotten', '3s', 2);
+	my $taken_at = time;
+
+	until (time > $taken_at + 5) {
+		$cluster->stop($cluster->primary);
+		$cluster->start($cluster->primary);
+		$admin = session($cluster->primary);
+		$admin->run('SELECT lockfence.ping()');
+	}
+	is(rival_gets('forgotten'), 't', 'do not keep a lock past its grace');
+	cmp_ok(lifetime('forgotten'), '<=', 5, 'as the history shows');
+};
+
+subtest 'a rival that comes long after a restart' => sub {
+	take('unasked', '5min', 1);
+	$cluster->stop($cluster->primary);
+	$cluster->start($cluster->primary);
+	outlast(time, 1.5);
+	$admin = session($cluster->primary);
+	my $first_call_at = $admin->run('SELECT lockfence.lease_clock()');
+
+	$admin->run(q{SELECT lockfence.acquire('unasked', 'rival', wait => '1 minute')});
+	is($admin->run(q{SELECT ended_at < $1 FROM lockfence.history WHERE name = 'unasked'}, $first_call_at),
+		't', 'finds that the outage ended with the restart, and not with its call');
+};
+
+done_testing();
