@@ -218,11 +218,13 @@ sub crash {
 	return;
 }
 
+# Takes a shutdown mode, and code to run while the server is down.
 sub restart {
-	my ($self, $mode) = @_;
+	my ($self, $mode, $meanwhile) = @_;
 
 	delete $self->{onlooker};
 	$self->node->stop($mode // 'fast');
+	$meanwhile->() if $meanwhile;
 	$self->node->start;
 	return;
 }

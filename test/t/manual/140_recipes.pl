@@ -6,12 +6,12 @@ use warnings FATAL => 'all';
 use Lockfence::Server;
 use IPC::Run        ();
 use Lockfence::Test qw(doc_blocks);
+use Lockfence::Wait qw(now wait_until);
 use Test::More;
 
 my $server  = Lockfence::Server->new;
 my $recipes = join "\n\n", doc_blocks('docs/recipes.md', 'python'), <<~'PYTHON';
 	import sys
-	import psycopg
 	conn, me = psycopg.connect(sys.argv[1], autocommit=True), sys.argv[2]
 
 	def note(text, conn=conn):
@@ -73,12 +73,37 @@ subtest 'elect a leader' => sub {
 	$follower->kill_kill;
 };
 
-subtest 'run a cron job once' => sub {
-	my $job = 'run_once(conn, "nightly", me, lambda token: note("ran"))';
+subtest 'keep a lock through a failover' => sub {
+	my $worker = launch('survivor', <<~'PYTHON');
+		def connect():
+		    return psycopg.connect(sys.argv[1], autocommit=True)
 
-	ok(launch('failing', <<~'PYTHON')->finish, 'a failed job passes its error on');
+		def step(token):
+		    try:
+		        with connect() as own:
+		            note(token, own)
+		    except psycopg.Error:
+		        pass
+		    time.sleep(0.2)
+
+		hold_on(connect, "kept", me, step, timedelta(seconds=5))
+		PYTHON
+	$server->await(q{SELECT count(*) > 0 FROM notes WHERE who = 'survivor'});
+	my $token = $server->run(q{SELECT token FROM lockfence.grants WHERE name = 'kept'});
+
+	$server->restart('immediate', sub { my $end = now() + 6; wait_until('the lease is over', sub { now() > $end }) });
+	$server->run(q{DELETE FROM notes WHERE who = 'survivor'});
+	await_note('survivor', $token);
+	is($server->is_held('kept', $token), 't', 'it goes on with its token');
+	$worker->kill_kill;
+};
+
+subtest 'run a job exactly once' => sub {
+	my $job = 'run_once(conn, "nightly", "monday", me, lambda conn: note("ran"))';
+
+	ok(launch('machine 0', <<~'PYTHON')->finish, 'a failed job passes its error on');
 		try:
-		    run_once(conn, "nightly", me, lambda token: 1 / 0)
+		    run_once(conn, "nightly", "monday", me, lambda conn: (note("half"), 1 / 0))
 		    sys.exit(1)
 		except ZeroDivisionError:
 		    pass
@@ -129,8 +154,8 @@ subtest 'take several locks' => sub {
 	my $visit = <<~'PYTHON';
 		conn.execute("SELECT pg_advisory_lock_shared(2)")
 		for _ in range(30):
-		    with holding(conn, list(me), me) as tokens:
-		        for name in tokens:
+		    with holding(conn, list(me), me) as token:
+		        for name in set(me):
 		            visits = value(conn, "SELECT visits FROM accounts WHERE name = %s", name)
 		            conn.execute("UPDATE accounts SET visits = %s WHERE name = %s", [visits + 1, name])
 		PYTHON
@@ -141,21 +166,26 @@ subtest 'take several locks' => sub {
 	$server->run('SELECT pg_advisory_unlock(2)');
 	ok($_->finish, 'a caller with an order of its own finishes') for @visitors;
 	is($server->run('SELECT DISTINCT visits FROM accounts'), 90, 'no update is lost');
+};
 
-	my $token = $server->hold('y');
-	my $loser = launch('loser', <<~'PYTHON');
-		try:
-		    with holding(conn, ["x", "y"], me):
-		        note("entered")
-		except LockLost as lost:
-		    note(lost)
-		PYTHON
-	await_waiter('loser');
-	$server->run(q{SELECT lockfence.force_release('x')});
-	$server->release('y', $token);
-	$loser->finish;
-	is(notes('loser'),       'x',    'a lock lost while waiting for the next is noticed');
-	is($server->holder('y'), 'NULL', 'and the rest are released');
+subtest 'spread shards over workers' => sub {
+	my $serve = 'serve_shards(conn, [f"shard-{n}" for n in range(256)], me, lambda mine: time.sleep(0.3), timedelta(seconds=6))';
+	my $spread = q{
+		SELECT count(*) = $1 AND sum(shards) = 256 AND max(shards) = $2
+		FROM (SELECT count(*) AS shards FROM lockfence.grants WHERE name LIKE 'shard-%' GROUP BY holder) AS workers};
+	my @workers = map { launch("worker $_", $serve) } 0 .. 7;
+
+	$server->await($spread, 8, 32);
+	pass('eight workers have 32 shards each');
+
+	$workers[0]->signal('KILL');
+	$server->await($spread, 7, 37);
+	is(
+		$server->run(q{
+			SELECT count(*) >= 32, bool_and(ended_at - renewed_at = '6 seconds') FROM lockfence.history
+			WHERE holder = 'worker 0' AND name LIKE 'shard-%'}),
+		't|t', q{seven take over a dead one's when its lease ends});
+	$_->kill_kill for @workers;
 };
 
 done_testing();
