@@ -19,10 +19,12 @@
 static pairingheap *asleep;
 static pairingheap *due;
 
-/* A retry goes before the call whose place it shares. */
+/* Watchers go last, to see the batch's grants. A retry goes before the call that it repeats. */
 static bool
 goes_before(const Request *a, const Request *b)
 {
+	if (a->arguments.operation != b->arguments.operation)
+		return b->arguments.operation == OP_WATCH;
 	return a->place != b->place ? a->place < b->place : a->arrival > b->arrival;
 }
 
@@ -145,6 +147,8 @@ queue_decide(Batch *batch, Request *request, Outcome outcome)
 		{
 			dlist_delete(&item->queue_link);
 			wake(queue_head(batch_lock(batch, item->lock)));
+			if (item->succeeded)
+				wake_all(&item->lock->watchers);
 		}
 	}
 	batch_decide(batch, request, outcome);

@@ -101,7 +101,7 @@ sub enqueue_with {
 	my ($self, $session, @statement) = @_;
 
 	$session->start(@statement);
-	$self->await('SELECT count(*) = 1 FROM lockfence.waiters WHERE pid = $1', $session->pid);
+	$self->await('SELECT count(*) > 0 FROM lockfence.waiters WHERE pid = $1', $session->pid);
 	return $session;
 }
 

@@ -48,7 +48,7 @@ all_fail_with(
 		'ping()'
 	)
 );
-cmp_ok(scalar(() = slurp_file($old->logfile) =~ /started streaming WAL/g), '>', 1, 'though it kept trying');
+cmp_ok(scalar(() = slurp_file($old->logfile) =~ /started (?:streaming WAL|WAL streaming)/g), '>', 1, 'though it kept trying');
 
 $cluster->rejoin($old);
 like(acquire($admin, 'after'), qr/^\d+$/, 'made anew, it confirms');
