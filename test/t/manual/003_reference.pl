@@ -10,7 +10,7 @@ my $node = new_node('reference');
 my $reference = join "\n", doc_blocks('docs/sql-reference.md', 'sql');
 my $out = $node->safe_psql('postgres', $reference);
 like($out, qr/^reindex[|]worker-1[|]00:00:\S+\nt\nt$/m, 'a lock is listed, renewed and released');
-like($out, qr/^(\d+)\n\1[|]node-1$/m, 'watch reports the token that wait_for got');
+like($out, qr/^t\nt\n(\d+)\n.*^\1[|]node-1$/ms, 'watch reports the token that wait_for got');
 like($out, qr/^account-1[|]t\naccount-2[|]t$/m, 'a set is released');
 like($out, qr/^shared[|]export-7[|]5$/m, 'a permit is listed');
 like($out, qr/^t\ndone$/m, 'a run is done');
