@@ -93,6 +93,23 @@ INSERT INTO billing VALUES (1, :one);
 DELETE FROM billing WHERE tenant = 1;
 ROLLBACK;
 
+-- A shared grant sets no token, and a table that is tied to its lock refuses it.
+SELECT lockfence.acquire_shared('fence-3/3', 'reader', '1 hour') AS shared \gset
+BEGIN;
+SELECT lockfence.guard('fence-3/3', :shared);
+INSERT INTO billing VALUES (3);
+ROLLBACK;
+BEGIN;
+SELECT lockfence.guard('fence-1/1', :one), lockfence.guard('fence-3/3', :shared);
+SELECT current_setting('lockfence.token')::bigint = :one AS unchanged;
+INSERT INTO billing VALUES (3);
+ROLLBACK;
+INSERT INTO billing VALUES (3, :shared);
+SELECT :'LAST_ERROR_MESSAGE' LIKE '%gives no right to write%' AS says_why;
+BEGIN; SELECT lockfence.use_token(:shared); INSERT INTO billing VALUES (3); ROLLBACK;
+SELECT lockfence.raise_fence('billing', :shared, '3');
+SELECT lockfence.release('fence-3/3', :shared);
+
 SELECT lockfence.protect('billing', per => 'tenant', lock => repeat('x', 507) || '{key}');
 INSERT INTO billing VALUES (100000, :two);
 

@@ -113,7 +113,7 @@ CREATE SCHEMA fence_nested
     CREATE TABLE part PARTITION OF public.ledger FOR VALUES IN (1)
     CREATE TABLE IF NOT EXISTS part PARTITION OF public.ledger FOR VALUES IN (1)
     CREATE TABLE child () INHERITS (public.loose);
-:state;
+SELECT table_name, enforced FROM lockfence.fences ORDER BY table_name::text;
 TRUNCATE fence_nested.part;
 ALTER VIEW ledger RENAME COLUMN fence_token TO epoch;
 INSERT INTO fence_nested.part (id, epoch) VALUES (1, 5);
