@@ -136,11 +136,23 @@ subtest "the application's tests" => sub {
 		return $outcome;
 	};
 
-	like($suite->('test', $TESTS), qr/^ok.*Ran 4 tests/s, 'pass with no superuser');
+	write_file("$root/billing/test_runs.py", <<~'PYTHON');
+		from .tests import LockTestCase, call
+		class RunTests(LockTestCase):
+		    def test_run(self):
+		        state = call("SELECT state FROM lockfence.acquire_once('nightly', 'tonight', 'test')")
+		        self.assertEqual(state, "granted")
+		        call("SELECT lockfence.complete(name, 'tonight', token) FROM lockfence.locks")
+		    test_run_again = test_run
+		PYTHON
+
+	like($suite->('test', $TESTS), qr/^ok.*Ran 6 tests/s, 'pass with no superuser');
 	like($suite->('test', 'shop/settings.py', 'shop_template', 'template0'),
 		qr/^failed.*schema "lockfence" does not exist/s, 'but not without the template');
-	like($suite->('test', $TESTS, 'force_release(name)', 'ping()'),
+	like($suite->('BillingTests', $TESTS, 'force_release(name)', 'ping()'),
 		qr/^failed.*LockHeld/s, 'nor if a lock outlives its test');
+	like($suite->('RunTests', $TESTS, 'forget(name, run)', 'ping()'),
+		qr/^failed.*'done' != 'granted'/s, 'or a run');
 	like($suite->('lost_lock', $TESTS, '(TransactionTestCase)', '(__import__("django").test.TestCase)'),
 		qr/^failed.*LockLost not raised/s, 'nor in a TestCase');
 
