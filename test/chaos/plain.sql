@@ -44,6 +44,9 @@ BEGIN
     RETURN granted;
 END $$;
 
+CREATE FUNCTION lockfence.acquire(text, text, interval, interval, text, boolean) RETURNS bigint
+    RETURN lockfence.try_acquire($1, $2, $3, $4, $5, $6, true);
+
 CREATE PROCEDURE lockfence.wait_for(name text, holder text, ttl interval, wait interval,
     request_id text, ephemeral boolean, INOUT token bigint)
     BEGIN ATOMIC SELECT lockfence.try_acquire($1, $2, $3, $4, $5, $6, true); END;
@@ -52,7 +55,8 @@ CREATE FUNCTION lockfence.renew(text, bigint, interval) RETURNS boolean LANGUAGE
     UPDATE lockfence.leases SET expires_at = greatest(expires_at, clock_timestamp() + $3)
     WHERE name = $1 AND token = $2 AND expires_at > clock_timestamp() RETURNING true $$;
 
-CREATE FUNCTION lockfence.release(text, bigint) RETURNS boolean LANGUAGE sql AS $$
+CREATE FUNCTION lockfence.release(text, bigint, min_hold interval = NULL)
+    RETURNS boolean LANGUAGE sql AS $$
     UPDATE lockfence.leases SET expires_at = '-infinity'
     WHERE name = $1 AND token = $2 AND expires_at > clock_timestamp() RETURNING true $$;
 

@@ -19,3 +19,9 @@ SELECT lockfence.protect('whole_counter');
 SELECT lockfence.protect('keyed_counter', per => 'key');
 SELECT lockfence.protect('bound_counter', per => 'key', lock => '{key}');
 SELECT lockfence.protect('ledger');
+
+-- How often the work of each run has been committed.
+CREATE TABLE run_work (name text, run text, times bigint NOT NULL, PRIMARY KEY (name, run));
+
+-- Written under the guard of a shared grant.
+CREATE TABLE readings (token bigint);

@@ -168,6 +168,120 @@ subtest 'a stalled transaction delays by a bounded time' => sub {
 	legal('a delay for want of a quorum', $blocked, '2 no-quorum - => 8.5 ok -', @BUSY);
 };
 
+subtest 'a lagging standby is promoted' => sub {
+	my $lost = '0.5 lost - => 2.5 ok -';
+	legal('a grant is lost', $lost, $GRANT, '5 acquire L ttl=10 node=b => 6 ok 2');
+	breaks(2, 'its token is given again', $lost, $GRANT, '5 acquire M ttl=10 node=b => 6 ok 1');
+	breaks(1, 'a grant from before the lag is lost', '2.5 lost - => 3 ok -', $GRANT,
+		'5 acquire L ttl=10 node=b => 6 ok 2');
+	breaks(7, 'a lost token writes after its successor', $lost, $GRANT,
+		'5 write L fenced=1 token=2 node=b => 6 ok t', '7 write L fenced=1 token=1 node=b => 8 ok t');
+};
+
+subtest 'a free lock is granted' => sub {
+	my $refused = '13 acquire L ttl=1 => 14 no -';
+	breaks('refusals', 'after a lease', $GRANT, $refused);
+	breaks('refusals', 'after a release', $GRANT, '3 release L token=1 => 4 ok t', '5 acquire L ttl=1 => 6 no -');
+	legal('an unknown call may hold it', '1 acquire L ttl=1 => 2 unknown lost', $refused);
+	legal('a waiting set stands in its queue', '1 acquire_all L,M ttl=1 wait=20 => 21 no -', $refused);
+};
+
+subtest 'min_hold' => sub {
+	my @held = ($GRANT, '3 release L token=1 min_hold=20 => 4 ok t');
+	breaks('min_hold', 'a grant during it', @held, '15 acquire L ttl=1 => 16 ok 2');
+	breaks('refusals', 'a refusal after it', @held, '23 acquire L ttl=1 => 24 no -');
+	legal('a refusal during it', @held, '15 acquire L ttl=1 => 16 no -');
+	legal('it was forced', @held, '5 force_release L token=1 => 6 ok t', '15 acquire L ttl=1 => 16 ok 2');
+};
+
+subtest 'watch' => sub {
+	breaks('watch', 'a live grant is not shown', $GRANT, '3 watch L => 4 no -');
+	breaks('watch', 'an early return', $GRANT, '3 watch L known=1 wait=5 => 4 ok 1');
+	breaks('watch', 'a late return', '1 watch L known=1 wait=20 behind=holder => 9 no -', @BUSY);
+	breaks(5, 'an ended grant is shown', $GRANT, '13 watch L => 14 ok 1');
+	legal('a grant that came during the call', $GRANT, '1.5 watch L => 4 no -');
+};
+
+subtest 'sets' => sub {
+	my $set = '1 acquire_all L,M ttl=10 request=r => 2 ok 1';
+	my $rival = '5 acquire M ttl=1 => 6 ok 2';
+	breaks(1, 'one of its locks is granted again', $set, $rival);
+	breaks(5, 'a retry is refused', $set, '3 acquire_all L,M ttl=10 request=r => 4 no -');
+	breaks('refusals', 'a refused set holds a lock', '1 acquire_all L,M ttl=10 => 2 no -', '5 acquire M ttl=1 => 6 no -');
+	breaks(1, 'release_all spares a lock', $set, '3 release_all L,M token=1,1 => 11.5 ok L', '4 acquire M ttl=1 => 5 ok 2');
+	breaks(5, 'renew_all loses a lock', $set, '3 renew_all L,M token=1,1 ttl=5 => 4 ok L');
+	breaks('sets', 'a deadlock', '1 acquire_all L,M ttl=1 wait=20 behind=set => 9 unknown timeout', @BUSY,
+		'0 acquire L ttl=60 => 0.5 ok 1', '0 acquire M ttl=60 => 0.5 ok 2');
+	legal('all are released', $set, '3 release_all L,M token=1,1 => 4 ok M,L', $rival);
+
+	my $choice = '3 acquire_any L,M,N count=1 ttl=1 => 4 ok';
+	breaks('refusals', 'a choice skips a free lock', "$choice M:2");
+	breaks('sets', 'a choice takes too many', "$choice L:2,M:2");
+	legal('a choice skips a held lock', $GRANT, "$choice M:2");
+};
+
+subtest 'shared locks' => sub {
+	my @readers = map { "$_ acquire_shared L ttl=10 => $_.5 ok $_" } 1, 2;
+	breaks(1, 'a writer beside a reader', @readers, '3 acquire L ttl=1 => 4 ok 3');
+	breaks(1, 'a reader beside a writer', $GRANT, '3 acquire_shared L ttl=1 => 4 ok 2');
+	breaks('shared', 'one holder too many', @readers, '3 acquire_shared L ttl=1 max_holders=2 => 4 ok 3');
+	breaks('shared', "another holder's limit", '0 acquire_shared L ttl=10 max_holders=1 => 0.5 ok 1', $readers[1]);
+	breaks('refusals', 'a free slot is refused', @readers, '3 acquire_shared L ttl=1 max_holders=3 => 4 no -');
+	breaks(8, "a reader commits after a writer's grant", '1 acquire_shared L ttl=2 => 9 ok 1',
+		'3 acquire L ttl=1 => 4 ok 2', '5 write L guarded=1 token=1 => 6 ok -');
+	legal("a reader commits after a fellow's grant", @readers, '5 write L guarded=1 token=1 => 6 ok -');
+	legal('a full semaphore refuses', @readers, '3 acquire_shared L ttl=1 max_holders=2 => 4 no -');
+};
+
+subtest 'grace' => sub {
+	my $grant = '1 acquire L ttl=2 grace=10 => 1.1 ok 1';
+	my $outage = '2 outage - => 7 ok -';
+	my @well = map { sprintf '%.2f acquire other%d ttl=1 => %.2f ok %d', $_ / 10 + 0.02, $_, $_ / 10 + 0.03, $_ < 10 ? 1 + $_ : 200 + $_ } 0 .. 90;
+	breaks('grace', 'a rival gets in first', $grant, $outage, '7.1 acquire L ttl=1 => 8 ok 2');
+	breaks('grace', 'the renewal is refused', $grant, $outage, '7.1 renew L token=1 ttl=2 => 8 no -');
+	breaks('grace', 'it outlasts itself', $grant, $outage, '14 is_held L token=1 => 15 ok t');
+	breaks('grace', 'it adds time while all is well', $grant =~ s/ok 1/ok 110/r,
+		'5 is_held L token=110 => 6 ok t', @well);
+	legal('the holder comes back', $grant, $outage, '7.1 renew L token=1 ttl=2 => 8 ok t');
+	legal('the holder comes too late', $grant, $outage, '7.1 acquire L ttl=1 => 9.5 ok 2');
+	legal('the lease ended before the outage', $grant, '3.5 outage - => 7 ok -', '7.1 acquire L ttl=1 => 8 ok 2');
+};
+
+subtest 'run once' => sub {
+	my @done = ('1 acquire_once L run=r ttl=2 => 2 ok 1', '2 write L run=r token=1 times=1 => 3 ok -');
+	my $again = '5 acquire_once L run=r ttl=1 => 6 ok 2';
+	my $forget = '3.5 forget L run=r => 4 ok t';
+	breaks('once', 'the work is committed twice', '2 write L run=r token=1 times=2 => 3 ok -');
+	breaks('once', 'a complete run is granted', @done, $again);
+	breaks('once', 'done with no commit', $done[0], '5 acquire_once L run=r ttl=1 => 6 ok done');
+	breaks('once', 'done though forgotten', @done, $forget, '5 acquire_once L run=r ttl=1 => 6 ok done');
+	breaks(3, 'done with no quorum', @done, '4 no-quorum - => 7 ok -', '5 acquire_once L run=r ttl=1 => 6 ok done');
+	legal('a forgotten run is done again', @done, $forget, $again, '6 write L run=r token=2 times=2 => 6.5 ok -');
+	legal('another run', @done, '5 acquire_once L run=s ttl=1 => 6 ok 2');
+	legal('done after a commit of unknown outcome', '2 write L run=r token=1 times=1 => 3 unknown lost',
+		'5 acquire_once L run=r ttl=1 => 6 ok done');
+};
+
+subtest 'the history view' => sub {
+	my @ends = ($GRANT, '2 release L token=1 => 3 ok t', '3 acquire L ttl=9 => 4 ok 2', '4 force_release L token=2 => 5 ok t');
+	my $view = '6 history L => 7 ok';
+	breaks('history', 'a wrong reason', @ends, "$view 1:released,2:expired");
+	breaks('history', 'a missing row', @ends, "$view 1:released");
+	breaks('history', 'a row twice', @ends, "$view 2:forced,2:forced");
+	breaks('history', 'a live grant', $GRANT, "$view 1:expired");
+	legal('all of it', @ends, "$view 1:released,2:forced");
+	legal('the oldest row is gone', @ends, "$view 2:forced");
+};
+
+subtest "a policy's delay" => sub {
+	my $grant = '1 acquire L ttl=2 delay=5 => 2 ok 1';
+	my $next = '6 acquire L ttl=1 delay=5 => 7';
+	breaks('delay', 'a grant after a lease ran out', $grant, "$next ok 2");
+	breaks('delay', 'a grant after force_release', $grant, '2.5 force_release L token=1 => 2.6 ok t', "$next ok 2");
+	breaks('refusals', 'a delay after a release', $grant, '2.5 release L token=1 => 2.6 ok t', "$next no -");
+	legal('a refusal during it', $grant, "$next no -");
+};
+
 subtest 'the report' => sub {
 	my $report = verdict_on($GRANT, '5 acquire L ttl=10 => 6 ok 2', @BUSY)->report;
 	is(scalar(() = $report =~ /^  \d.* => /mg), 2, 'the counterexample is just the two grants');

@@ -1,14 +1,15 @@
-# A short seeded run, with one fault of each kind: lockfence keeps every guarantee.
+# A short seeded run, with one fault of each kind: lockfence keeps every promise.
+# The upgrade needs a stage of its own, so it is left to `make test-upgrade`.
 use strict;
 use warnings FATAL => 'all';
 
 use IPC::Run qw(run);
 use Test::More;
 
-my $passed =
-  run([qw(test/chaos/run --seed 1 --operations 10000 --faults 0 --failovers 2)], '>&', \my $output);
-ok($passed, 'no violation, and enough succeeded') ? note $output : diag $output;
-like($output, qr/^$_ +[1-9]/m, "the run included $_") for qw(kill-keeper depose-primary step-clock);
-diag $1 if $output =~ /^(NOT TESTED.*)/m;
+my $passed = run([qw(test/chaos/run --seed 1 --seconds 0 --skip upgrade)], '>&', \my $output);
+ok($passed, 'no violation, and every promise was put to the test') ? note $output : diag $output;
+like($output, qr/^$_ +[1-9]/m, "the run included $_")
+  for qw(kill-keeper step-clock fill-disk power-cut depose-primary promote-lagging-standby
+  rejoin-diverged-primary);
 
 done_testing();

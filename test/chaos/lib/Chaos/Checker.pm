@@ -1,4 +1,4 @@
-# The checker: holds a history against the nine guarantees.
+# The checker: holds a history against the guarantees and the other promises.
 #
 # It knows only what clients saw and when, and reports a violation only if no
 # timing inside the calls and no resolution of the unknown ones explains it.
@@ -8,70 +8,97 @@ package Chaos::Checker;
 use strict;
 use warnings FATAL => 'all';
 
+use Exporter qw(import);
+
+use Chaos::Checker::Calls qw(call_on);
+use Chaos::Checker::Exclusion qw(check_exclusion);
 use Chaos::Checker::Grants qw(grants_of);
 use Chaos::Checker::Leases qw(check_leases);
+use Chaos::Checker::Observations qw(check_observations);
 use Chaos::Checker::Queue qw(check_queue);
+use Chaos::Checker::Refusals qw(check_refusals);
+use Chaos::Checker::Runs qw(check_runs);
 use Chaos::Checker::Timeline;
-use Chaos::Checker::Tokens qw(check_tokens);
+use Chaos::Checker::Tokens qw(tokens_issued check_tokens);
 use Chaos::Checker::Transactions qw(check_transactions);
 use Chaos::Checker::Verdict;
-use Chaos::History qw(parse_line);
+use Chaos::History qw(parse_line read_lines);
+
+our @EXPORT_OK = qw(check_history);
+
+my @RULES = (
+	\&check_exclusion, \&check_leases, \&check_queue, \&check_refusals,
+	\&check_transactions, \&check_runs, \&check_observations);
+
+sub check_history
+{
+	my ($directory, $patience) = @_;
+	my $checker = __PACKAGE__->new(bound => $patience / 3);
+	read_lines($directory, sub { $checker->add_line(@_) });
+	return $checker->verdict;
+}
 
 # $bound is how many seconds of working time a call may be kept waiting.
 sub new
 {
 	my ($class, %options) = @_;
+	my $timeline = Chaos::Checker::Timeline->new($options{bound});
 	return bless {
 		lines => {},
-		timeline => Chaos::Checker::Timeline->new($options{bound}),
+		timeline => $timeline,
+		verdict => Chaos::Checker::Verdict->new($timeline),
 	}, $class;
 }
 
 sub add_line
 {
 	my ($self, $line) = @_;
-	my ($lock, $end, $outcome) = $line =~ /\A\S+ \S+ (\S+) .*?=> (\S+) (ok|no|unknown) \S+\z/
+	my ($start, $kind, $locks, $end, $outcome) =
+	  $line =~ /\A(\S+) (\S+) (\S+) .*?=> (\S+) (ok|no|unknown) \S+\z/
 	  or die "malformed history line: $line\n";
-	return $self->{timeline}->add_window(parse_line($line)) if $lock eq '-';
-	$self->{timeline}->add_success($end) if $outcome eq 'ok';
-	push @{ $self->{lines}{$lock} }, $line;
+	return $self->{timeline}->add_window(parse_line($line)) if $locks eq '-';
+	$self->{verdict}->count_call($kind, $outcome);
+	if ($outcome eq 'ok')
+	{
+		$self->{timeline}->add_success($end);
+		$self->{timeline}->add_confirmation($start, $end) if $kind eq 'acquire' && $line !~ / volatile=/;
+	}
+	push @{ $self->{lines}{$_} }, $line for split /,/, $locks;
 	return;
 }
 
 sub verdict
 {
 	my ($self) = @_;
-	my $timeline = $self->{timeline};
-	my $verdict = Chaos::Checker::Verdict->new($timeline);
+	my ($timeline, $verdict) = @{$self}{qw(timeline verdict)};
 	my @issued;
 	for my $name (sort keys %{ $self->{lines} })
 	{
 		my @calls =
 		  sort { $a->{start} <=> $b->{start} }
-		  map { parse_line($_) } @{ delete $self->{lines}{$name} };
-		$verdict->count_calls(\@calls);
-		_discount_deposed($timeline, \@calls);
-		my $lock =
-		  { calls => \@calls, grants => grants_of(\@calls, $timeline), timeline => $timeline };
-		check_leases($lock, $verdict);
-		check_queue($lock, $verdict);
-		check_transactions($lock, $verdict);
-		push @issued, map { +{ %{$_}{qw(token asked got lines)} } } @{ $lock->{grants} };
+		  map { call_on($name, $_) } @{ delete $self->{lines}{$name} };
+		my @acquires = grep { $_->{kind} eq 'acquire' } @calls;
+
+		# A deposed primary answers without a quorum when it refuses, in a view, and
+		# for grants that are not durable. Its successor has left that past behind.
+		$_->{outcome} = 'unknown' for grep { _needs_no_quorum($_) } $timeline->calls_during(deposed => \@calls);
+		push @issued, tokens_issued(\@acquires);
+
+		# A lagging standby's promotion may undo anything but the order of tokens.
+		$_->{outcome} = 'unknown' for $timeline->calls_during(lost => \@calls);
+
+		my %lock = (calls => \@calls, acquires => \@acquires, timeline => $timeline);
+		$lock{grants} = grants_of(\@calls, $timeline);
+		$_->(\%lock, $verdict) for @RULES;
 	}
 	check_tokens(\@issued, $verdict);
 	return $verdict;
 }
 
-# A deposed primary answers without a quorum when it refuses, and for grants
-# that are not durable. Such answers describe a past that its successor has left.
-sub _discount_deposed
+sub _needs_no_quorum
 {
-	my ($timeline, $calls) = @_;
-	for my $call (grep { $_->{outcome} eq 'no' || $_->{volatile} } @{$calls})
-	{
-		$call->{outcome} = 'unknown' if $timeline->was_deposed($call);
-	}
-	return;
+	my ($call) = @_;
+	return $call->{outcome} eq 'no' && !$call->{done} || $call->{volatile} || $call->{kind} eq 'history';
 }
 
 1;

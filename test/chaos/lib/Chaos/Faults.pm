@@ -1,34 +1,44 @@
 # The faults: which comes when, from the seed, and their record in the history.
 #
 # A disturbance leaves the cluster in service and is undone a little later, so
-# it overlaps the faults that follow. An outage ends with all three nodes back.
+# it overlaps the faults that follow. Any other fault ends with all three nodes
+# back, and records these windows for the checker:
+#
+#   restart    around every moment at which the primary may have changed or crashed
+#   deposed    around every moment at which a node may have a successor
+#   lost       around every moment whose commits a failover may lose
+#   no-quorum  only while it is certain that a node has none
+#   outage     the same for the whole cluster, and long enough to count for grace
 package Chaos::Faults;
 
 use strict;
 use warnings FATAL => 'all';
 
-use List::Util qw(any sum0 uniq);
+use List::Util qw(any sum0);
 
 use Chaos::Faults::Disturbances;
+use Chaos::Faults::Failovers;
 use Chaos::Faults::Outages;
 use Chaos::History;
-use Chaos::System qw(now nap);
+use Chaos::System qw(nap);
+use Lockfence::Cluster qw(ask);
+use Lockfence::Wait qw(now wait_until);
 
 my $MEAN_GAP_SECONDS = 0.25;
 
 sub new
 {
 	my ($class, %options) = @_;
-	my %has = (keeper => $options{has_keeper}, small_disk => $options{small_disks});
-	my @kinds = grep { !$_->{needs} || $has{ $_->{needs} } } Chaos::Faults::Disturbances::kinds(),
-	  Chaos::Faults::Outages::kinds();
-	if (defined $options{only})
+	my @kinds = grep { !$_->{needs_lockfence} || $options{system} ne 'plain' }
+	  Chaos::Faults::Disturbances::kinds(), Chaos::Faults::Outages::kinds(), Chaos::Faults::Failovers::kinds();
+	my %is_wanted = map { $_ => 1 } defined $options{only} ? split /,/, $options{only} : map { $_->{name} } @kinds;
+	for my $name (keys %is_wanted, split /,/, $options{skip} // '')
 	{
-		my %by_name = map { $_->{name} => $_ } @kinds;
-		@kinds = map { $by_name{$_} // die "no fault \"$_\" is possible here\n" }
-		  uniq split /,/, $options{only}, -1;
-		die "--only names no fault\n" if !@kinds;
+		die "no fault \"$name\" is possible here\n" if !any { $_->{name} eq $name } @kinds;
 	}
+	delete @is_wanted{ split /,/, $options{skip} // '' };
+	@kinds = grep { $is_wanted{ $_->{name} } } @kinds;
+	die "no fault is left that can be repeated\n" if !any { !$_->{comes_first} } @kinds;
 	return bless {
 		%options,
 		kinds => \@kinds,
@@ -41,11 +51,24 @@ sub new
 	}, $class;
 }
 
+sub aim_at
+{
+	my ($self, $cluster, $traffic) = @_;
+	@{$self}{qw(cluster traffic)} = ($cluster, $traffic);
+	return $self->announce_primary;
+}
+
 sub cluster { my ($self) = @_; return $self->{cluster} }
 sub traffic { my ($self) = @_; return $self->{traffic} }
 sub failovers { my ($self) = @_; return $self->{failovers} }
 sub injected { my ($self) = @_; return $self->{injected} }
 sub total { my ($self) = @_; return sum0 values %{ $self->{injected} } }
+
+sub includes
+{
+	my ($self, $name) = @_;
+	return any { $_->{name} eq $name } @{ $self->{kinds} };
+}
 
 sub can_fail_over
 {
@@ -85,6 +108,21 @@ sub during
 	return;
 }
 
+sub announce_primary
+{
+	my ($self) = @_;
+	return $self->{traffic}->point_at($self->{cluster}->primary);
+}
+
+# Returns once the primary has granted a lock.
+sub await_service
+{
+	my ($self) = @_;
+	my $probe = q{SELECT lockfence.try_acquire($1, 'probe', '1s', '0s', NULL, false, true) > 0};
+	return wait_until('the primary grants locks',
+		sub { (ask($self->{cluster}->primary, $probe, 'probe-' . ++$self->{probes}) // '') eq 't' });
+}
+
 # Records a crash or failover, and whether lease time came through it unshifted.
 sub restart
 {
@@ -93,7 +131,8 @@ sub restart
 		restart => {},
 		sub {
 			$action->();
-			$self->{cluster}->await_service;
+			$self->announce_primary;
+			$self->await_service;
 			my $before = $self->{lease_clock_shift};
 			$self->{lease_clock_shift} = $self->{cluster}->primary->clock_shift;
 			return $before == $self->{lease_clock_shift} ? 'clocks-agree' : 'clocks-differ';
@@ -127,6 +166,8 @@ sub _deal
 	my $is_first = $self->{decks_dealt} == 0;
 	srand $self->{seed} + 7919 * $self->{decks_dealt}++;
 	my @kinds = map { ($_) x ($is_first ? 1 : $_->{weight} // 1) } @{ $self->{kinds} };
+	push @{ $self->{deck} }, map { [ $_, 0, 0 ] } grep { $_->{comes_first} } @kinds;
+	@kinds = grep { !$_->{comes_first} } @kinds;
 	while (@kinds)
 	{
 		my $kind = splice @kinds, rand @kinds, 1;

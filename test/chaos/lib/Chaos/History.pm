@@ -2,7 +2,7 @@
 #
 # A line is a call or a fault:
 #
-#   START KIND LOCK [FACT=VALUE ...] => END OUTCOME VALUE
+#   START KIND LOCK[,LOCK...] [FACT=VALUE ...] => END OUTCOME VALUE
 #
 # The outcome is "ok", "no" (refused, with no effect) or "unknown". The part up
 # to the arrow is written before the call is sent, so a client that is killed
@@ -15,7 +15,8 @@ use warnings FATAL => 'all';
 use Exporter qw(import);
 use IO::File;
 
-use Chaos::System qw(now);
+use Chaos::System qw(read_file);
+use Lockfence::Wait qw(now);
 
 our @EXPORT_OK = qw(parse_line read_lines count_calls);
 
@@ -29,9 +30,11 @@ sub recorder
 
 sub begin
 {
-	my ($self, $kind, $lock, $facts, @origin) = @_;
-	$self->{unwritten} .= sprintf '%.6f %s =>', now(), join ' ', $kind, $lock,
-	  (map { $facts->{$_} ? "$_=$facts->{$_}" : () } sort keys %{$facts}), @origin;
+	my ($self, $kind, $lock, $facts, $origin) = @_;
+	my $call = "$kind $lock";
+	$facts->{$_} and $call .= " $_=$facts->{$_}" for sort keys %{$facts};
+	$call .= " $origin" if $origin;
+	$self->{unwritten} .= sprintf '%.6f %s =>', now(), $call;
 	return $self->flush;
 }
 
@@ -81,7 +84,7 @@ sub count_calls
 {
 	my ($directory) = @_;
 	my $count = 0;
-	$count += Chaos::System::read_file($_) =~ tr/\n// for glob "'$directory'/client.*";
+	$count += read_file($_) =~ tr/\n// for glob "'$directory'/client.*";
 	return $count;
 }
 

@@ -1,4 +1,11 @@
 # The traffic: client processes, each repeating one workload and recording it.
+#
+# A workload has a name and a round, which takes a Caller for each of its
+# sessions. It may also have:
+#   clients, sessions  how many processes, and how many sessions in each
+#   since              the release whose calls it needs
+#   settings           for its sessions
+#   stalls             a round's calls may wait for as long as the run's patience
 package Chaos::Traffic;
 
 use strict;
@@ -8,22 +15,26 @@ use File::Path qw(make_path remove_tree);
 use IO::File;
 use POSIX qw(WNOHANG);
 
-use Chaos::System qw(wait_until);
+use Chaos::System qw(read_file write_file);
+use Chaos::Traffic::Caller;
+use Chaos::Traffic::Endings;
 use Chaos::Traffic::Leases;
+use Chaos::Traffic::Runs;
 use Chaos::Traffic::Scenes;
-use Chaos::Traffic::Session;
+use Chaos::Traffic::Sets;
+use Chaos::Traffic::Shared;
 use Chaos::Traffic::Writers;
+use Lockfence::Wait qw(wait_until);
 
 sub new
 {
 	my ($class, %options) = @_;
 	my %workloads;
-	for my $workload (Chaos::Traffic::Leases::workloads(),
-		Chaos::Traffic::Writers::workloads(),
-		Chaos::Traffic::Scenes::workloads())
+	for my $workload (map { "Chaos::Traffic::$_"->workloads } qw(Endings Leases Runs Scenes Sets Shared Writers))
 	{
-		$workloads{"$workload->{name}$_"} = { %{$workload}, number => $_ }
-		  for 1 .. $workload->{clients};
+		my $timeout = $workload->{stalls} ? $options{patience} : 1;
+		my %defaults = (sessions => 1, since => '1.0.0', settings => ["lockfence.timeout=${timeout}s"]);
+		$workloads{"$workload->{name}$_"} = { %defaults, %{$workload} } for 1 .. $workload->{clients} // 1;
 	}
 	return bless {
 		%options,
@@ -37,17 +48,27 @@ sub new
 sub clients
 {
 	my ($self) = @_;
-	my @clients = sort keys %{ $self->{workloads} };
+	my @clients = sort keys %{ $self->{pids} };
 	return @clients;
 }
 
 sub writer_ttl { return Chaos::Traffic::Writers::ttl() }
 
+# Starts the clients whose calls came with that release.
 sub start
 {
-	my ($self) = @_;
+	my ($self, $release) = @_;
 	make_path($self->{rounds});
-	$self->_launch($_) for $self->clients;
+	$self->_launch($_) for grep { $self->{workloads}{$_}{since} eq $release } sort keys %{ $self->{workloads} };
+	return;
+}
+
+# The link "primary" tells clients where to connect.
+sub point_at
+{
+	my ($self, $node) = @_;
+	my $link = "$self->{directory}/primary";
+	symlink $node->name, "$link.new" and rename "$link.new", $link or die "cannot move $link: $!\n";
 	return;
 }
 
@@ -56,6 +77,7 @@ sub stop
 	my ($self) = @_;
 	$self->_kill($_) for keys %{ $self->{pids} };
 	remove_tree($self->{rounds});
+	unlink "$self->{directory}/primary";
 	return;
 }
 
@@ -102,7 +124,7 @@ sub _check_alive
 	my ($self, $client) = @_;
 	return if !waitpid $self->{pids}{$client}, WNOHANG;
 	delete $self->{pids}{$client};
-	die "client $client ended by itself (wait status $?)\n";
+	die "client $client ended by itself (wait status $?): ", read_file("$self->{rounds}/$client") =~ s/\A[.]+//r, "\n";
 }
 
 sub _kill
@@ -123,7 +145,7 @@ sub _launch
 
 	# The child leaves by _exit, so that it tidies nothing of its parent's away.
 	local @SIG{qw(INT TERM HUP)} = ('DEFAULT') x 3;
-	eval { $self->_be_client($client, $launch, $parent); 1 } or print {*STDERR} "$client: $@";
+	eval { $self->_be_client($client, $launch, $parent); 1 } or write_file("$self->{rounds}/$client", '>>', $@);
 	return POSIX::_exit(1);
 }
 
@@ -132,18 +154,22 @@ sub _be_client
 	my ($self, $client, $launch, $parent) = @_;
 	my $workload = $self->{workloads}{$client};
 	srand $self->{seed} + 104_729 * $launch;
-	my @sessions = map {
-		Chaos::Traffic::Session->new(
-			%{$self}{qw(directory history patience)},
+
+	# Fifty clients must not starve the process that injects and repairs the faults.
+	POSIX::nice(10);
+	Chaos::Traffic::Caller::count_notices();
+	my @callers = map {
+		Chaos::Traffic::Caller->new(
+			%{$self}{qw(directory cluster patience)},
 			name => "$client.$launch$_",
 			parent => $parent,
-			settings => $workload->{settings}->($workload->{number}, $self->{patience}))
-	} (qw(a b))[ 0 .. ($workload->{sessions} // 1) - 1 ];
+			settings => $workload->{settings})
+	} (qw(a b c))[ 0 .. $workload->{sessions} - 1 ];
 	my $rounds = IO::File->new("$self->{rounds}/$client", '>>') or die "cannot count rounds: $!\n";
 	while (getppid == $parent)
 	{
-		$_->consider_moving for @sessions;
-		$workload->{round}->(@sessions);
+		$_->consider_moving for @callers;
+		$workload->{round}->(@callers);
 		syswrite $rounds, '.';
 	}
 	return;

@@ -5,7 +5,9 @@
 #   acquire            the call that first returned it
 #   attempts           every call of that request
 #   calls              every call that returned or named its token
+#   shared             whether it can live beside others
 #   live_until         until when it was certainly live
+#   graced             the spans, if any, by which outages lengthened it
 #   basis              the call which that bound comes from
 package Chaos::Checker::Grants;
 
@@ -15,16 +17,25 @@ use warnings FATAL => 'all';
 use Exporter qw(import);
 use List::Util qw(any max min sum0 uniq);
 
-our @EXPORT_OK = qw(grants_of latest_end is_release);
+our @EXPORT_OK = qw(grants_of earliest_end latest_end open_by is_graced_at is_release);
 
 # Servers round times, and a restarted one aligns its clocks afresh.
 my $ROUNDING_SECONDS = 0.001;
 my $RESTART_SECONDS = 0.05;
 
+# The most that grace gives after the end of an outage.
+my $COMEBACK_SECONDS = 30;
+
 sub is_release
 {
 	my ($call) = @_;
 	return $call->{kind} eq 'release' || $call->{kind} eq 'force_release';
+}
+
+sub is_graced_at
+{
+	my ($grant, $moment) = @_;
+	return any { $_->[0] < $moment && $moment <= $_->[1] } @{ $grant->{graced} // [] };
 }
 
 # Takes the calls in order of their start; returns the grants in token order.
@@ -46,22 +57,23 @@ sub grants_of
 	my @grants =
 	  map { _grants_with_token($calls_by_token{$_}) } sort { $a <=> $b } keys %calls_by_token;
 	delete $_->{attempts} for map { @{$_} } values %attempts;
-	my $free_from = 0;
+	my %free_from = (shared => 0, exclusive => 0);
 	for my $grant (@grants)
 	{
-		_bound_life($grant, $free_from, $timeline);
+		_bound_life($grant, $free_from{ $grant->{shared} ? 'shared' : 'exclusive' }, $timeline);
 
 		# An ephemeral grant lasts only as long as its session is known to.
 		$grant->{live_until} = min($grant->{live_until}, $last_heard{ $grant->{acquire}{by} })
 		  if $grant->{acquire}{ephemeral};
-		$free_from = $grant->{live_until};
+		$free_from{$_} = max($free_from{$_}, $grant->{live_until})
+		  for 'exclusive', $grant->{shared} ? () : 'shared';
 	}
 	return \@grants;
 }
 
 # The latest moment at which the lease can have ended, by the calls that began
 # before $observer ended. An unknown call may have taken effect at any time, but
-# only on a live lease, so it adds at most its ttl.
+# only on a live lease, so it adds at most its ttl and its grace.
 sub latest_end
 {
 	my ($grant, $observer, $timeline) = @_;
@@ -70,10 +82,30 @@ sub latest_end
 	my @restarts = $timeline->overlapping('restart', $grant->{asked}, $observer->{end});
 	return 'Inf' if any { $_->{value} ne 'clocks-agree' } @restarts;
 	my @confirmed = grep { $_->{outcome} eq 'ok' } @setters;
-	return max(map { $_->{end} + $_->{ttl} } $grant->{acquire}, @confirmed)
-	  + sum0(map { $_->{ttl} } grep { $_->{outcome} eq 'unknown' } @setters)
+	my @unknown = grep { $_->{outcome} eq 'unknown' } @setters;
+	my $end =
+	  max(map { $_->{end} + $_->{ttl} } $grant->{acquire}, @confirmed)
+	  + sum0(map { $_->{ttl} } @unknown)
 	  + $ROUNDING_SECONDS
 	  + $RESTART_SECONDS * @restarts;
+	my $grace = $grant->{acquire}{grace};
+	return $grace && $timeline->may_have_had_outage($grant->{asked}, max($end, $observer->{end}))
+	  ? $end + $grace * (1 + @unknown)
+	  : $end;
+}
+
+# The latest moment from which the grant kept nobody out.
+sub open_by
+{
+	my ($grant, $observer, $timeline) = @_;
+	my @releases = grep { is_release($_) && $_->{outcome} ne 'no' } @{ $grant->{calls} };
+	my ($certain) = grep { $_->{outcome} eq 'ok' && !$_->{deferred} } @releases;
+	my $end = $certain ? $certain->{end} : latest_end($grant, $observer, $timeline);
+	my $delay = $certain && $certain->{kind} eq 'release' ? 0 : $grant->{acquire}{delay} // 0;
+	my $min_hold = max(0, map { $_->{min_hold} // () } @releases);
+	return $end if !$delay && !$min_hold;
+	return 'Inf' if $timeline->overlapping('restart', $grant->{asked}, $observer->{end});
+	return max($end + $delay, $grant->{got} + $min_hold) + $ROUNDING_SECONDS;
 }
 
 # One grant for each request that was given the token: more than one is a fault.
@@ -81,12 +113,16 @@ sub _grants_with_token
 {
 	my ($calls) = @_;
 	my %seen;
+	if (any { $_->{min_hold} || $_->{delay} } @{$calls})
+	{
+		$_->{may_only_open} = 1 for grep { $_->{kind} eq 'force_release' } @{$calls};
+	}
 	return map {
 		+{
 			token => $_->{token},
 			asked => $_->{attempts}[0]{start},
 			got => $_->{end},
-			lines => [ uniq $_->{attempts}[0]{line}, $_->{line} ],
+			shared => $_->{shared},
 			acquire => $_,
 			attempts => $_->{attempts},
 			calls => $calls,
@@ -105,14 +141,27 @@ sub _bound_life
 		$released = min($released, $call->{start}) if is_release($call) && $call->{outcome} ne 'no';
 		next if !$call->{ttl} || $call->{outcome} ne 'ok';
 		my $from = max($call->{start}, min($free_from, $grant->{got}));
-		my $end = _earliest_end($call, $from + $call->{ttl}, $timeline);
+		my $end = earliest_end($call, $from + $call->{ttl}, $timeline);
+		$end = _add_grace($grant, $call, $end, $timeline) if $call->{grace};
 		($until, $grant->{basis}) = ($end, $call) if $end > $until;
 	}
 	$grant->{live_until} = min($until, $released);
 	return;
 }
 
-sub _earliest_end
+sub _add_grace
+{
+	my ($grant, $call, $end, $timeline) = @_;
+	my ($outage) = grep { $_->{start} > $call->{end} } $timeline->overlapping('outage', $call->{end}, $end);
+	return $end if !$outage;
+	my $extended = min($outage->{end} + min($call->{ttl}, $COMEBACK_SECONDS), $end + $call->{grace});
+	$extended = max($end, earliest_end($call, $extended, $timeline));
+	push @{ $grant->{graced} }, [ $end, $extended ];
+	return $extended;
+}
+
+# The earliest that a moment which the call set for $end can come.
+sub earliest_end
 {
 	my ($call, $end, $timeline) = @_;
 	for my $restart ($timeline->overlapping('restart', $call->{start}, $end))

@@ -1,24 +1,23 @@
-# Guarantees 1 (one holder), 3 (a returned token is safe) and 5 (leases), and
-# the parts of 4 and 8 that are about a grant's life.
+# Guarantees 3 (a returned token is safe) and 5 (leases), grace, and the parts
+# of 1, 4 and 8 that are about a grant's life.
 package Chaos::Checker::Leases;
 
 use strict;
 use warnings FATAL => 'all';
 
 use Exporter qw(import);
-use List::Util qw(reduce);
+use List::Util qw(any reduce);
 
-use Chaos::Checker::Grants qw(latest_end is_release);
+use Chaos::Checker::Grants qw(latest_end is_graced_at is_release);
 use Chaos::Checker::Search qw(highest_below);
 
 our @EXPORT_OK = qw(check_leases);
 
-my %IS_LOCK_CALL = map { $_ => 1 } qw(acquire renew is_held release force_release);
+my %IS_LOCK_CALL = map { $_ => 1 } qw(acquire renew is_held release force_release watch);
 
 sub check_leases
 {
 	my ($lock, $verdict) = @_;
-	_check_no_overlap($lock, $verdict);
 	_check_superseded_stay_dead($lock, $verdict);
 	_check_quorum($lock, $verdict);
 	for my $grant (@{ $lock->{grants} })
@@ -36,11 +35,13 @@ sub _is_guarded_commit
 	return $call->{kind} eq 'write' && $call->{guarded};
 }
 
-# Whether the answer means that the call's token was the live grant.
+# Whether the answer means that the call's token was the live grant. A
+# force_release also says true for ending a min_hold or a delay.
 sub _shows_live
 {
 	my ($call) = @_;
 	return $call->{outcome} eq 'ok'
+	  && !$call->{may_only_open}
 	  && ($IS_LOCK_CALL{ $call->{kind} } || _is_guarded_commit($call));
 }
 
@@ -63,31 +64,18 @@ sub _may_be_forgotten
 	return $earlier->{volatile} && _restarted_between($timeline, $earlier, $later);
 }
 
-sub _check_no_overlap
-{
-	my ($lock, $verdict) = @_;
-	my $longest;
-	for my $grant (sort { $a->{got} <=> $b->{got} } @{ $lock->{grants} })
-	{
-		$verdict->judged(1) if $longest;
-
-		# Answers can arrive out of order; the lower token was the first to live.
-		my ($old, $new) = sort { $a->{token} <=> $b->{token} } $longest // (), $grant;
-		$verdict->violation(1, 'the lock was granted while an earlier grant was live',
-			$old->{acquire}, $old->{basis}, $new->{acquire})
-		  if $new && $new->{got} < $old->{live_until};
-		$longest = $grant if !$longest || $grant->{live_until} > $longest->{live_until};
-	}
-	return;
-}
-
 sub _check_superseded_stay_dead
 {
 	my ($lock, $verdict) = @_;
+	my @exclusive = grep { !$_->{shared} } @{ $lock->{grants} };
+	my %is_exclusive = map { $_->{token} => 1 } @exclusive;
 	my $newest_before = highest_below($lock->{grants}, 'token', 'got');
+	my $newest_exclusive_before =
+	  (any { $_->{shared} } @{ $lock->{acquires} }) ? highest_below(\@exclusive, 'token', 'got') : $newest_before;
 	for my $call (grep { $_->{kind} ne 'acquire' && _shows_live($_) } @{ $lock->{calls} })
 	{
-		my $newest = $newest_before->($call->{start});
+		my $newest =
+		  ($is_exclusive{ $call->{token} } ? $newest_before : $newest_exclusive_before)->($call->{start});
 		my $guarantee = _is_guarded_commit($call) ? 8 : 1;
 		$verdict->judged($guarantee);
 		next if !$newest || $newest->{token} <= $call->{token};
@@ -103,12 +91,12 @@ sub _check_quorum
 	my ($lock, $verdict) = @_;
 	for my $call (grep { $IS_LOCK_CALL{ $_->{kind} } } @{ $lock->{calls} })
 	{
-		next if $call->{volatile} || $call->{deferred} || $call->{outcome} eq 'no';
+		next if $call->{volatile} || $call->{deferred} || $call->{outcome} eq 'no' && !$call->{done};
 		my $window = $lock->{timeline}->without_quorum($call) or next;
 		$verdict->judged(3);
 		$verdict->violation(3, 'a call succeeded that no standby can have confirmed', $window,
 			$call)
-		  if $call->{outcome} eq 'ok';
+		  if $call->{outcome} ne 'unknown';
 	}
 	return;
 }
@@ -116,12 +104,13 @@ sub _check_quorum
 sub _check_not_lost
 {
 	my ($grant, $timeline, $verdict) = @_;
-	for my $call (@{ $grant->{calls} })
+	for my $call (@{ $grant->{calls} }, grep { $_->{outcome} eq 'no' } @{ $grant->{attempts} })
 	{
 		next if $call->{start} < $grant->{got} || $call->{end} > $grant->{live_until};
 		next if $call->{outcome} eq 'unknown';
 		my $guarantee =
-			_restarted_between($timeline, $grant->{basis}, $call) ? 3
+			is_graced_at($grant, $call->{end}) ? 'grace'
+		  : _restarted_between($timeline, $grant->{basis}, $call) ? 3
 		  : $grant->{acquire}{rolled_back} ? 4
 		  : 5;
 		$verdict->judged($guarantee);
@@ -143,7 +132,7 @@ sub _check_not_stretched
 		next if $call->{start} <= latest_end($grant, $call, $timeline);
 		my @renewals = grep { $_->{ttl} && $_->{start} < $call->{start} } @{ $grant->{calls} };
 		return $verdict->violation(
-			_is_guarded_commit($call) ? 8 : 5,
+			_is_guarded_commit($call) ? 8 : $grant->{acquire}{grace} ? 'grace' : 5,
 			'a token was honoured after its lease had run out',
 			$grant->{acquire}, $renewals[-1], $call);
 	}

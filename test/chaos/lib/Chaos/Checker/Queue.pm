@@ -1,16 +1,15 @@
-# Guarantee 6: waiters are served in arrival order, and are woken.
+# Guarantee 6: waiters are served in arrival order.
 #
 # Sending first is not arriving first, so a waiter's place counts only from
-# when the waiters view showed it. Requests that were retried are not judged.
+# when the waiters view showed it. Requests that were retried are not judged,
+# nor are those that can leave the queue content without the lock.
 package Chaos::Checker::Queue;
 
 use strict;
 use warnings FATAL => 'all';
 
 use Exporter qw(import);
-use List::Util qw(any max min);
 
-use Chaos::Checker::Grants qw(latest_end is_release);
 use Chaos::Checker::Search qw(highest_below);
 
 our @EXPORT_OK = qw(check_queue);
@@ -18,10 +17,11 @@ our @EXPORT_OK = qw(check_queue);
 sub check_queue
 {
 	my ($lock, $verdict) = @_;
-	my @acquires = grep { $_->{kind} eq 'acquire' } @{ $lock->{calls} };
+	my @acquires = @{ $lock->{acquires} };
 	my (%tries, %sightings);
 	$tries{ $_->{request} }++ for @acquires;
 	my %waiters = map { $_->{request} => $_ }
+	  grep { !$_->{unneeded} && ($_->{set} // '') ne 'any' }
 	  grep { $_->{wait} && $_->{outcome} ne 'unknown' && $tries{ $_->{request} } == 1 } @acquires;
 
 	for my $view (grep { $_->{kind} eq 'queue' && $_->{outcome} eq 'ok' } @{ $lock->{calls} })
@@ -31,7 +31,6 @@ sub check_queue
 		_check_order_shown($view, \@queue, $verdict);
 	}
 	_check_newcomers($lock, \%waiters, \%sightings, $verdict) if %sightings;
-	_check_woken($lock, $_, \@acquires, $verdict) for grep { $_->{wait} } @acquires;
 	return;
 }
 
@@ -73,31 +72,6 @@ sub _check_newcomers
 		  if $rival && $rival->{asked} > $view->{end};
 	}
 	return;
-}
-
-sub _check_woken
-{
-	my ($lock, $waiter, $acquires, $verdict) = @_;
-	my $timeline = $lock->{timeline};
-	my $gave_up = min($waiter->{end}, $waiter->{start} + $waiter->{wait});
-	return if $waiter->{end} == 'Inf' || !$timeline->exceeds_bound($waiter->{start}, $gave_up);
-
-	# An unknown call may have left a grant that nobody heard of.
-	return
-	  if any { $_ != $waiter && $_->{outcome} eq 'unknown' && $_->{start} < $gave_up } @{$acquires};
-	my @others = grep { $_->{acquire} != $waiter && $_->{asked} < $gave_up } @{ $lock->{grants} };
-	my $free_from = max($waiter->{start}, map { _over_by($_, $waiter, $timeline) } @others);
-	return if !$timeline->exceeds_bound($free_from, $gave_up);
-	return $verdict->violation(6, 'a waiter was left waiting for a free lock',
-		$waiter, map { @{ $_->{calls} }[ 0, -1 ] } $others[-1] // ());
-}
-
-sub _over_by
-{
-	my ($grant, $observer, $timeline) = @_;
-	my @releases =
-	  grep { is_release($_) && $_->{outcome} ne 'unknown' && !$_->{deferred} } @{ $grant->{calls} };
-	return min(latest_end($grant, $observer, $timeline), map { $_->{end} } @releases);
 }
 
 1;

@@ -4,16 +4,19 @@ package Chaos::Checker::Timeline;
 use strict;
 use warnings FATAL => 'all';
 
-use List::Util qw(any first);
+use List::Util qw(any first max);
 
 use Chaos::Checker::Search qw(count_below);
 
 my $TICK_SECONDS = 0.1;
 
+# An outage, half a second with no confirmation, holds at least four whole ticks.
+my $OUTAGE_TICKS = 4;
+
 sub new
 {
 	my ($class, $bound) = @_;
-	return bless { bound => $bound, windows => {}, ends => {}, ticks => {} }, $class;
+	return bless { bound => $bound, windows => {}, ends => {}, ticks => {}, confirming => {} }, $class;
 }
 
 sub add_window
@@ -33,6 +36,14 @@ sub add_success
 	return;
 }
 
+sub add_confirmation
+{
+	my ($self, $start, $end) = @_;
+	my $tick = int($start / $TICK_SECONDS);
+	$self->{confirming}{$tick} = 1 if $tick == int($end / $TICK_SECONDS);
+	return;
+}
+
 sub overlapping
 {
 	my ($self, $kind, $from, $to) = @_;
@@ -46,11 +57,34 @@ sub overlapping
 	return @found;
 }
 
-sub was_deposed
+# Those of the calls that went to a node while a window of that kind was open on it.
+sub calls_during
 {
-	my ($self, $call) = @_;
-	return any { $_->{node} eq $call->{node} }
-	  $self->overlapping('deposed', @{$call}{qw(start end)});
+	my ($self, $kind, $calls) = @_;
+	my @windows = $self->overlapping($kind, $calls->[0]{start}, max(map { $_->{end} } @{$calls}));
+	my @found;
+	for my $call (@{$calls})
+	{
+		shift @windows while @windows && $windows[0]{end} < $call->{start};
+		last if !@windows;
+		next if $windows[0]{start} > $call->{end};
+		push @found, $call if any { $_->{start} <= $call->{end} && $_->{node} eq $call->{node} } @windows;
+	}
+	return @found;
+}
+
+# Whether an outage, as grace knows them, can have touched the span.
+sub may_have_had_outage
+{
+	my ($self, $from, $to) = @_;
+	return 1 if $to == 'Inf' || $self->overlapping('restart', $from, $to);
+	my $silent = 0;
+	for my $tick (int($from / $TICK_SECONDS) - $OUTAGE_TICKS .. int($to / $TICK_SECONDS) + $OUTAGE_TICKS)
+	{
+		$silent = $self->{confirming}{$tick} ? 0 : $silent + 1;
+		return 1 if $silent >= $OUTAGE_TICKS;
+	}
+	return 0;
 }
 
 # The window, if the call's node had no quorum from its start to its end.

@@ -9,26 +9,48 @@ use Exporter qw(import);
 use Chaos::Checker::Search qw(highest_below);
 use Chaos::History qw(parse_line);
 
-our @EXPORT_OK = qw(check_tokens);
+our @EXPORT_OK = qw(tokens_issued check_tokens);
+
+# Takes one lock's acquires in order of their start. A token is asked for when
+# its request is first sent.
+sub tokens_issued
+{
+	my ($acquires) = @_;
+	my (%first_try, @issued);
+	for my $call (@{$acquires})
+	{
+		my $first = $first_try{ $call->{request} } //= $call;
+		next if $call->{outcome} ne 'ok';
+		push @issued,
+		  {
+			token => 0 + $call->{value},
+			request => $call->{request},
+			asked => 0 + $first->{start},
+			got => 0 + $call->{end},
+			lines => $first == $call ? $call->{line} : "$first->{line}\n$call->{line}",
+		  };
+	}
+	return @issued;
+}
 
 sub check_tokens
 {
-	my ($grants, $verdict) = @_;
-	my $highest_before = highest_below($grants, 'token', 'got');
+	my ($issued, $verdict) = @_;
+	my $highest_before = highest_below($issued, 'token', 'got');
 	my %first_with;
-	for my $grant (@{$grants})
+	for my $issue (@{$issued})
 	{
-		$verdict->judged(2);
-		my $first = $first_with{ $grant->{token} } //= $grant;
-		my $highest = $highest_before->($grant->{asked});
-		if ($first != $grant)
+		my $first = $first_with{ $issue->{token} } //= $issue;
+		my $highest = $highest_before->($issue->{asked});
+		$verdict->judged(2) if $first == $issue;
+		if ($first->{request} ne $issue->{request})
 		{
-			$verdict->violation(2, 'two requests were given one token', _calls($first, $grant));
+			$verdict->violation(2, 'two requests were given one token', _calls($first, $issue));
 		}
-		elsif ($highest && $highest->{token} > $grant->{token})
+		elsif ($highest && $highest->{token} > $issue->{token})
 		{
 			$verdict->violation(2, 'a token is lower than one returned before it was asked for',
-				_calls($highest, $grant));
+				_calls($highest, $issue));
 		}
 	}
 	return;
@@ -36,8 +58,8 @@ sub check_tokens
 
 sub _calls
 {
-	my @grants = @_;
-	return map { parse_line($_) } map { @{ $_->{lines} } } @grants;
+	my @issued = @_;
+	return map { parse_line($_) } map { split /\n/, $_->{lines} } @issued;
 }
 
 1;

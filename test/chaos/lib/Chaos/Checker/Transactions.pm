@@ -11,6 +11,13 @@ use Chaos::Checker::Search qw(highest_below);
 
 our @EXPORT_OK = qw(check_transactions);
 
+# What a call is behind, the promise that bounds its wait, and how that is broken.
+my %WAIT = (
+	caller => [ 4, 'a stalled transaction held a call up beyond the bound' ],
+	writer => [ 9, 'a stalled transaction held a call up beyond the bound' ],
+	set => [ sets => 'sets held each other up beyond the bound' ],
+	holder => [ watch => 'watch slept through the end of a grant' ]);
+
 sub check_transactions
 {
 	my ($lock, $verdict) = @_;
@@ -70,13 +77,12 @@ sub _counter_fault
 sub _check_delay
 {
 	my ($lock, $call, $verdict) = @_;
-	my $guarantee = $call->{behind} eq 'caller' ? 4 : 9;
+	my ($guarantee, $claim) = @{ $WAIT{ $call->{behind} } };
 	$verdict->judged($guarantee) if $call->{outcome} ne 'unknown';
 	return if !$lock->{timeline}->exceeds_bound(@{$call}{qw(start end)});
 	my ($stalled) =
 	  reverse grep { !$_->{behind} && $_->{start} < $call->{start} } @{ $lock->{calls} };
-	return $verdict->violation($guarantee, 'a stalled transaction held a call up beyond the bound',
-		$stalled // (), $call);
+	return $verdict->violation($guarantee, $claim, $stalled // (), $call);
 }
 
 1;

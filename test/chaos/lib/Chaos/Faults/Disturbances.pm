@@ -8,7 +8,8 @@ use warnings FATAL => 'all';
 use Exporter qw(import);
 use Time::HiRes ();
 
-use Chaos::System qw(wait_until);
+use Lockfence::Cluster qw(ask insist);
+use Lockfence::Wait qw(wait_until);
 
 our @EXPORT_OK = qw(some_backend keeper cancel_all);
 
@@ -22,12 +23,7 @@ sub kinds
 		{ name => 'kill-client', weight => 4, inject => \&_kill_client },
 		{ name => 'cancel', weight => 5, inject => \&_cancel },
 		{ name => 'terminate-backend', weight => 3, inject => \&_terminate_backend },
-		{
-			name => 'terminate-keeper',
-			weight => 3,
-			inject => \&_terminate_keeper,
-			needs => 'keeper'
-		},
+		{ name => 'terminate-keeper', weight => 3, inject => \&_terminate_keeper, needs_lockfence => 1 },
 		{ name => 'step-clock', weight => 3, inject => \&_step_clock },
 		{ name => 'freeze-standby', weight => 2, inject => \&_freeze_standby },
 		{ name => 'cut-off-standby', weight => 2, inject => \&_cut_off_standby });
@@ -37,8 +33,7 @@ sub some_backend
 {
 	my ($node, $choice) = @_;
 	return _choose($node, $choice, 'a backend is busy',
-		"SELECT string_agg(pid::text, ' ') FROM pg_stat_activity
-			WHERE $CLIENTS AND state <> 'idle'");
+		"SELECT pid FROM pg_stat_activity WHERE $CLIENTS AND state <> 'idle'");
 }
 
 sub keeper
@@ -51,21 +46,15 @@ sub keeper
 sub cancel_all
 {
 	my ($node) = @_;
-	return _must($node,
+	return insist($node,
 		"SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE $CLIENTS");
 }
 
 sub _choose
 {
-	my ($node, $choice, $what, $sql, @parameters) = @_;
-	my @candidates = split / /, wait_until($what, sub { $node->query($sql, @parameters) });
+	my ($node, $choice, $what, $sql) = @_;
+	my @candidates = split /\n/, wait_until($what, sub { ask($node, $sql) });
 	return $candidates[ $choice % @candidates ];
-}
-
-sub _must
-{
-	my ($node, $sql, @parameters) = @_;
-	return wait_until("the server runs $sql", sub { defined $node->query($sql, @parameters) });
 }
 
 # Only those who write under a short lease are paused, and for longer than it.
@@ -76,8 +65,7 @@ sub _pause_holder
 	$faults->repair('holder');
 	my $client = _choose(
 		$faults->cluster->primary, $choice, 'a writer holds a lock',
-		q{SELECT string_agg(split_part(holder, '.', 1), ' ' ORDER BY name)
-			FROM lockfence.locks WHERE holder LIKE 'writer%'});
+		q{SELECT split_part(holder, '.', 1) FROM lockfence.locks WHERE holder LIKE 'writer%' ORDER BY name});
 	$traffic->signal($client, 'STOP');
 	return $faults->repair_later(
 		holder => 2 * $traffic->writer_ttl,
@@ -101,14 +89,14 @@ sub _terminate_backend
 {
 	my ($faults, $choice) = @_;
 	my $primary = $faults->cluster->primary;
-	return _must($primary, 'SELECT pg_terminate_backend($1)', some_backend($primary, $choice));
+	return insist($primary, 'SELECT pg_terminate_backend($1)', some_backend($primary, $choice));
 }
 
 sub _terminate_keeper
 {
 	my ($faults) = @_;
 	my $primary = $faults->cluster->primary;
-	_must($primary, 'SELECT pg_terminate_backend($1)', keeper($primary));
+	insist($primary, 'SELECT pg_terminate_backend($1)', keeper($primary));
 	return $faults->traffic->await_stalls;
 }
 
@@ -122,7 +110,7 @@ sub _step_clock
 	wait_until(
 		'the server sees its clock step',
 		sub {
-			my $seen = $primary->query('SELECT extract(epoch FROM clock_timestamp())');
+			my $seen = ask($primary, 'SELECT extract(epoch FROM clock_timestamp())');
 			return $seen && abs($seen - Time::HiRes::time() - $step) < 1;
 		});
 	$faults->traffic->await_stalls;
@@ -134,8 +122,8 @@ sub _freeze_standby
 	my ($faults, $choice) = @_;
 	my $standby = ($faults->cluster->standbys)[ $choice % 2 ];
 	$faults->repair('standby');
-	$standby->freeze;
-	return $faults->repair_later(standby => 1, sub { $standby->thaw });
+	$faults->cluster->freeze($standby);
+	return $faults->repair_later(standby => 1, sub { $faults->cluster->thaw($standby) });
 }
 
 sub _cut_off_standby
@@ -143,8 +131,8 @@ sub _cut_off_standby
 	my ($faults, $choice) = @_;
 	my $standby = ($faults->cluster->standbys)[ $choice % 2 ];
 	$faults->repair('standby');
-	$standby->cut_off;
-	return $faults->repair_later(standby => 1, sub { $standby->follow($faults->cluster->primary) });
+	$faults->cluster->cut_off($standby);
+	return $faults->repair_later(standby => 1, sub { $faults->cluster->follow($standby) });
 }
 
 1;

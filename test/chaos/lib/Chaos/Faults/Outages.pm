@@ -1,28 +1,75 @@
-# Faults that interrupt service. Each returns with all three nodes back, and
-# records what the checker must know: "restart" around every moment at which
-# the primary may have changed or crashed, "deposed" around every moment at
-# which a node may have a successor, and "no-quorum" only while that is certain.
+# Faults that interrupt service, after which the same node is the primary. Each
+# returns with all three nodes back.
 package Chaos::Faults::Outages;
 
 use strict;
 use warnings FATAL => 'all';
 
-use Chaos::Connection;
+use Exporter qw(import);
+
 use Chaos::Faults::Disturbances qw(some_backend keeper cancel_all);
-use Chaos::System qw(nap wait_until read_file);
+use Chaos::System qw(nap read_file);
+use Lockfence::Cluster qw(ask insist);
+use Lockfence::Session;
+use Lockfence::Wait qw(wait_until);
+
+our @EXPORT_OK = qw(isolate_primary provoke cut_power);
+
+# Longer than the lease of a holder with grace.
+my $LONG_OUTAGE_SECONDS = 1.6;
 
 sub kinds
 {
 	return (
 		{ name => 'kill-backend', inject => \&_kill_backend },
-		{ name => 'kill-keeper', inject => \&_kill_keeper, needs => 'keeper' },
+		{ name => 'kill-keeper', inject => \&_kill_keeper, needs_lockfence => 1 },
 		{ name => 'kill-primary', inject => \&_kill_primary },
-		{ name => 'fail-over', inject => \&_fail_over, is_failover => 1 },
-		{ name => 'depose-primary', inject => \&_depose_primary, is_failover => 1 },
+		{ name => 'long-crash', inject => \&_crash_for_long },
+		{ name => 'power-cut', inject => \&_cut_and_restore_power },
+		{ name => 'fill-disk', inject => \&_fill_disk },
 		{ name => 'freeze-both-standbys', inject => \&_freeze_both_standbys },
 		{ name => 'cut-off-both-standbys', inject => \&_cut_off_both_standbys },
-		{ name => 'drop-synchronous-names', inject => \&_drop_synchronous_names },
-		{ name => 'fill-disk', inject => \&_fill_disk, needs => 'small_disk' });
+		{ name => 'drop-synchronous-names', inject => \&_drop_synchronous_names });
+}
+
+sub isolate_primary
+{
+	my ($faults) = @_;
+	$faults->repair('standby');
+	return $faults->cluster->cut_off($faults->cluster->standbys);
+}
+
+# For a primary that no standby can hear from.
+sub go_without_quorum
+{
+	my ($faults) = @_;
+	my $primary = $faults->cluster->primary;
+	return $faults->during('no-quorum' => { node => $primary->name }, sub { provoke($primary) });
+}
+
+# Cancels free the clients that are stuck on a node with no quorum to call it
+# again, and are themselves a way in which an unconfirmed commit reports success.
+sub provoke
+{
+	my ($node) = @_;
+	for my $seconds (0.1, 0.35)
+	{
+		cancel_all($node);
+		nap($seconds);
+	}
+	return;
+}
+
+# All three nodes die at once, and lose what they have not flushed.
+sub cut_power
+{
+	my ($faults) = @_;
+	my $cluster = $faults->cluster;
+	$_->set_disk('losing power') for $cluster->nodes;
+	nap(0.2);
+	$cluster->kill_nodes($cluster->nodes);
+	$_->lose_unflushed_writes for $cluster->nodes;
+	return;
 }
 
 sub _kill_backend
@@ -42,43 +89,73 @@ sub _crash_through
 {
 	my ($faults, $find_victim) = @_;
 	my $primary = $faults->cluster->primary;
-	my $session = sub { $primary->query('SELECT pg_backend_pid()') // 0 };
-	my $before = wait_until('the primary answers', $session);
-	return _restart(
-		$faults,
-		sub {
-			wait_until('a victim is killed', sub { $primary->kill_child($find_victim->()) });
-			wait_until('the primary restarts', sub { $session->() != $before });
-		});
+	my $find_checkpointer = q{SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'};
+	my $before = insist($primary, $find_checkpointer);
+	my $has_restarted = sub { (ask($primary, $find_checkpointer) || $before) != $before };
+
+	# A victim may be on its way out when it is chosen.
+	my $kill = sub {
+		kill KILL => $find_victim->();
+		return eval { wait_until('the primary restarts', $has_restarted, 5) };
+	};
+	return _restart($faults, sub { wait_until('a victim is killed', $kill) });
 }
 
 sub _kill_primary
 {
 	my ($faults) = @_;
-	my $primary = $faults->cluster->primary;
-	return _restart($faults, sub { $primary->kill_all; $primary->start });
+	my $cluster = $faults->cluster;
+	return _restart($faults,
+		sub { $cluster->kill_nodes($cluster->primary); $cluster->start($cluster->primary) });
+}
+
+# The standbys come back last, so that the outage is known to last until then.
+sub _crash_for_long
+{
+	my ($faults) = @_;
+	my $cluster = $faults->cluster;
+	my $stay_down = sub {
+		isolate_primary($faults);
+		nap($LONG_OUTAGE_SECONDS);
+		$cluster->start($cluster->primary);
+	};
+	return _restart(
+		$faults,
+		sub {
+			$cluster->kill_nodes($cluster->primary);
+			$faults->during(outage => {}, $stay_down);
+			$cluster->follow($cluster->standbys);
+		});
+}
+
+sub _cut_and_restore_power
+{
+	my ($faults) = @_;
+	my $cluster = $faults->cluster;
+	$faults->repair('standby');
+	return _restart($faults, sub { cut_power($faults); $cluster->start($cluster->nodes) });
 }
 
 sub _fill_disk
 {
 	my ($faults) = @_;
-	my $primary = $faults->cluster->primary;
-	my $log_start = -s $primary->log_file;
+	my $cluster = $faults->cluster;
+	my $primary = $cluster->primary;
+	my $log_start = -s $primary->logfile;
 	return _restart(
 		$faults,
 		sub {
-			$primary->fill_disk;
+			$primary->set_disk('full');
 			nap(0.2);
 			wait_until(
 				'the primary runs out of room for WAL',
 				sub {
-					$primary->fill_disk;
-					$primary->query('SELECT pg_switch_wal()');
-					return read_file($primary->log_file, $log_start) =~ /PANIC:.*No space left/;
+					ask($primary, 'SELECT pg_switch_wal()');
+					return read_file($primary->logfile, $log_start) =~ /PANIC:.*No space left/;
 				});
-			$primary->kill_all;
-			$primary->free_disk;
-			$primary->start;
+			$cluster->kill_nodes($primary);
+			$primary->set_disk('sound');
+			$cluster->start($primary);
 		});
 }
 
@@ -89,44 +166,8 @@ sub _restart
 		sub {
 			$crash->();
 			$faults->repair('standby');
-			$faults->cluster->settle;
+			$faults->cluster->await_streaming($faults->cluster->standbys);
 		});
-}
-
-sub _fail_over
-{
-	my ($faults) = @_;
-	my $cluster = $faults->cluster;
-	my $old = $cluster->primary;
-	$faults->restart(
-		sub {
-			$old->kill_all;
-			_isolate_primary($faults);
-			$cluster->promote;
-		});
-	$old->become_copy_of($cluster->primary);
-	return $cluster->settle;
-}
-
-# The old primary goes on running, with its clients, beside its successor.
-sub _depose_primary
-{
-	my ($faults) = @_;
-	my $cluster = $faults->cluster;
-	my $old = $cluster->primary;
-	my $replace = sub {
-		$faults->restart(sub { $cluster->promote });
-		_provoke($old);
-		$old->kill_all;
-	};
-	$faults->during(
-		deposed => { node => $old->name },
-		sub {
-			_isolate_primary($faults);
-			$faults->during('no-quorum' => { node => $old->name }, $replace);
-		});
-	$old->become_copy_of($cluster->primary);
-	return $cluster->settle;
 }
 
 sub _freeze_both_standbys
@@ -134,18 +175,18 @@ sub _freeze_both_standbys
 	my ($faults) = @_;
 	my $cluster = $faults->cluster;
 	$faults->repair('standby');
-	$_->freeze for $cluster->standbys;
-	_go_without_quorum($faults);
-	$_->thaw for $cluster->standbys;
-	return $cluster->settle;
+	$cluster->freeze($cluster->standbys);
+	go_without_quorum($faults);
+	$cluster->thaw;
+	return $faults->await_service;
 }
 
 sub _cut_off_both_standbys
 {
 	my ($faults) = @_;
-	_isolate_primary($faults);
-	_go_without_quorum($faults);
-	return _reconnect_standbys($faults->cluster);
+	isolate_primary($faults);
+	$faults->during(outage => {}, sub { go_without_quorum($faults) for 1 .. 4 });
+	return _reconnect_standbys($faults);
 }
 
 # What a failover manager does when it loses its standbys.
@@ -153,70 +194,37 @@ sub _drop_synchronous_names
 {
 	my ($faults) = @_;
 	my $primary = $faults->cluster->primary;
-	_isolate_primary($faults);
+	isolate_primary($faults);
 	_reconfigure($primary, q{SET synchronous_standby_names = ''});
-	_go_without_quorum($faults);
+	go_without_quorum($faults);
 	_reconfigure($primary, 'RESET synchronous_standby_names');
 
 	# Until commits wait again, a failover could lose a client's table writes.
 	wait_until('commits wait for a standby', sub { _commit_waits($primary) });
-	return _reconnect_standbys($faults->cluster);
+	return _reconnect_standbys($faults);
 }
 
 sub _commit_waits
 {
 	my ($node) = @_;
-	my $committer = Chaos::Connection->new($node->home) or return 0;
-	$committer->send_query(q{SELECT pg_logical_emit_message(true, 'chaos', '')});
-	$committer->result(0.02);
-	return $node->query(q{SELECT true FROM pg_stat_activity WHERE wait_event = 'SyncRep'});
+	my $committer = Lockfence::Session->new($node);
+	$committer->start(q{SELECT pg_logical_emit_message(true, 'chaos', '')})->is_answered_within(0.02);
+	return ask($node, q{SELECT true FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND pid = $1},
+		$committer->pid);
 }
 
 sub _reconfigure
 {
 	my ($node, $change) = @_;
-	for my $sql ("ALTER SYSTEM $change", 'SELECT pg_reload_conf()')
-	{
-		wait_until("the server runs $sql", sub { defined $node->query($sql) });
-	}
-	return;
-}
-
-sub _isolate_primary
-{
-	my ($faults) = @_;
-	$faults->repair('standby');
-	$_->cut_off for $faults->cluster->standbys;
+	insist($node, $_) for "ALTER SYSTEM $change", 'SELECT pg_reload_conf()';
 	return;
 }
 
 sub _reconnect_standbys
 {
-	my ($cluster) = @_;
-	$_->follow($cluster->primary) for $cluster->standbys;
-	return $cluster->settle;
-}
-
-sub _go_without_quorum
-{
 	my ($faults) = @_;
-	my $primary = $faults->cluster->primary;
-	return $faults->during(
-		'no-quorum' => { node => $primary->name },
-		sub { _provoke($primary) });
-}
-
-# Cancels free the clients that are stuck on a node with no quorum to call it
-# again, and are themselves a way in which an unconfirmed commit reports success.
-sub _provoke
-{
-	my ($node) = @_;
-	for my $seconds (0.1, 0.35)
-	{
-		cancel_all($node);
-		nap($seconds);
-	}
-	return;
+	$faults->cluster->follow($faults->cluster->standbys);
+	return $faults->await_service;
 }
 
 1;

@@ -8,8 +8,9 @@ package Chaos::Traffic::Scenes;
 use strict;
 use warnings FATAL => 'all';
 
-use Chaos::System qw(now nap);
+use Chaos::System qw(nap);
 use Chaos::Traffic::Writers qw(counter raise_mark read_count stage_count commit add_entry);
+use Lockfence::Wait qw(now);
 
 my $SHORT_TTL = 0.15;
 
@@ -23,22 +24,13 @@ sub workloads
 		'late-update' => \&_update_after_next_read,
 		'late-insert' => \&_insert_after_next_insert,
 		'handoff' => \&_hand_off);
-	return map {
-		+{
-			name => $_,
-			clients => 1,
-			sessions => 2,
-			stalls => !/\Alate-/,
-			round => $rounds{$_},
-			settings => sub { my (undef, $patience) = @_; ["lockfence.timeout=${patience}s"] }
-		}
-	} keys %rounds;
+	return map { +{ name => $_, sessions => 2, stalls => !/\Alate-/, round => $rounds{$_} } } keys %rounds;
 }
 
 sub _stall_after_lock_call
 {
 	my ($staller, $rival) = @_;
-	my $lock = $staller->new_label;
+	my $lock = 'stalled-' . $staller->new_label;
 	$staller->ensure_connected;
 	my $token =
 		 $staller->execute('BEGIN')
@@ -56,16 +48,16 @@ sub _stall_after_lock_call
 # Takes the lock for a short lease, as a holder that is about to outstay it.
 sub _open_counter
 {
-	my ($session, $style, $lock, %facts) = @_;
-	my $token = $session->acquire($lock, ttl => $SHORT_TTL, wait => 1, %facts) or return;
-	my $counter = counter($session, $style, $lock, $token, %facts);
+	my ($caller, $style, $lock, %facts) = @_;
+	my $token = $caller->acquire($lock, ttl => $SHORT_TTL, wait => 1, %facts) or return;
+	my $counter = counter($caller, $style, $lock, $token, %facts);
 	return raise_mark($counter) && read_count($counter) ? $counter : undef;
 }
 
 sub _write_count
 {
 	my ($counter) = @_;
-	return stage_count($counter) ? commit($counter) : $counter->{session}->roll_back;
+	return stage_count($counter) ? commit($counter) : $counter->{caller}->roll_back;
 }
 
 sub _stall_after_write
@@ -112,7 +104,7 @@ sub _insert_after_next_insert
 sub _hand_off
 {
 	my ($holder, $waiter) = @_;
-	my $lock = $holder->new_label;
+	my $lock = 'handoff-' . $holder->new_label;
 	my $patience = $holder->patience;
 	my $token = $holder->acquire($lock, ttl => 3 * $patience) or return;
 	$waiter->start_acquire($lock, ttl => 1, wait => $patience);

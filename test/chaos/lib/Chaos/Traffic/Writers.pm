@@ -9,7 +9,7 @@ use Exporter qw(import);
 
 use Chaos::System qw(nap);
 
-our @EXPORT_OK = qw(counter raise_mark read_count stage_count commit add_entry);
+our @EXPORT_OK = qw(counter raise_mark read_count stage_count commit add_entry count_under_lock);
 
 my $TTL = 0.2;
 
@@ -28,24 +28,18 @@ sub workloads
 	for my $style (keys %PROTECTION)
 	{
 		my $keys = $style eq 'whole' ? 1 : 2;
-		$rounds{$style} = sub { _count(@_, $style, "$style-" . int rand $keys) };
+		$rounds{$style} = sub { count_under_lock(@_, $style, "$style-" . int rand $keys) };
 	}
-	return map {
-		+{
-			name => "writer-$_",
-			clients => 2,
-			round => $rounds{$_},
-			settings => sub { ['lockfence.timeout=1s'] }
-		}
-	} keys %rounds;
+	return { name => 'straggler', round => \&_write_until_refused },
+	  map { +{ name => "writer-$_", clients => 2, round => $rounds{$_} } } keys %rounds;
 }
 
 # A holder's handle on one counter.
 sub counter
 {
-	my ($session, $style, $lock, $token, %facts) = @_;
+	my ($caller, $style, $lock, $token, %facts) = @_;
 	return {
-		session => $session,
+		caller => $caller,
 		style => $style,
 		lock => $lock,
 		token => $token,
@@ -77,12 +71,12 @@ sub read_count
 sub stage_count
 {
 	my ($counter) = @_;
-	my ($session, $lock, $token) = @{$counter}{qw(session lock token)};
-	$session->execute('BEGIN') or return 0;
+	my ($caller, $lock, $token) = @{$counter}{qw(caller lock token)};
+	$caller->execute('BEGIN') or return 0;
 	my $has_token =
 	  $counter->{style} eq 'guarded'
 	  ? _call($counter, 'guard', {}, 'SELECT true FROM lockfence.guard($1, $2)', $lock, $token)
-	  : $session->execute('SELECT lockfence.use_token($1)', $token);
+	  : $caller->execute('SELECT lockfence.use_token($1)', $token);
 	return $counter->{version} = $has_token && _store($counter, 'stage');
 }
 
@@ -94,15 +88,15 @@ sub commit
 
 sub add_entry
 {
-	my ($session, $token) = @_;
-	return _write_ledger($session, $token, 'write',
+	my ($caller, $token) = @_;
+	return _write_ledger($caller, $token, 'write',
 		q{INSERT INTO ledger VALUES ('entry', $1) RETURNING true}, $token);
 }
 
 sub _call
 {
 	my ($counter, $kind, $facts, @query) = @_;
-	return $counter->{session}
+	return $counter->{caller}
 	  ->call($kind, $counter->{lock}, { %{ $counter->{facts} }, %{$facts} }, @query);
 }
 
@@ -125,11 +119,11 @@ sub _sometimes_outstay_lease
 	return;
 }
 
-sub _count
+sub count_under_lock
 {
-	my ($session, $style, $lock) = @_;
-	my $token = $session->acquire($lock, ttl => $TTL, wait => 0.5) or return;
-	my $counter = counter($session, $style, $lock, $token);
+	my ($caller, $style, $lock) = @_;
+	my $token = $caller->acquire($lock, ttl => $TTL, wait => 0.5) or return;
+	my $counter = counter($caller, $style, $lock, $token);
 	if (raise_mark($counter))
 	{
 		for (0 .. rand 3)
@@ -137,7 +131,7 @@ sub _count
 			_increment($counter) or last;
 		}
 	}
-	$session->release($lock, $token) if !$counter->{released};
+	$caller->release($lock, $token) if !$counter->{released};
 	return;
 }
 
@@ -145,7 +139,7 @@ sub _count
 sub _increment
 {
 	my ($counter) = @_;
-	my ($session, $lock, $token) = @{$counter}{qw(session lock token)};
+	my ($caller, $lock, $token) = @{$counter}{qw(caller lock token)};
 	read_count($counter) or return 0;
 	_sometimes_outstay_lease();
 	return _store($counter, 'write') if $counter->{style} ne 'guarded' && rand() < 0.5;
@@ -153,51 +147,66 @@ sub _increment
 	if (stage_count($counter))
 	{
 		_sometimes_outstay_lease();
-		$counter->{released} = $session->release($lock, $token, deferred => 1) if rand() < 0.1;
+		$counter->{released} = $caller->release($lock, $token, deferred => 1) if rand() < 0.1;
 
 		# After an error, COMMIT would report success for rolling back.
-		return commit($counter) && !$counter->{released} if !$session->was_unknown;
+		return commit($counter) && !$counter->{released} if !$caller->was_unknown;
 	}
-	$session->roll_back;
+	$caller->roll_back;
 	return 0;
 }
 
 sub _keep_ledger
 {
-	my ($session) = @_;
-	my $token = $session->acquire('ledger', ttl => $TTL, wait => 0.5) or return;
+	my ($caller) = @_;
+	my $token = $caller->acquire('ledger', ttl => $TTL, wait => 0.5) or return;
 	for (0 .. rand 3)
 	{
 		_sometimes_outstay_lease();
-		(rand() < 0.9 ? add_entry($session, $token) : _clear_ledger($session, $token)) or last;
+		(rand() < 0.9 ? add_entry($caller, $token) : _clear_ledger($caller, $token)) or last;
 	}
-	$session->release('ledger', $token);
+	$caller->release('ledger', $token);
+	return;
+}
+
+# Keeps its token through a failover, even one that loses its grant.
+sub _write_until_refused
+{
+	my ($caller) = @_;
+	my $token = $caller->acquire('ledger', ttl => $TTL, wait => 0.5) or return;
+	$caller->release('ledger', $token);
+	for (1 .. 10)
+	{
+		nap(0.1);
+		$caller->ensure_connected;
+		last if !add_entry($caller, $token) && !$caller->was_unknown;
+	}
 	return;
 }
 
 # The mark must outlive the rows.
 sub _clear_ledger
 {
-	my ($session, $token) = @_;
+	my ($caller, $token) = @_;
 	my $sql =
 	  rand() < 0.05
 	  ? 'TRUNCATE ledger'
 	  : 'WITH gone AS (DELETE FROM ledger RETURNING 1) SELECT nullif(count(*), 0) FROM gone';
-	if (   $session->execute('BEGIN')
-		&& $session->execute('SELECT lockfence.use_token($1)', $token)
-		&& defined _write_ledger($session, $token, 'stage', $sql))
+	if (   $caller->execute('BEGIN')
+		&& $caller->execute('SELECT lockfence.use_token($1)', $token)
+		&& defined _write_ledger($caller, $token, 'stage', $sql))
 	{
 		_sometimes_outstay_lease();
-		return defined _write_ledger($session, $token, 'write', 'COMMIT');
+		return defined _write_ledger($caller, $token, 'write', 'COMMIT');
 	}
-	$session->roll_back;
+	$caller->roll_back;
 	return 0;
 }
 
 sub _write_ledger
 {
-	my ($session, $token, $kind, @query) = @_;
-	return $session->call($kind, 'ledger', { fenced => 1, token => $token }, @query);
+	my ($caller, $token, $kind, @query) = @_;
+	return $caller->call($kind, 'ledger', { fenced => 1, token => $token }, @query);
 }
 
 1;

@@ -1,0 +1,77 @@
+# Workers that race to do each run's work, which must be committed once.
+package Chaos::Traffic::Runs;
+
+use strict;
+use warnings FATAL => 'all';
+
+use Chaos::System qw(nap one_of);
+use Lockfence::Wait qw(now);
+
+my $RUNS_PER_SECOND = 20;
+my $TTL = 0.15;
+
+my $WORK = 'INSERT INTO run_work AS w VALUES ($1, $2, 1)
+	ON CONFLICT (name, run) DO UPDATE SET times = w.times + 1 RETURNING times';
+
+sub workloads
+{
+	return map { +{ %{$_}, since => '1.1.0' } } (
+		{ name => 'runner', clients => 3, round => \&_race },
+		{ name => 'rerunner', round => \&_forget_and_repeat });
+}
+
+# Most ask for the present run, and some for one from before the last outage.
+sub _race
+{
+	my ($caller) = @_;
+	my $run = int $RUNS_PER_SECOND * (now() - one_of(0, 0, 0, rand 3));
+	return if _run_once($caller, 'once', $run, wait => one_of(0, 0.5));
+	_forget($caller, 'once', $run) if rand() < 0.02;
+	return nap(0.005);
+}
+
+sub _forget_and_repeat
+{
+	my ($caller) = @_;
+	my ($lock, $run) = ('repeated-' . $caller->new_label, one_of(1, 2));
+	_run_once($caller, $lock, $run, wait => 0.5) for 1 .. 2;
+	_forget($caller, $lock, $run);
+	_run_once($caller, $lock, $run, wait => 0.5);
+	return nap(0.05);
+}
+
+# Returns whether the lock was granted.
+sub _run_once
+{
+	my ($caller, $lock, $run, %facts) = @_;
+	my $token = $caller->acquire($lock, %facts, function => 'acquire_once', run => $run, ttl => $TTL);
+	return 0 if !$token || $token eq 'done';
+
+	# One that works again at once must be told that the run is complete.
+	_work($caller, $lock, $run, $token) for 0 .. (rand() < 0.1);
+	$caller->release($lock, $token) if rand() < 0.98;
+	return 1;
+}
+
+sub _work
+{
+	my ($caller, $lock, $run, $token) = @_;
+	my %facts = (run => $run, token => $token, guarded => 1);
+	my @complete = ('SELECT true FROM lockfence.complete($1, $2, $3)', $lock, $run, $token);
+	my $times =
+		 $caller->execute('BEGIN')
+	  && $caller->call(complete => $lock, \%facts, @complete)
+	  && $caller->call(stage => $lock, \%facts, $WORK, $lock, $run);
+	return $caller->roll_back if !$times || rand() < 0.1;
+	nap($TTL * (0.9 + rand 0.7)) if rand() < 0.02;
+	return $caller->call(write => $lock, { %facts, times => $times }, 'COMMIT');
+}
+
+sub _forget
+{
+	my ($caller, $lock, $run) = @_;
+	return $caller->call(forget => $lock, { run => $run },
+		'SELECT nullif(lockfence.forget($1, $2), false)', $lock, $run);
+}
+
+1;

@@ -1,0 +1,29 @@
+# The traffic brings out, and the checker finds, a fault planted in each feature of 1.1.0.
+use strict;
+use warnings FATAL => 'all';
+
+use IPC::Run qw(run);
+use Test::More;
+
+my %FINDING = (
+	'a set takes only one lock' => qr/guarantee 5: a grant was gone before its lease ended, on set/,
+	'acquire_any takes too many' => qr/sets: acquire_any gave too many/,
+	'renew_all renews too little' => qr/guarantee 1: the lock was granted .*, on partial/,
+	'release_all releases nothing' => qr/refusals: a free lock was refused, on partial/,
+	'a semaphore has no limit' => qr/shared: a semaphore had too many holders/,
+	'a writer shares a lock' => qr/guarantee 1: the lock was granted .*, on full/,
+	'grace is dropped' => qr/grace: .*, on graceful/,
+	'complete records nothing' => qr/once: a run's work was committed again/,
+	'forget forgets nothing' => qr/once: a forgotten run was said to be done/,
+	'the history has a wrong reason' => qr/history: the history gives the wrong reason/,
+	'a delay is dropped' => qr/delay: the lock was granted during its policy's delay/);
+
+my @options = (qw(--system planted --seed 1 --operations 15000 --seconds 0 --only), 'long-crash,pause-holder');
+run([ 'test/chaos/run', @options ], '>&', \my $output);
+is($? >> 8, 1, 'the run fails');
+note $output;
+
+unlike($output, qr/^PROBLEM/m, 'it ran to its end');
+like($output, qr/^VIOLATION of $FINDING{$_}/m, $_) for sort keys %FINDING;
+
+done_testing();
