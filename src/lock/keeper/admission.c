@@ -308,16 +308,19 @@ wait_or_refuse(Batch *batch, Request *request, TimestampTz wake_at)
  * then a completion under an earlier grant is visible, or can never commit.
  */
 static bool
-run_is_open(Batch *batch, Request *request)
+run_is_open(Batch *batch, Request *request, bool repeats)
 {
 	RunRecord record;
 
 	if (!ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), AccessShareLock))
 	{
-		/* It could be locked for long, so wait like a call that the keeper has yet to reach. */
+		/*
+		 * It could be locked for long, so wait like a call that the keeper has yet to reach. But
+		 * not a retry that has found its grant: a sweep could report that ahead of its undo.
+		 */
 		unselect_all(request);
 		request->imminent = false;
-		if (batch->at.now < lf_time_after(request->wait_until, request->timeout))
+		if (!repeats && batch->at.now < lf_time_after(request->wait_until, request->timeout))
 			queue_sleep(request, batch->at.now + IMMINENT_RECHECK_INTERVAL);
 		else
 			queue_decide(batch, request, OUTCOME_NO_ANSWER);
@@ -347,7 +350,7 @@ examine_acquire(Batch *batch, Request *request)
 	if (!repeats)
 		prospect = request->arguments.wanted == ALL_ITEMS ? select_all(batch, request, &wake_at)
 														  : select_any(batch, request, &wake_at);
-	if (request->arguments.run[0] != '\0' && !run_is_open(batch, request))
+	if (request->arguments.run[0] != '\0' && !run_is_open(batch, request, repeats))
 		return;
 
 	request->imminent = prospect == PROSPECT_IMMINENT;

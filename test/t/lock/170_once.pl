@@ -4,6 +4,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use Lockfence::Server;
+use Lockfence::Test qw(wait_until);
 use Test::More;
 
 my $server = Lockfence::Server->new;
@@ -63,6 +64,16 @@ subtest 'a lock on the records' => sub {
 	like($server->hold('plain'), qr/^\d+$/, 'stalls no other call');
 	$locker->run('COMMIT');
 	is($waiter->finish, 'granted', 'and acquire_once goes on after it');
+
+	my $call  = q{SELECT * FROM lockfence.acquire_once('retried', 'run', 'me', '1 hour', request_id => 'id')};
+	my $first = $server->run($call);
+	$locker->run('BEGIN; LOCK lockfence.completed_runs');
+	my $retry = $server->session->start($call);
+	wait_until('the retry is decided or waits',
+		sub { !$retry->busy || $server->queue('retried') });
+	$locker->run('COMMIT');
+	is($retry->finish,      'ERROR LF004', 'a retry is not told that its own grant holds the lock');
+	is($server->run($call), $first,        'and finds that grant afterwards');
 };
 
 subtest 'records go after keep' => sub {
