@@ -23,6 +23,7 @@ my ($program) = grep { -x } map { "$_/lockfence" } split /:/, $ENV{PATH};
 symlink $program, "$dir/lockfence" or die "symlink: $!\n";
 append_to_file("$dir/bill",      "#!/bin/sh\necho billed\n");
 append_to_file("$dir/scheduler", "#!/bin/sh\necho leading\nexec sleep 600\n");
+append_to_file("$dir/bill.sql", doc_block($PAGE, 'sql'));
 chmod 0700, "$dir/bill", "$dir/scheduler";
 
 sub relocated_block {
@@ -41,7 +42,7 @@ sub follow_sessions {
 	sql($node, 'SET client_min_messages = error; DROP EXTENSION IF EXISTS lockfence CASCADE; CREATE EXTENSION lockfence', db => 'app');
 	for my $step (map { split /^\$ /m } doc_blocks($page, 'console')) {
 		my ($command, $expected) = $step =~ /\A(\N+)\n(.*)/s or next;
-		my $shell = Lockfence::Client::shell("exec 2>&1; $command");
+		my $shell = Lockfence::Client::shell("exec 2>&1; cd $dir; $command");
 		$shell->code;
 		is(without_times($shell->out), without_times($expected), $command);
 	}
@@ -55,6 +56,8 @@ subtest 'the crontab' => sub {
 	unlike($script, qr/%/, 'has no character that cron would change');
 	my @machines = map { Lockfence::Client::shell($script) } 1 .. 3;
 	is(join(q{}, sort map { $_->code . $_->out . $_->err } @machines), "000billed\n", 'bills once, silently');
+	my $late = Lockfence::Client::shell($script);
+	is($late->code . $late->out . $late->err, 0, 'and not again for a machine that is late');
 };
 
 subtest 'the unit' => sub {

@@ -27,9 +27,9 @@ my $IN_SCRIPT = q{dash -c '{ "$@"; echo "code $?"; } | cat; exit 9' - RUN};
 
 subtest 'the lock is lost' => sub {
 	my %jobs = (
-		plain    => start_at_terminal('plain',    '--ttl 3s', $IN_SCRIPT),
-		orphaned => start_at_terminal('orphaned', '--ttl 3s', $IN_SCRIPT, q{sh -c '("$@" &); exec sleep 600' -}),
-		moved    => start_at_terminal('moved',    '--ttl 3s', $IN_SCRIPT, 'timeout 600'),
+		plain    => start_at_terminal('plain',    '--ttl 4s', $IN_SCRIPT),
+		orphaned => start_at_terminal('orphaned', '--ttl 4s', $IN_SCRIPT, q{sh -c '("$@" &); exec sleep 600' -}),
+		moved    => start_at_terminal('moved',    '--ttl 4s', $IN_SCRIPT, 'timeout 600'),
 	);
 	sql($node, 'SELECT lockfence.force_release(name) FROM lockfence.locks');
 	for my $name (sort keys %jobs) {
@@ -65,7 +65,7 @@ subtest 'kill -9' => sub {
 };
 
 subtest 'suspended past the lease' => sub {
-	my %jobs = map { $_ => start_at_terminal($_, '--ttl 3s', 'RUN') } qw(key signal);
+	my %jobs = map { $_ => start_at_terminal($_, '--ttl 4s', 'RUN') } qw(key signal);
 
 	is($jobs{key}{terminal}->type("\cZ")->status, 148, 'Ctrl-Z');
 	kill 'STOP', $jobs{signal}{run};
