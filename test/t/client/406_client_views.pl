@@ -1,4 +1,4 @@
-# lockfence list, status, watch and release, with names that are hard to print.
+# lockfence list, status, history, watch and release, with names that are hard to print.
 use strict;
 use warnings;
 
@@ -41,16 +41,93 @@ subtest 'list' => sub {
 	is($_->finish_command->code, 0, 'released') for @jobs;
 };
 
+subtest 'shared locks' => sub {
+	my @tokens = split /\n/, sql($node, <<~'SQL');
+		SET lockfence.grace = '1min';
+		SELECT lockfence.acquire_shared('exports', holder, '1 hour', max_holders => 5) FROM unnest('{b,a}'::text[]) AS holder;
+		RESET lockfence.grace;
+		SELECT lockfence.acquire('alone', 'c', '1 hour');
+		SELECT lockfence.release('kept', lockfence.acquire('kept', 'd'), min_hold => '1 hour');
+		SQL
+	my $writer = session($node)->start(q{SELECT lockfence.acquire('exports', 'w', wait => '1 hour')});
+	await_waiters($node, 'exports', 1);
+
+	is_deeply(
+		[ map { [ @{$_}{qw(name holder token mode max_holders grace waiters)} ] } @{ decode_json(lockfence(qw(list --json))->out) } ],
+		[
+			[ 'alone',   'c', $tokens[2], 'exclusive', undef, 0,  0 ],
+			[ 'exports', 'b', $tokens[0], 'shared',    5,     60, 1 ],
+			[ 'exports', 'a', $tokens[1], 'shared',    5,     60, 1 ],
+			[ 'kept',    'd', undef,      'exclusive', undef, 0,  0 ],
+		],
+		'list has every holder, and a lock that is only kept back'
+	);
+	like(lockfence('list')->out, qr/\A\N* waiters +mode\n.*^exports +a \N* shared$/ms, 'the table has their mode');
+	$writer->hang_up;
+	await_waiters($node, 'exports', 0);
+	is(lockfence(qw(release --force), $_)->code, 0, "release ends all of $_") for qw(exports kept);
+	like(lockfence('list')->out, qr/\A\N* waiters\nalone \N*\n\z/, 'but not while none is shared');
+};
+
+subtest 'history' => sub {
+	local $ENV{PGDATESTYLE} = 'German';
+	local $ENV{PGTZ}        = 'Asia/Kolkata';
+	my $name = encode_utf8($names[1]);
+	is(lockfence(qw(history --json unknown))->out, "[]\n", 'a lock may have none');
+
+	my $session = session($node);
+	my $expired = $session->run(q{SELECT lockfence.acquire($1, 'slow', '1 second')}, $name);
+	my $forced  = $session->run(q{SELECT lockfence.acquire($1, 'stuck', '1 hour', wait => '1 hour')}, $name);
+	$session->run('SELECT lockfence.renew($1, $2), lockfence.force_release($1)', $name, $forced);
+
+	my $rows = decode_json(lockfence(qw(history --json), $name)->out);
+	is_deeply(
+		[ map { [ @{$_}{qw(name holder token reason ended_by)} ] } @{$rows} ],
+		[ [ $name, 'slow', $expired, 'expired', undef ], [ $name, 'stuck', $forced, 'forced', sql($node, 'SELECT user') ] ],
+		"one lock's, oldest first"
+	);
+	is(join(q{,}, sort keys %{ $rows->[0] }),
+		sql($node, q{SELECT string_agg(attname, ',' ORDER BY attname) FROM pg_attribute WHERE attrelid = 'lockfence.history'::regclass}),
+		'with every column of the view');
+	like($rows->[1]{$_}, qr/^\d{4}-\d\d-\d\dT/, "$_ in ISO 8601") for qw(acquired_at renewed_at ended_at);
+
+	my $table = lockfence('history')->out;
+	is($table =~ tr/\n//, 1 + sql($node, 'SELECT count(*) FROM lockfence.history'), 'the table has a line for each of all');
+	my ($time) = $table =~ /^(\S+Z) +two\\nlines\S+ +stuck +$forced +forced /m;
+	is(sql($node, "SELECT date_trunc('milliseconds', ended_at) = '$time' FROM lockfence.history WHERE token = $forced"),
+		't', 'with its time in UTC, and its name escaped');
+	is(lockfence(qw(history a b))->code, 64, 'it takes one name at most');
+};
+
+subtest 'a database that has 1.0.0' => sub {
+	sql($node, 'CREATE DATABASE old');
+	sql($node, q{CREATE EXTENSION lockfence VERSION '1.0.0'; SELECT lockfence.acquire('a', 'h', '1 hour')}, db => 'old');
+	local $ENV{PGDATABASE} = 'old';
+
+	is(decode_json(lockfence(qw(list --json))->out)->[0]{mode}, 'exclusive', 'list works');
+	my $status = lockfence(qw(status --json));
+	is($status->err . join(q{ }, map { $_->{ok} ? () : $_->{item} } @{ decode_json($status->out) }),
+		'fsync version', 'so does status');
+	my $history = lockfence('history');
+	like($history->code . $history->err, qr/\A69.*history needs lockfence 1[.]1[.]0/, 'history names what it needs');
+};
+
 subtest 'other encodings' => sub {
 	for my $encoding (qw(SQL_ASCII LATIN1)) {
 		my $db = lc $encoding;
 		sql($node, "CREATE DATABASE $db ENCODING '$encoding' TEMPLATE template0");
-		sql($node, q{CREATE EXTENSION lockfence; SELECT lockfence.acquire(E'caf\xe9', 'h', '1 hour')}, db => $db);
-		is(
-			decode_json(lockfence(qw(list --json -d), $db)->out)->[0]{name},
-			$encoding eq 'LATIN1' ? "caf\x{e9}" : "caf\x{fffd}",
-			"valid JSON from $encoding"
-		);
+		sql($node, <<~'SQL', db => $db);
+			CREATE EXTENSION lockfence;
+			SELECT lockfence.force_release(E'caf\xe9', lockfence.acquire(E'caf\xe9', 'h', '1 hour'));
+			SELECT lockfence.acquire(E'caf\xe9', 'h', '1 hour'), lockfence.acquire('watched', E'caf\xe9', '1 hour');
+			SQL
+		my $expected = $encoding eq 'LATIN1' ? "caf\x{e9}" : "caf\x{fffd}";
+		is(decode_json(lockfence($_, qw(--json -d), $db)->out)->[0]{name}, $expected, "$_: valid JSON from $encoding")
+		  for qw(list history);
+
+		my $watcher = start_lockfence(qw(watch --json watched -d), $db);
+		is(decode_json(wait_until('watch has spoken', sub { $watcher->out }))->{holder}, $expected, 'and from watch');
+		$watcher->signal('TERM')->code;
 	}
 };
 

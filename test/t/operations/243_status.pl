@@ -20,6 +20,7 @@ sql($primary, <<~'SQL');
 	ALTER ROLE monitor SET default_transaction_read_only = on;
 	GRANT USAGE ON SCHEMA lockfence TO monitor;
 	SELECT lockfence.acquire('job', 'worker-a', '1 hour');
+	SELECT lockfence.force_release('ended', lockfence.acquire('ended', 'worker-b', '1 hour'));
 	SQL
 for my $node ($cluster->nodes) {
 	$node->append_conf('postgresql.conf', 'fsync = on');
@@ -59,7 +60,8 @@ subtest 'with only a standby' => sub {
 	my $one = $standbys[0]->connstr('postgres') . ' user=monitor';
 	$cluster->catch_up;
 
-	for my $case ([ list => qr/^job +worker-a /m ], [ status => qr/This is a standby, and it is streaming/ ]) {
+	for my $case ([ list => qr/^job +worker-a /m ], [ history => qr/ ended +worker-b / ],
+		[ status => qr/This is a standby, and it is streaming/ ]) {
 		my ($command, $view) = @{$case};
 		my ($plain, $asked) = map { lockfence($command, '-d', $one, @{$_}) } [], ['--standby'];
 

@@ -42,6 +42,16 @@ subtest 'the view' => sub {
 	my $now   = samples();
 	my $stats = decode_json($monitor->run('SELECT to_json(stats) FROM lockfence.stats'));
 	is($now->{"lockfence_${_}_total"}, $stats->{$_}, "has the counter of $_") for sort keys %{$stats};
+
+	is($now->{'lockfence_wait_seconds_bucket 0.25'}, 0, 'the wait is in no bucket that is too short');
+	is($now->{lockfence_wait_seconds_count},         1, 'but is counted');
+	cmp_ok($now->{lockfence_wait_seconds_sum},      '>',  0.3, 'with its length');
+	cmp_ok($now->{lockfence_confirm_seconds_count}, '>=', 22,  'so is each confirmation');
+	for my $histogram (map { "lockfence_${_}_seconds" } qw(confirm wait)) {
+		my @buckets = split /\n/, $monitor->run('SELECT value FROM lockfence.metrics WHERE name = $1', "${histogram}_bucket");
+		is_deeply(\@buckets, [ sort { $a <=> $b } @buckets ], "$histogram has rising buckets");
+		is($now->{"${histogram}_bucket +Inf"}, $now->{"${histogram}_count"}, 'and the last has every call');
+	}
 };
 
 subtest 'postgres_exporter' => sub {
