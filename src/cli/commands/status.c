@@ -32,9 +32,9 @@ static const char ping[] =
 	"SELECT lockfence.ping() FROM (SELECT count(set_config(name, '5s', true)) FROM pg_settings"
 	" WHERE CASE name WHEN 'lockfence.timeout' THEN setting::integer > 5000 END) AS shortened";
 
-static const char publications_of_our_tables[] =
+static const char publications_of_locks[] =
 	"SELECT DISTINCT pubname FROM pg_publication_tables"
-	" WHERE schemaname = 'lockfence' AND tablename <> 'fence_marks' ORDER BY pubname";
+	" WHERE schemaname = 'lockfence' AND tablename = 'leases' ORDER BY pubname";
 
 static const char tables_with_tokens[] =
 	"SELECT c.oid::regclass FROM pg_class AS c JOIN pg_attribute ON attrelid = c.oid"
@@ -55,7 +55,7 @@ look_up(QueryCommand *command, const char *sql)
 static void
 warn_of_publications(QueryCommand *command)
 {
-	PGresult *rows = look_up(command, publications_of_our_tables);
+	PGresult *rows = look_up(command, publications_of_locks);
 
 	for (int row = 0; row < PQntuples(rows); row++)
 		message("warning: publication \"%s\" includes the tables of schema lockfence, so it stalls "

@@ -17,7 +17,7 @@ use_node($publisher);
 my $TABLE = 'CREATE TABLE report (id serial PRIMARY KEY, fence_token bigint)';
 my $STATE = <<~'SQL';
 	SELECT name, mode, holder, token, owner, expires_at FROM lockfence.grants ORDER BY token;
-	TABLE lockfence.runs; TABLE lockfence.policies; TABLE lockfence.history; TABLE lockfence.origin;
+	TABLE lockfence.policies; TABLE lockfence.history; TABLE lockfence.origin;
 	SQL
 
 # Leaves a row in every table, under the same names on both sides.
@@ -100,6 +100,8 @@ sql($publisher, <<~'SQL');
 	SELECT lockfence.set_policy('job', roles => '{remote}', max_ttl => '1 day');
 	SELECT lockfence.drop_policy('job');
 	SET ROLE remote;
+	SELECT lockfence.complete('brief', 'today', lockfence.acquire('brief', 'h', '1 hour'));
+	SELECT lockfence.release(name, token) FROM lockfence.grants;
 	SELECT lockfence.acquire('brief', 'h', '1 second');
 	SELECT lockfence.release('job', lockfence.acquire('job', 'third'));
 	RESET ROLE;
@@ -116,7 +118,8 @@ passes('every kind of change', @databases);
 
 for my $db (@databases) {
 	is(sql($subscriber, $STATE, db => $db), $before{$db}, "the subscriber's own state is untouched: $db");
-	is(sql($subscriber, q{SELECT token FROM lockfence.marks WHERE key = '0'}, db => $db), 40, 'but marks arrive');
+	is(sql($subscriber, 'TABLE lockfence.runs', db => $db), sql($publisher, 'TABLE lockfence.runs'), 'runs arrive');
+	is(sql($subscriber, q{SELECT token FROM lockfence.marks WHERE key = '0'}, db => $db), 40, 'and so do marks');
 }
 is(sql($subscriber, 'SELECT sum(apply_error_count + sync_error_count) FROM pg_stat_subscription_stats'),
 	0, 'nothing failed on the way');
