@@ -9,7 +9,7 @@ CREATE FUNCTION lockfence.role_ref_out(lockfence.role_ref) RETURNS cstring
 LANGUAGE internal STABLE STRICT PARALLEL SAFE AS 'regroleout';
 COMMENT ON FUNCTION lockfence.role_ref_out IS 'internal: text output';
 CREATE FUNCTION lockfence.role_ref_recv(internal) RETURNS lockfence.role_ref
-LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'regrolerecv';
+LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'lockfence_role_ref_recv';
 COMMENT ON FUNCTION lockfence.role_ref_recv IS 'internal: binary input';
 CREATE FUNCTION lockfence.role_ref_send(lockfence.role_ref) RETURNS bytea
 LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'regrolesend';
@@ -85,6 +85,11 @@ FOR EACH ROW EXECUTE FUNCTION lockfence.discard_replicated();
 COMMENT ON TRIGGER discard_replicated ON lockfence.leases IS 'locks belong to one database';
 ALTER TABLE lockfence.leases
     ENABLE ALWAYS TRIGGER announce_change, ENABLE REPLICA TRIGGER discard_replicated;
+
+CREATE TRIGGER discard_replicated BEFORE INSERT OR UPDATE OR DELETE ON lockfence.origin
+FOR EACH ROW EXECUTE FUNCTION lockfence.discard_replicated();
+COMMENT ON TRIGGER discard_replicated ON lockfence.origin IS 'the counter belongs to one database';
+ALTER TABLE lockfence.origin ENABLE REPLICA TRIGGER discard_replicated;
 
 CREATE FUNCTION lockfence.lease_end(
     epoch timestamptz, expires_at timestamptz, last_ttl_us bigint, grace_us bigint)

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "libpq/pqformat.h"
 #include "utils/acl.h"
 #include "utils/varlena.h"
 
@@ -24,4 +25,13 @@ lockfence_role_ref_in(PG_FUNCTION_ARGS)
 		!SplitIdentifierString(spelled, '.', &parts) || list_length(parts) != 1)
 		PG_RETURN_OID(InvalidOid);
 	PG_RETURN_OID(get_role_oid(linitial(parts), true));
+}
+
+/* A binary subscription sends a number, as regrole does, which would mean another role here. */
+PG_FUNCTION_INFO_V1(lockfence_role_ref_recv);
+Datum
+lockfence_role_ref_recv(PG_FUNCTION_ARGS)
+{
+	(void) pq_getmsgint((StringInfo) PG_GETARG_POINTER(0), sizeof(Oid));
+	PG_RETURN_OID(InvalidOid);
 }
