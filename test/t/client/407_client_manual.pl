@@ -33,7 +33,7 @@ sub relocated_block {
 
 sub without_times {
 	my ($text) = @_;
-	return $text =~ s/^\d{4}-\S+Z/TIME/gmr =~ s/\d+[.]\ds +/LEFT /gr;
+	return $text =~ s/\b\d{4}-\S+Z/TIME/gr =~ s/\d+[.]\ds +/LEFT /gr;
 }
 
 sub follow_sessions {

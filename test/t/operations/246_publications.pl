@@ -10,7 +10,7 @@ use Lockfence::Test   qw(doc_blocks new_node session sql wait_for_sql);
 use Test::More;
 
 my $publisher = new_node('publisher', conf => "wal_level = logical\nlockfence.history_rows = 2");
-my $subscriber = new_node('subscriber');
+my $subscriber = new_node('subscriber', conf => "max_worker_processes = 16\nmax_logical_replication_workers = 8");
 my $source     = session($publisher);
 use_node($publisher);
 
@@ -47,8 +47,8 @@ sub passes {
 }
 
 sub subscribe {
-	my ($database, $publication, $options) = @_;
-	my $conninfo = $publisher->connstr('postgres') =~ s/'//gr;
+	my ($database, $publication, $options, $published) = @_;
+	my $conninfo = $publisher->connstr($published // 'postgres') =~ s/'//gr;
 	sql($subscriber, "CREATE SUBSCRIPTION $database CONNECTION '$conninfo' PUBLICATION $publication WITH ($options)",
 		db => $database);
 	wait_for_sql($subscriber, q{SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel}, 't', db => $database);
@@ -71,6 +71,8 @@ subtest 'the documented publication' => sub {
 	subscribe('bare', 'app', 'binary = false');
 	passes('and needs no extension on the subscriber', 'bare');
 	sql($subscriber, 'DROP SUBSCRIPTION bare', db => 'bare');
+	sql($publisher,  'ALTER PUBLICATION app ADD TABLE lockfence.completed_runs');
+	is(lockfence('status')->err, q{}, 'nor do the runs draw one');
 };
 
 sql($publisher, 'CREATE PUBLICATION everything FOR ALL TABLES');
@@ -119,7 +121,9 @@ passes('every kind of change', @databases);
 for my $db (@databases) {
 	is(sql($subscriber, $STATE, db => $db), $before{$db}, "the subscriber's own state is untouched: $db");
 	is(sql($subscriber, 'TABLE lockfence.runs', db => $db), sql($publisher, 'TABLE lockfence.runs'), 'runs arrive');
-	is(sql($subscriber, q{SELECT token FROM lockfence.marks WHERE key = '0'}, db => $db), 40, 'and so do marks');
+	is(sql($subscriber, 'SELECT count(*) FROM lockfence.completed_runs WHERE owner::oid > 10', db => $db),
+		0, "but an absent role's do not pass to another");
+	is(sql($subscriber, q{SELECT token FROM lockfence.marks WHERE key = '0'}, db => $db), 40, 'marks arrive');
 }
 is(sql($subscriber, 'SELECT sum(apply_error_count + sync_error_count) FROM pg_stat_subscription_stats'),
 	0, 'nothing failed on the way');
@@ -131,5 +135,20 @@ is(
 	SELECT FROM lockfence.protect('report', per => 'id', lock => 'job-{key}');
 	SELECT ok FROM lockfence.health WHERE item = 'tokens';
 	SQL
+
+subtest 'a subscriber that is updated before its publisher' => sub {
+	sql($_, 'CREATE DATABASE old') for $publisher, $subscriber;
+	sql($subscriber, "CREATE EXTENSION lockfence; $TABLE", db => 'old');
+	sql($publisher, <<~"SQL", db => 'old');
+		CREATE EXTENSION lockfence VERSION '1.0.0';
+		$TABLE;
+		CREATE PUBLICATION everything FOR ALL TABLES;
+		SELECT lockfence.acquire('job', 'h', '1 hour');
+		SQL
+	subscribe('old', 'everything', 'binary = true', 'old');
+	$source = session($publisher, db => 'old');
+	$source->run(q{SELECT lockfence.release('job', token), lockfence.acquire('other', 'h') FROM lockfence.locks});
+	passes('goes on', 'old');
+};
 
 done_testing();
