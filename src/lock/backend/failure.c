@@ -52,13 +52,12 @@ errdetail_unconfirmed(const Call *call)
 }
 
 void
-raise_role_not_admitted(const char *name)
+raise_role_not_admitted(const char *name, Oid role)
 {
-	ereport(
-		ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-		errmsg("permission denied for lock \"%s\"", name),
-		errdetail("Its policy does not admit role \"%s\".", GetUserNameFromId(GetUserId(), false)),
-		errhint("See the view lockfence.policies."));
+	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied for lock \"%s\"", name),
+			errdetail("Its policy does not admit role \"%s\".", GetUserNameFromId(role, false)),
+			errhint("See the view lockfence.policies."));
 }
 
 void
@@ -79,7 +78,7 @@ raise_on_failure(const Call *call)
 							  "release it."));
 			break;
 		case OUTCOME_ROLE_NOT_ADMITTED:
-			raise_role_not_admitted(name_of(call));
+			raise_role_not_admitted(name_of(call), call->arguments.terms.owner);
 			break;
 		case OUTCOME_OVER_MAX_TTL:
 			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

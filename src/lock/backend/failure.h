@@ -12,6 +12,6 @@ extern void raise_on_failure(const Call *call);
 
 extern void raise_lock_held(const Call *call);
 extern void raise_held_until_commit(const char *name);
-extern void raise_role_not_admitted(const char *name);
+extern void raise_role_not_admitted(const char *name, Oid role);
 
 #endif
