@@ -11,7 +11,8 @@
  * the run. A wait adds its length, the role and the grace.
  *
  * wait_for gives up its snapshot only as the first statement of a transaction.
- * So a wait sets the role and grace while its arguments are computed.
+ * So a wait sets the role and grace while its arguments are computed, and
+ * wait_for reads both before its commit ends them.
  */
 #define NAME_AS_CALLER "CASE WHEN " SET_ROLE_AND_GRACE("$7", "$8") " IS NOT NULL THEN $1 END"
 #define MODE(try_sql, wait_sql, view)                                                              \

@@ -29,7 +29,7 @@ call_on_grant(const Request *request, Statement statement, const char *extra, Db
 int64_t
 lease_seconds_left(const Request *request)
 {
-	const Statement statement = {.sql = SECONDS_LEFT_IN("locks"),
+	const Statement statement = {.sql = SECONDS_LEFT_IN("grants"),
 								 .sql_for_1_0 = SECONDS_LEFT_IN("locks")};
 	DbError error;
 	PGresult *result = call_on_grant(request, statement, NULL, &error);

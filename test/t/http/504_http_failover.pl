@@ -47,6 +47,8 @@ subtest 'no quorum' => sub {
 	is($answer->{headers}{'retry-after'}, 1,               'with Retry-After');
 	is(outcome(past_keeper(sub { $server->renew('leader', $token) })), '503 no-quorum', 'or renewed');
 
+	is(outcome(past_keeper(sub { $server->complete('leader', $token, 'r') })), '503 no-quorum', 'or completed');
+
 	$cluster->thaw;
 	is(outcome(with_retries(\&health)),       '200', 'it recovers by itself');
 	is(outcome(keyed_acquire('unconfirmed')), '201', 'and no grant was left behind');
