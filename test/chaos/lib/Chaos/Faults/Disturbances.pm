@@ -19,14 +19,14 @@ my @CLOCK_STEPS = (3600, -3600, 2, -2);
 sub kinds
 {
 	return (
-		{ name => 'pause-holder', weight => 6, inject => \&_pause_holder },
-		{ name => 'kill-client', weight => 4, inject => \&_kill_client },
-		{ name => 'cancel', weight => 5, inject => \&_cancel },
-		{ name => 'terminate-backend', weight => 3, inject => \&_terminate_backend },
-		{ name => 'terminate-keeper', weight => 3, inject => \&_terminate_keeper, needs_lockfence => 1 },
-		{ name => 'step-clock', weight => 3, inject => \&_step_clock },
-		{ name => 'freeze-standby', weight => 2, inject => \&_freeze_standby },
-		{ name => 'cut-off-standby', weight => 2, inject => \&_cut_off_standby });
+		{ name => 'pause-holder', weight => 12, inject => \&_pause_holder },
+		{ name => 'kill-client', weight => 8, inject => \&_kill_client },
+		{ name => 'cancel', weight => 10, inject => \&_cancel },
+		{ name => 'terminate-backend', weight => 6, inject => \&_terminate_backend },
+		{ name => 'terminate-keeper', weight => 6, inject => \&_terminate_keeper, needs_lockfence => 1 },
+		{ name => 'step-clock', weight => 6, inject => \&_step_clock },
+		{ name => 'freeze-standby', weight => 4, inject => \&_freeze_standby },
+		{ name => 'cut-off-standby', weight => 4, inject => \&_cut_off_standby });
 }
 
 sub some_backend
