@@ -10,7 +10,7 @@ ALTER FUNCTION lockfence.complete RENAME TO sound_complete;
 ALTER FUNCTION lockfence.forget RENAME TO sound_forget;
 ALTER VIEW lockfence.history RENAME TO sound_history;
 
--- Grace is dropped, and a writer shares a semaphore.
+-- Grace is dropped, here and in the next two, and a writer shares a semaphore.
 CREATE FUNCTION lockfence.try_acquire(text, text, interval, interval, text, boolean, boolean)
     RETURNS bigint SET lockfence.grace = 0
     RETURN CASE WHEN $1 LIKE 'full-%' THEN lockfence.sound_try_acquire_shared($1, $2, $3, $4, $5, $6)
@@ -18,12 +18,13 @@ CREATE FUNCTION lockfence.try_acquire(text, text, interval, interval, text, bool
 
 -- Only the first lock of a set is taken.
 CREATE FUNCTION lockfence.try_acquire_all(text[], text, interval, interval, text, boolean)
-    RETURNS bigint
+    RETURNS bigint SET lockfence.grace = 0
     RETURN lockfence.sound_try_acquire_all(CASE WHEN $1[1] LIKE 'set-%' THEN $1[:1] ELSE $1 END, $2, $3, $4, $5, $6);
 
 -- A semaphore has no limit.
 CREATE FUNCTION lockfence.try_acquire_shared(text, text, interval, interval, text, boolean, integer)
-    RETURNS bigint RETURN lockfence.sound_try_acquire_shared($1, $2, $3, $4, $5, $6);
+    RETURNS bigint SET lockfence.grace = 0
+    RETURN lockfence.sound_try_acquire_shared($1, $2, $3, $4, $5, $6);
 
 -- One lock too many is chosen.
 CREATE FUNCTION lockfence.acquire_any(text[], text, integer, interval, interval, text, boolean)

@@ -15,8 +15,8 @@ use Lockfence::Wait qw(wait_until);
 
 our @EXPORT_OK = qw(isolate_primary provoke cut_power);
 
-# Longer than the lease of a holder with grace.
-my $LONG_OUTAGE_SECONDS = 1.6;
+# With the time without a quorum that follows, longer than the lease of a holder with grace.
+my $DOWN_SECONDS = 1.2;
 
 sub kinds
 {
@@ -49,15 +49,16 @@ sub go_without_quorum
 
 # Cancels free the clients that are stuck on a node with no quorum to call it
 # again, and are themselves a way in which an unconfirmed commit reports success.
+# A new keeper does not know what its predecessor left unconfirmed.
 sub provoke
 {
 	my ($node) = @_;
-	for my $seconds (0.1, 0.35)
-	{
-		cancel_all($node);
-		nap($seconds);
-	}
-	return;
+	cancel_all($node);
+	nap(0.1);
+	ask($node, q{SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'})
+	  if rand() < 0.4;
+	cancel_all($node);
+	return nap(0.35);
 }
 
 # All three nodes die at once, and lose what they have not flushed.
@@ -116,8 +117,9 @@ sub _crash_for_long
 	my $cluster = $faults->cluster;
 	my $stay_down = sub {
 		isolate_primary($faults);
-		nap($LONG_OUTAGE_SECONDS);
+		nap($DOWN_SECONDS);
 		$cluster->start($cluster->primary);
+		go_without_quorum($faults);
 	};
 	return _restart(
 		$faults,

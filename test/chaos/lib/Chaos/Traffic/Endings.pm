@@ -62,7 +62,8 @@ sub _hold_with_grace
 	my ($holder, $rival) = @_;
 	my $lock = 'graceful-' . $holder->new_label;
 	my @lease = (ttl => 1.5, grace => $GRACE);
-	my $token = $holder->acquire_with_retries($lock, @lease) or return;
+	my $function = one_of(qw(acquire acquire acquire_all acquire_shared));
+	my $token = $holder->acquire_with_retries($lock, @lease, function => $function) or return;
 	for (1 .. 20)
 	{
 		return if !$holder->renew($lock, $token, @lease) && !$holder->was_unknown;
