@@ -8,7 +8,7 @@ use Lockfence::Test qw(:all);
 use Test::More;
 use Time::HiRes qw(time);
 
-my $TTL     = 3;
+my $TTL     = 4;
 my $cluster = Lockfence::Cluster->new;
 local $ENV{PGHOST}     = join q{,}, map { $_->host } $cluster->nodes;
 local $ENV{PGPORT}     = join q{,}, map { $_->port } $cluster->nodes;
@@ -19,11 +19,13 @@ sub outlives {
 	my ($name, $begin, $end) = @_;
 	my $job    = start_job($name, '--ttl', $TTL, qw(--grace 5m --progress-timeout 1h));
 	my $bare   = start_job("$name without grace", '--ttl', $TTL);
+	my $once   = start_job("$name once", '--ttl', $TTL, qw(--grace 5m --once key));
 	my $waiter = queue_job($name);
 	my $poller = Lockfence::Client::shell("until lockfence run -n $name -- printenv LOCKFENCE_TOKEN; do sleep 0.1; done");
 	await_waiters($cluster->primary, $name, 1);
 
 	$begin->();
+	$once->finish_command;
 
 	# No renewal that was confirmed by now can last longer.
 	my $lease_end = time + $TTL;
@@ -39,6 +41,8 @@ sub outlives {
 	ok(!$waiter->has_started && !$poller->out, 'no rival got in');
 	is($job->finish_command->code . $job->signals, 0, 'it ends well, and saw no signal');
 	like($job->err, qr/\A\N*is suspended\N*\n\N*is resumed\n/, 'both steps are logged');
+	is($once->code . sql($cluster->primary, "SELECT token FROM lockfence.runs WHERE name = '$name once'"),
+		"0$once->{token}", 'a run that ended in the outage is recorded after it');
 
 	is($waiter->await_start->finish_command->code, 0, 'then the waiter gets its turn');
 	$poller->code;

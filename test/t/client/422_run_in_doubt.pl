@@ -63,7 +63,7 @@ subtest 'cut off from a healthy database' => sub {
 	$job{fg}{terminal}->type("fg\n")->expect(qr/in doubt/);
 
 	$job{killed}->signal('KILL');
-	$job{both}->signal('STOP');
+	$job{$_}->signal('STOP') for qw(both watchdog);
 	$job{ended}->signal('TERM');
 	$job{key}{terminal}->type("\cC");
 	kill 'KILL', $job{tty_killed}{run}, $job{both}{pid}, map { $job{$_}{watchdog} } qw(watchdog both tty_watchdog);
@@ -73,7 +73,7 @@ subtest 'cut off from a healthy database' => sub {
 	is($job{stopped}->signal('CONT')->code, 76,  'also if lockfence was stopped');
 	is($job{ended}->code,                   143, 'on SIGTERM');
 	is($job{key}{terminal}->status,         130, 'on Ctrl-C');
-	is($job{watchdog}->code,                71,  'if the watchdog was killed');
+	is($job{watchdog}->signal('CONT')->code, 71, 'if the watchdog was killed');
 	like($job{$_}->states, qr/\A[Tt]{2}\z/, "$_: still suspended") for qw(lost fg);
 
 	sql($node, 'ALTER ROLE worker LOGIN');
