@@ -45,41 +45,24 @@ static dsa_area *area;
 static dshash_table *tables[LF_TABLE_COUNT];
 static LfInstall *latest_state[LF_TABLE_COUNT];
 
-static void
-raise_other_library(void)
-{
-	ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER),
-			errmsg("another version of the lockfence library is in use on this server"),
-			errdetail("This session has loaded version %s, which cannot work beside it.",
-					  LOCKFENCE_VERSION),
-			errhint("Restart the server to finish the upgrade."));
-}
-
+/* ShmemInitStruct has two errors: for want of memory, and for a root of another size. */
 static Root *
-find_root(void)
+find_root(bool *found)
 {
-	Root *volatile found_root = NULL;
-	bool found;
+	Root *volatile address = NULL;
 
 	PG_TRY();
 	{
-		found_root = ShmemInitStruct("lockfence", ROOT_SIZE, &found);
+		address = ShmemInitStruct("lockfence", ROOT_SIZE, found);
 	}
 	PG_CATCH();
 	{
-		/* Its only other error is for a wrong size. */
 		if (geterrcode() == ERRCODE_OUT_OF_MEMORY)
 			PG_RE_THROW();
 		FlushErrorState();
-		raise_other_library();
 	}
 	PG_END_TRY();
-
-	if (!found)
-		*found_root = (Root){.layout = LAYOUT, .tranche = LWLockNewTrancheId()};
-	if (found_root->layout != LAYOUT)
-		raise_other_library();
-	return found_root;
+	return address;
 }
 
 static void
@@ -87,9 +70,18 @@ attach(void)
 {
 	MemoryContext caller_context = MemoryContextSwitchTo(TopMemoryContext);
 	dsa_area *attached;
+	bool found = true;
 
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	root = find_root();
+	root = find_root(&found);
+	if (root == NULL || (found && root->layout != LAYOUT))
+		ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER),
+				errmsg("another version of the lockfence library is in use on this server"),
+				errdetail("This session has loaded version %s, which cannot work beside it.",
+						  LOCKFENCE_VERSION),
+				errhint("Restart the server to finish the upgrade."));
+	if (!found)
+		*root = (Root){.layout = LAYOUT, .tranche = LWLockNewTrancheId()};
 	LWLockRegisterTranche(root->tranche, "lockfence");
 
 	if (root->has_area)

@@ -33,7 +33,7 @@ typedef struct LfKeeperTask
 } LfKeeperTask;
 
 /* For _PG_init. There is room for one task. */
-extern void lf_set_keeper_task(LfKeeperTask task);
+extern void lf_set_keeper_task(LfKeeperTask given);
 
 /* Starts this database's keeper unless it runs. Cheap if it does. Does not wait for it. */
 extern void lf_ensure_keeper(void);

@@ -7,10 +7,10 @@
 
 #include "lock/ipc/mailbox.h"
 
-extern void outage_start(Mailbox *mailbox);
+extern void outage_start(Mailbox *keepers_mailbox);
 
 /* Call whenever the tables could be locked. Returns the batch's moment. */
-extern Moment outage_begin_batch(Quorum quorum);
+extern Moment outage_begin_batch(Quorum required);
 
 /* Call for each commit that was flushed, with its batch's time. */
 extern void outage_note_flush(XLogRecPtr position, TimestampTz made_at);
