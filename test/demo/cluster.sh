@@ -11,14 +11,13 @@ on_node() {
 	sql -h "$TMPDIR/$1" <<<"$2"
 }
 
+holds_on_node() {
+	[[ $(on_node "$1" "SELECT $2") == t ]]
+}
+
 # wait_on_node NODE CONDITION
 wait_on_node() {
-	local deadline=$((SECONDS + 90))
-
-	until [[ $(on_node "$1" "SELECT $2") == t ]]; do
-		((SECONDS < deadline)) || fail "$1 never reached $2"
-		sleep 0.05
-	done
+	wait_until "$1 says $2" holds_on_node "$@"
 }
 
 create_primary() {

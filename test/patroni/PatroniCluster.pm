@@ -12,14 +12,15 @@ use IPC::Run;
 use JSON::PP        qw(decode_json);
 use Lockfence::Test qw(free_port wait_until);
 use Lockfence::Cluster;
-use Lockfence::Processes qw(kill_with_children);
+use Lockfence::Processes qw(children_of kill_with_children stop_process);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
 my @NAMES = qw(a b c);
 
+# Takes Patroni's timers, where they are not to be its defaults.
 sub new {
-	my ($class) = @_;
-	my $self    = bless { directory => tempdir(CLEANUP => 1), etcd_port => free_port() }, $class;
+	my ($class, %timers) = @_;
+	my $self = bless { directory => tempdir(CLEANUP => 1), etcd_port => free_port(), timers => \%timers }, $class;
 
 	$self->{$_} = { port => free_port(), api_port => free_port() } for @NAMES;
 	$self->_start_etcd;
@@ -39,21 +40,28 @@ sub port {
 	return join q{,}, map { $self->{$_}{port} } @NAMES;
 }
 
+sub conninfo {
+	my ($self) = @_;
+	return sprintf 'host=%s port=%s dbname=postgres target_session_attrs=primary connect_timeout=2',
+		$self->host, $self->port;
+}
+
 sub start {
 	my ($self, $name) = @_;
 	$self->{$name}{process} = _spawn("patroni_$name", 'patroni', "$self->{directory}/$name.yml");
 	return;
 }
 
-# Waits for a leader and two standbys, one of them synchronous.  Returns the leader's name.
+# Waits for a leader and two standbys, one of them synchronous.  Returns the name of the node
+# with the role, which is the leader unless given.
 sub await_whole {
-	my ($self) = @_;
+	my ($self, $wanted) = @_;
 	return wait_until(
 		'Patroni has three nodes in place',
 		sub {
 			my %role = map { $_->{role} => $_->{name} }
 				grep { $_->{state} =~ /^(?:running|streaming)$/ } $self->_members;
-			return $role{sync_standby} && $role{replica} && $role{leader};
+			return $role{sync_standby} && $role{replica} && $role{leader} && $role{ $wanted // 'leader' };
 		},
 		180
 	);
@@ -62,13 +70,29 @@ sub await_whole {
 # Kills a node's Patroni and every process of its server, as a power cut would.
 sub kill9 {
 	my ($self, $name) = @_;
-	my ($postmaster) = slurp_file("$self->{directory}/$name/postmaster.pid") =~ /\A(\d+)/;
+	my $postmaster = $self->_postmaster($name);
 	my $patroni = delete $self->{$name}{process};
 
 	$patroni->signal('KILL');
 	kill_with_children($postmaster);
 	$patroni->finish;
 	return;
+}
+
+# Stops the same processes, as a suspended machine would be.  Returns a function that undoes it.
+sub freeze {
+	my ($self, $name) = @_;
+	my @parents = ($self->{$name}{process}{KIDS}[0]{PID}, $self->_postmaster($name));
+
+	stop_process($_) for @parents;
+	my @children = children_of($parents[1]);
+	kill 'STOP', @children;
+	return sub { kill 'CONT', @children, @parents };
+}
+
+sub _postmaster {
+	my ($self, $name) = @_;
+	return (slurp_file("$self->{directory}/$name/postmaster.pid") =~ /\A(\d+)/)[0];
 }
 
 sub stop {
@@ -120,12 +144,13 @@ sub _start_etcd {
 	return;
 }
 
-# The manual's settings, and timers short enough for a test.
+# The manual's settings, and the test's timers.
 sub _configuration {
 	my ($self, $name)     = @_;
 	my ($port, $api_port) = @{ $self->{$name} }{qw(port api_port)};
 	my $documented = Lockfence::Cluster::documented('Patroni', 'yaml') =~ s/^/    /gmr;
 	my $superuser  = getpwuid $<;
+	my $timers     = join q{}, map { "    $_: $self->{timers}{$_}\n" } keys %{ $self->{timers} };
 
 	return <<"YAML";
 scope: lockfence
@@ -136,10 +161,7 @@ watchdog: {mode: 'off'}
 bootstrap:
   initdb: [no-sync, {auth: trust}]
   dcs:
-    ttl: 10
-    loop_wait: 1
-    retry_timeout: 4
-$documented
+$timers$documented
 postgresql:
   listen: 127.0.0.1:$port
   connect_address: 127.0.0.1:$port

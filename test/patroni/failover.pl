@@ -20,7 +20,7 @@ my $WORKERS         = 6;
 my $FAILOVERS       = 2;
 my $TURNS_PER_PHASE = 300;
 
-my $cluster = PatroniCluster->new;
+my $cluster = PatroniCluster->new(ttl => 10, loop_wait => 1, retry_timeout => 4);
 my $journal = PostgreSQL::Test::Utils::tempdir . '/turns';
 
 sub connect_to_leader {
@@ -40,10 +40,7 @@ sub connect_to_leader {
 
 sub start_worker {
 	my ($holder) = @_;
-	my $conninfo =
-		sprintf 'host=%s port=%s dbname=postgres target_session_attrs=primary connect_timeout=2',
-		$cluster->host, $cluster->port;
-	return IPC::Run::start([ $^X, 'test/patroni/worker.pl', $conninfo, $holder ], '>>', $journal);
+	return IPC::Run::start([ $^X, 'test/patroni/worker.pl', $cluster->conninfo, $holder ], '>>', $journal);
 }
 
 sub count_turns {
