@@ -10,7 +10,7 @@ use Test::More;
 
 our @EXPORT_OK = qw(check_first_example);
 
-# The comment after a statement may promise a number, "-- 2", or an error, "-- ERROR LF001".
+# The comment after a statement may promise a value, "-- 2" or "-- 'done'", or an error, "-- ERROR LF001".
 sub check_first_example {
 	my ($node, $readme) = @_;
 	my $example  = doc_block($readme, 'sql');
@@ -19,13 +19,13 @@ sub check_first_example {
 
 	while ($example =~ /\G \s* (?: --\N* \s* )* (.+?;) [ ]* (--\N*)? $/gmsx) {
 		my ($statement, $promise) = ($1, $2 // q{});
-		my ($state)  = $promise =~ /ERROR\W+([0-9A-Z]{5})\b/;
-		my ($number) = $promise =~ /^-- (\d+)\b/;
-		my $outcome  = $session->outcome($statement);
+		my ($state) = $promise =~ /ERROR\W+([0-9A-Z]{5})\b/;
+		my ($value) = $promise =~ /^--[ ](?|(\d+)\b|'(\w+)')/x;
+		my $outcome = $session->outcome($statement);
 
 		is(defined $session->error ? $outcome : 'success', $state ? "ERROR $state" : 'success', $statement)
 		  or diag $session->error;
-		is($outcome, $number, "it prints $number") if defined $number;
+		is($outcome, $value, "it prints $value") if defined $value;
 		$refusals++ if $outcome eq 'ERROR LF001';
 	}
 	ok($refusals, 'the example shows a stale write refused');
