@@ -26,7 +26,7 @@
 #define IDLE_INTERVAL MILLISECONDS(250)
 #define BUSY_AFTER_LAST_WRITER MILLISECONDS(1000)
 
-/* However large the lock table, looking takes one part in this many of the keeper's time. */
+/* A large lock table is looked at less often: for one part in this many of the time. */
 #define TIME_PER_LOOK 20
 
 /* A pending write, and the wait that it was found in. */
@@ -167,7 +167,7 @@ lf_evict_at_mark(const PendingWrite *write, int64 began)
 		.writer = lf_my_writer(), .pid = MyProcPid, .write = *write, .seen_at = began};
 	bool found = false;
 
-	Assert(write->scope != ROW_OF_ANY_KEY);
+	Assert(write->is_at_mark);
 	foreach_writer(other)
 	{
 		if (other != successor.writer)
@@ -248,12 +248,13 @@ evict_stale_blockers(void)
 			busy_until = successor.seen_at + BUSY_AFTER_LAST_WRITER;
 		for (int j = 0; j < writer->pending_count && writer->proc->waitLock != NULL; j++)
 		{
-			if (!read_successor(writer, j, &successor) ||
-				successor.write.since >= successor.seen_at)
-				continue;
-			if (successor.locks == NULL)
+			if (successor.locks == NULL && read_successor(writer, j, &successor))
 				successor.locks = GetLockStatusData();
-			judge_blockers(&successor);
+
+			/* Only a write that is pending before and after the copy is the one that it shows. */
+			if (successor.locks != NULL && read_successor(writer, j, &successor) &&
+				successor.write.since < successor.seen_at)
+				judge_blockers(&successor);
 		}
 	}
 

@@ -32,6 +32,12 @@ typedef struct StatementEnd
 static uint64 mark_wait;
 
 static bool
+lacks_keeper(const PendingWrite *write)
+{
+	return !lf_has_keeper() && lf_has_rival(lf_my_writer(), write);
+}
+
+static bool
 is_worth_waiting_for_keeper(int64 began, int64 now)
 {
 	pg_atomic_uint64 *no_keeper_until = lf_no_keeper_until();
@@ -44,30 +50,46 @@ is_worth_waiting_for_keeper(int64 began, int64 now)
 	return false;
 }
 
+/* False if a lower token can only be queued for the mark, perhaps behind this transaction. */
+static bool
+may_be_held_lower(MarkId id, int64 token)
+{
+	Mark mark = {.id = id};
+
+	lf_mark_read(&mark);
+	return mark.token < token && !mark.written_by_me;
+}
+
 /*
- * There may be no worker slot for it. A lower token at the very mark is certain
- * to be in the way, so the session then stays awake and evicts that one itself.
+ * There may be no worker slot for it. The session then stays awake while a lower
+ * token holds the very mark, and evicts that one itself. It is in no lock's queue
+ * meanwhile, so lower tokens that come later keep behind it of their own accord.
  */
 static void
-await_keeper(const PendingWrite *write, bool is_at_mark)
+await_keeper(const PendingWrite *write, MarkId id)
 {
 	int64 began = lf_monotonic_now();
+	bool may_evict = write->is_at_mark && may_be_held_lower(id, write->token);
 
-	while (!lf_has_keeper() && lf_has_rival(lf_my_writer(), write))
+	do
 	{
 		int64 now = lf_monotonic_now();
+		bool is_timed_out = LockTimeout > 0 && now - began >= MILLISECONDS(LockTimeout);
+		bool is_blocked;
 
 		lf_ensure_keeper();
-		if (!(is_at_mark && lf_evict_at_mark(write, began)) &&
-			!is_worth_waiting_for_keeper(began, now))
+		is_blocked = (may_evict && lf_evict_at_mark(write, began)) ||
+					 (write->is_at_mark && lf_would_overtake(write));
+		if (!is_blocked && (is_timed_out || !is_worth_waiting_for_keeper(began, now)))
 			return;
-		if (LockTimeout > 0 && now - began >= MILLISECONDS(LockTimeout))
-			return;
+		if (is_timed_out)
+			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("canceling statement due to lock timeout"));
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, KEEPER_POLL_MS,
 						 PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
-	}
+	} while (lacks_keeper(write));
 }
 
 /* Returns its id, or 0 if nobody is to be evicted. */
@@ -75,6 +97,7 @@ static uint64
 begin_pending(const Fence *fence, const char *key, int64 token, bool is_at_mark)
 {
 	int evict_after = fence->lock == NULL ? lf_evict_after() : -1;
+	MarkId mark = {.table = fence->table, .key = key};
 	PendingWrite write;
 	uint64 id;
 
@@ -85,12 +108,14 @@ begin_pending(const Fence *fence, const char *key, int64 token, bool is_at_mark)
 						   .scope = fence->key_column == NULL ? WHOLE_TABLE
 									: is_at_mark			  ? ONE_KEY
 															  : ROW_OF_ANY_KEY,
-						   .mark = lf_mark_hash((MarkId){.table = fence->table, .key = key}),
+						   .is_at_mark = is_at_mark,
+						   .mark = lf_mark_hash(mark),
 						   .evict_after = MILLISECONDS(evict_after),
 						   .wins_deadlocks = evict_after <= DeadlockTimeout};
 	namestrcpy(&write.table_name, fence->table_name);
 	id = lf_publish_pending(&write);
-	await_keeper(&write, is_at_mark);
+	if (lacks_keeper(&write))
+		await_keeper(&write, mark);
 	return id;
 }
 

@@ -12,8 +12,7 @@ typedef struct UnfencedStatement
 {
 	bool is_counted;
 
-	/* A row that is on its way to another partition, and still has the token of an earlier write.
-	 */
+	/* A row on its way to another partition, which still has the token of an earlier write. */
 	bool is_moving_row;
 	int64 moving_token;
 } UnfencedStatement;

@@ -67,7 +67,6 @@ withdraw_all(int level_if_evicted)
 	eviction = mine->eviction;
 	mine->eviction.by_pid = 0;
 	mine->token_count = mine->row_count = mine->pending_count = 0;
-	mine->blocking_since = 0;
 	used_in[mine - registry->slots] = InvalidOid;
 	LWLockRelease(&mine->lock);
 	has_published = false;
@@ -239,7 +238,10 @@ lf_publish_token(MarkId id, int64 token)
 {
 	begin_publishing();
 	if (mine->token_count == 0)
+	{
 		mine->tokens_since = lf_monotonic_now();
+		mine->blocking_since = 0;
+	}
 	if (id.key == NULL)
 		raise_token(id.table, lf_mark_hash(id), token, MAX_MARK_TOKENS);
 	else
@@ -320,6 +322,30 @@ lf_is_token_in_use(MarkId id, int64 token)
 			return true;
 	}
 	return false;
+}
+
+bool
+lf_would_overtake(const PendingWrite *write)
+{
+	bool found = false;
+
+	/* raise_fence waits for the table before it knows its mark. */
+	if (find_token(mine, write->mark) < 0)
+		return false;
+	foreach_writer(other)
+	{
+		LWLockAcquire(&other->lock, LW_SHARED);
+		for (int i = 0; i < other->pending_count && other->database == MyDatabaseId; i++)
+		{
+			const PendingWrite *ahead = &other->pending[i];
+
+			found |= ahead->is_at_mark && ahead->mark == write->mark &&
+					 ahead->token > write->token && ahead->since <= mine->tokens_since &&
+					 other->proc->waitLock == NULL;
+		}
+		LWLockRelease(&other->lock);
+	}
+	return found;
 }
 
 /* Takes no lock. Entries never move, and one that is changing belongs to a process yet to ask. */

@@ -47,6 +47,7 @@ typedef struct PendingWrite
 	int64 token; /* 0 once it has ended */
 	Oid table;
 	WriteScope scope;
+	bool is_at_mark; /* as opposed to a statement that may wait for rows */
 	uint64 mark;
 	int64 evict_after; /* microseconds */
 	bool wins_deadlocks;
@@ -105,8 +106,7 @@ lf_any_key_hash(Oid table)
 
 extern Writer *lf_my_writer(void);
 
-/* Steps through this database's slots that are in use. Takes no lock, so each may be free by now.
- */
+/* Steps through this database's slots in use. Takes no lock, so each may be free by now. */
 extern Writer *lf_next_writer(const Writer *previous);
 
 /* The keeper announces itself, for as long as it looks at pending writes. */
@@ -127,6 +127,9 @@ extern int64 lf_writer_token(const Writer *writer, uint64 mark);
 
 /* Whether some transaction has brought this token to the mark, or a higher one. */
 extern bool lf_is_token_in_use(MarkId id, int64 token);
+
+/* Whether a higher token, which came before this transaction's first, waits awake for the mark. */
+extern bool lf_would_overtake(const PendingWrite *write);
 
 /*
  * Whether another transaction is at the write's table with another token. If two

@@ -81,6 +81,18 @@ subtest 'a successor that has given up evicts nobody' => sub {
 	is($stale->sqlstate('SELECT pg_sleep(3); COMMIT'), '00000', 'and the writer outlives the delay');
 };
 
+subtest 'a wait for a write that was rolled back does not count' => sub {
+	evict_after('3s');
+	fresh_table($node, q{});
+	my $writer = open_transaction($node, "SAVEPOINT s; $insert_5");
+	is($server->session->sqlstate("SET lock_timeout = '600ms'; $insert_6"), '55P03', 'the first wait');
+	$writer->run('ROLLBACK TO s; SELECT pg_sleep(3)');
+	my $successor = $server->session;
+	$writer->run($insert_5);
+	is($successor->sqlstate("SET lock_timeout = '300ms'; $insert_6"), '55P03', 'the second wait');
+	is($writer->sqlstate('COMMIT'), '00000', 'the writer is spared');
+};
+
 # One delay for each would outlast statement_timeout.
 subtest '40 stale writers cost one delay' => sub {
 	evict_after('2s');
@@ -126,6 +138,34 @@ subtest 'with no worker slot' => sub {
 		evicts(open_transaction($node, $update_5), "SELECT lockfence.raise_fence('t', 6 $key)", $kind);
 		fresh_table($node, $FENCE_KINDS{$kind});
 		evicts_by_retries(open_transaction($node, $insert_5), $insert_6, "$kind: retries");
+	}
+
+	evict_after('1h');
+	for my $kind (sort keys %FENCE_KINDS) {
+		fresh_table($node, $FENCE_KINDS{$kind});
+		my $stale     = open_transaction($node, $insert_5);
+		my $successor = $server->session->start($insert_6);
+		$server->await_sleep($successor, 'Extension');
+		is($server->session->sqlstate("SET lock_timeout = '50ms'; $insert_5"),
+			'55P03', "$kind: a stale writer that comes later waits");
+		my $late = $server->session->start("BEGIN; $insert_5");
+		$server->await(
+			q{SELECT query LIKE 'BEGIN%' AND wait_event_type IN ('Client', 'Extension')
+			FROM pg_stat_activity WHERE pid = $1}, $late->pid);
+		$stale->run('COMMIT');
+		is($successor->sqlstate, '00000', "$kind: and cannot overtake");
+		is($late->sqlstate,      'LF001', "$kind: but is refused");
+		$late->run('ROLLBACK');
+	}
+
+	for my $kind (sort keys %FENCE_KINDS) {
+		fresh_table($node, $FENCE_KINDS{$kind});
+		my $successor = open_transaction($node, $insert_6);
+		my $queued    = $server->session->start($insert_5);
+		wait_until_blocked($node, $queued);
+		is($successor->sqlstate('INSERT INTO t VALUES (0, 1, 7); COMMIT'),
+			'00000', "$kind: a lower token that is only queued delays nobody");
+		is($queued->sqlstate, 'LF001', "$kind: and is refused");
 	}
 
 	evict_after('0');
