@@ -125,6 +125,7 @@ CREATE TABLE indexed AS SELECT 5::bigint AS fence_token;
 \set protect 'SELECT lockfence.protect(\'indexed\')'
 BEGIN; CREATE INDEX ON lockfence.fence_marks ((token + 1)); :protect; ROLLBACK;
 BEGIN; CREATE INDEX ON lockfence.fence_marks (token) WHERE has_key; :protect; ROLLBACK;
+BEGIN; CREATE INDEX ON lockfence.fence_marks USING brin (token); :protect; ROLLBACK;
 BEGIN; ALTER TABLE lockfence.fence_marks ADD note text; :protect; ROLLBACK;
 BEGIN; ALTER TABLE lockfence.fence_marks DROP CONSTRAINT fence_marks_pkey; :protect; ROLLBACK;
 BEGIN;
