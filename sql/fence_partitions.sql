@@ -112,12 +112,14 @@ SELECT lockfence.protect('ledger'), lockfence.protect('loose');
 CREATE SCHEMA fence_nested
     CREATE TABLE part PARTITION OF public.ledger FOR VALUES IN (1)
     CREATE TABLE IF NOT EXISTS part PARTITION OF public.ledger FOR VALUES IN (1)
-    CREATE TABLE child () INHERITS (public.loose);
+    CREATE TABLE child () INHERITS (public.loose)
+    CREATE TABLE ledger ()
+    CREATE TABLE namesakes_child () INHERITS (ledger);
 SELECT table_name, enforced FROM lockfence.fences ORDER BY table_name::text;
 TRUNCATE fence_nested.part;
 ALTER VIEW ledger RENAME COLUMN fence_token TO epoch;
 INSERT INTO fence_nested.part (id, epoch) VALUES (1, 5);
-DROP TABLE fence_nested.child, ledger, loose;
+DROP TABLE fence_nested.child, fence_nested.namesakes_child, fence_nested.ledger, ledger, loose;
 DROP SCHEMA fence_nested;
 
 CREATE TABLE elder (id int, fence_token bigint);

@@ -15,6 +15,7 @@
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "tcop/deparse_utility.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "common/shared.h"
@@ -29,6 +30,29 @@ static Oid
 named_table(const RangeVar *name)
 {
 	return name == NULL ? InvalidOid : RangeVarGetRelid(name, NoLock, true);
+}
+
+/* The first column of a query's rows, which must be of a type that is passed by value. */
+static List *
+query_values(const char *query)
+{
+	MemoryContext caller_context = CurrentMemoryContext;
+	List *values = NIL;
+
+	SPI_connect();
+	if (SPI_execute(query, true, 0) != SPI_OK_SELECT)
+		elog(ERROR, "could not run \"%s\"", query);
+	MemoryContextSwitchTo(caller_context);
+	for (uint64 i = 0; i < SPI_processed; i++)
+	{
+		bool is_null;
+		Datum *value = palloc(sizeof(Datum));
+
+		*value = SPI_getbinval(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1, &is_null);
+		values = lappend(values, value);
+	}
+	SPI_finish();
+	return values;
 }
 
 /* False if the relation has no fence, or none whose columns can be read. */
@@ -79,12 +103,13 @@ after_new_partition(Oid partition)
 }
 
 static void
-after_new_child(const RangeVar *parent)
+after_new_child(Oid parent)
 {
 	Fence fence;
 
-	if (find_fence(named_table(parent), &fence))
-		ereport(WARNING, errmsg("the fence of table \"%s\" is no longer enforced", parent->relname),
+	if (find_fence(parent, &fence))
+		ereport(WARNING,
+				errmsg("the fence of table \"%s\" is no longer enforced", get_rel_name(parent)),
 				errdetail("Writes to an inheritance child do not fire its parent's triggers."));
 }
 
@@ -98,8 +123,14 @@ after_create_table(Oid table, const CreateStmt *statement)
 		after_new_partition(table);
 		return;
 	}
-	foreach(cell, statement->inhRelations)
-		after_new_child(lfirst_node(RangeVar, cell));
+	if (statement->inhRelations == NIL)
+		return;
+
+	/* Not by name: CREATE SCHEMA has looked those up along another search path. */
+	foreach(cell, query_values(psprintf("SELECT inhparent FROM pg_catalog.pg_inherits "
+										"WHERE inhrelid OPERATOR(pg_catalog.=) '%u'",
+										table)))
+		after_new_child(DatumGetObjectId(*(Datum *) lfirst(cell)));
 }
 
 /* The column may hold new values. If they are keys, the old marks no longer tell whose they are. */
@@ -159,7 +190,7 @@ after_alter_command(Oid table, const AlterTableCmd *command)
 			lf_drop_stray_triggers(named_table(partition->name));
 			break;
 		case AT_AddInherit:
-			after_new_child((const RangeVar *) command->def);
+			after_new_child(named_table((const RangeVar *) command->def));
 			break;
 		case AT_DisableTrigAll:
 			keep_importing_marks(table);
@@ -223,29 +254,6 @@ after_create_trigger(const CreateTrigStmt *statement)
 	if (statement->row && strcmp(strVal(llast(statement->funcname)), "fence") == 0 &&
 		find_fence(table, &fence) && fence.table == table)
 		reseed(&fence, table, fence.key_column == NULL);
-}
-
-/* The first column of a query's rows, which must be of a type that is passed by value. */
-static List *
-query_values(const char *query)
-{
-	MemoryContext caller_context = CurrentMemoryContext;
-	List *values = NIL;
-
-	SPI_connect();
-	if (SPI_execute(query, true, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not run \"%s\"", query);
-	MemoryContextSwitchTo(caller_context);
-	for (uint64 i = 0; i < SPI_processed; i++)
-	{
-		bool is_null;
-		Datum *value = palloc(sizeof(Datum));
-
-		*value = SPI_getbinval(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1, &is_null);
-		values = lappend(values, value);
-	}
-	SPI_finish();
-	return values;
 }
 
 /* What is created may be only a part of the command, as in CREATE SCHEMA. */
