@@ -92,6 +92,15 @@ TRUNCATE t;
 TABLE state;
 SELECT last_role FROM lockfence.unfenced_writes;
 
+-- A second trigger opens no way round the first.
+BEGIN;
+CREATE TRIGGER early BEFORE DELETE ON t_1
+FOR EACH ROW EXECUTE FUNCTION lockfence.fence('fence_token', '', '', 'optional');
+SAVEPOINT s; TRUNCATE t_1; ROLLBACK TO s;
+SET LOCAL lockfence.token = 1;
+TRUNCATE t_1;
+ROLLBACK;
+
 -- Each call replaces the list, and leaves a disabled trigger so.
 ALTER TABLE t_1 DISABLE TRIGGER "~lockfence";
 SELECT lockfence.require_token('t', true);

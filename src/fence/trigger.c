@@ -77,13 +77,30 @@ has_same_arguments(const Trigger *a, const Trigger *b)
 	return true;
 }
 
+static void
+check_one_fence(Relation rel, Oid function)
+{
+	const Trigger *first = lf_find_row_trigger(rel, function);
+
+	for (int i = 0; first != NULL && i < rel->trigdesc->numtriggers; i++)
+	{
+		const Trigger *other = &rel->trigdesc->triggers[i];
+
+		if (other->tgfoid == function && TRIGGER_FOR_ROW(other->tgtype) &&
+			other->tgenabled != TRIGGER_DISABLED && !has_same_arguments(first, other))
+			ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+					errmsg("triggers \"%s\" and \"%s\" put different fences on table \"%s\"",
+						   first->tgname, other->tgname, RelationGetRelationName(rel)),
+					errhint("A table has one fence. Drop one of them."));
+	}
+}
+
 static RowState *
 begin_rows(const TriggerData *event, MemoryContext lifetime)
 {
 	MemoryContext caller_context = MemoryContextSwitchTo(lifetime);
 	Relation rel = event->tg_relation;
 	const Trigger *trigger = event->tg_trigger;
-	const Trigger *first = lf_find_row_trigger(rel, trigger->tgfoid);
 	RowState *state = palloc(sizeof(RowState));
 
 	state->fence = lf_read_fence(rel, trigger);
@@ -94,11 +111,7 @@ begin_rows(const TriggerData *event, MemoryContext lifetime)
 	lf_check_columns(rel, &state->fence);
 	if (TRIGGER_FOR_INSERT(trigger->tgtype) || TRIGGER_FOR_UPDATE(trigger->tgtype))
 		lf_check_fires_last(rel, trigger->tgname, trigger->tgfoid);
-	if (first != NULL && !has_same_arguments(first, trigger))
-		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-				errmsg("triggers \"%s\" and \"%s\" put different fences on table \"%s\"",
-					   first->tgname, trigger->tgname, RelationGetRelationName(rel)),
-				errhint("A table has one fence. Drop one of them."));
+	check_one_fence(rel, trigger->tgfoid);
 	return state;
 }
 
@@ -289,7 +302,10 @@ fence_statement(const TriggerData *event, MemoryContext lifetime)
 	lf_check_columns(rel, &fence);
 
 	if (TRIGGER_FIRED_BY_TRUNCATE(event->tg_event))
+	{
+		check_one_fence(rel, row_trigger->tgfoid);
 		fence_truncate(rel, &fence, lifetime);
+	}
 	else if (!TRIGGER_FIRED_BY_INSERT(event->tg_event))
 		prepare_for_row_locks(rel, &fence, lifetime);
 }
