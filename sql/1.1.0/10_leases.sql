@@ -32,27 +32,6 @@ CREATE FUNCTION lockfence.discard_replicated() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'lockfence_discard_replicated';
 COMMENT ON FUNCTION lockfence.discard_replicated IS 'internal: keeps a publisher''s rows out of a table';
 
--- The keeper stops while anyone queues for its table, so never queue for long. The views come
--- first, as they do for their readers.
-DO $$
-DECLARE
-    callers_timeout CONSTANT text := current_setting('lock_timeout');
-BEGIN
-    PERFORM set_config('lock_timeout', '100ms', true);
-    LOOP
-        BEGIN
-            ALTER VIEW lockfence.locks RESET (check_option);
-            ALTER VIEW lockfence.waiters RESET (check_option);
-            LOCK TABLE lockfence.leases;
-            EXIT;
-        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            PERFORM pg_sleep(0.4);
-        END;
-    END LOOP;
-    PERFORM set_config('lock_timeout', callers_timeout, true);
-END
-$$;
-
 -- A lock may now have several rows. The 1.0.0 library refuses a table with more columns.
 ALTER TABLE lockfence.leases
     DROP CONSTRAINT leases_name,

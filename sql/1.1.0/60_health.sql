@@ -2,11 +2,26 @@
 -- Health
 
 -- pg_dump reads the counter even for --schema-only. Reading cannot move it, or hold up the keeper.
+-- This takes the place of single roles' right to read. PostgreSQL would record theirs as part of the
+-- extension, and write dumps that do not restore once such a role has been dropped.
+DO $$
+DECLARE
+    reader regrole;
+BEGIN
+    FOR reader IN
+        SELECT grantee FROM pg_class, aclexplode(relacl)
+        WHERE oid = 'lockfence.tokens'::regclass AND grantee NOT IN (0, relowner)
+    LOOP
+        EXECUTE format('REVOKE SELECT ON SEQUENCE lockfence.tokens FROM %s CASCADE', reader);
+    END LOOP;
+END
+$$;
 GRANT SELECT ON SEQUENCE lockfence.tokens TO PUBLIC;
 
 CREATE FUNCTION lockfence.sample_token(tbl oid) RETURNS bigint
 LANGUAGE c STRICT VOLATILE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'lockfence_sample_token';
 COMMENT ON FUNCTION lockfence.sample_token IS 'internal: the highest token in a protected table''s last pages';
+GRANT EXECUTE ON FUNCTION lockfence.sample_token TO PUBLIC;
 
 -- What a restore without our tables leaves behind. Both views pass over a subscriber's tables,
 -- whose tokens and fences are the publisher's.

@@ -9,6 +9,7 @@ CREATE FUNCTION lockfence.read_histograms(
 RETURNS SETOF record LANGUAGE c VOLATILE PARALLEL SAFE ROWS 32
 AS 'MODULE_PATHNAME', 'lockfence_read_histograms';
 COMMENT ON FUNCTION lockfence.read_histograms IS 'internal: the buckets of the metrics view';
+GRANT EXECUTE ON FUNCTION lockfence.read_histograms TO PUBLIC;
 
 -- Prometheus wants the samples of a family together, and buckets in rising order.
 CREATE VIEW lockfence.metrics AS
