@@ -38,7 +38,7 @@ sub store_application {
 	my $stored = store_state($node);
 
 	sql($node, join(q{}, map { "CREATE VIEW our_$_ AS SELECT * FROM lockfence.$_;" } @VIEWS) . <<~'SQL', db => 'app');
-		CREATE VIEW our_holders AS SELECT holder FROM our_locks WHERE lockfence.is_held(name, token) AND name = 'job';
+		CREATE VIEW our_holders AS SELECT holder FROM our_locks WHERE lockfence.is_held(name, coalesce(token, 0)) AND name = 'job';
 		CREATE FUNCTION our_try(name text) RETURNS bigint RETURN lockfence.try_acquire(name, 'us');
 		CREATE TABLE our_log (lock lockfence.locks);
 		INSERT INTO our_log SELECT l FROM lockfence.locks AS l WHERE name = 'job';

@@ -115,8 +115,11 @@ subtest 'the old program after the update' => \&check_program;
 install_release('1.0.0', parts => ['scripts']);
 subtest 'the old program before it' => \&check_program;
 
-# The objects of "list --json" have gained fields.
+# The objects of "list --json" and of GET have gained fields, and a number may come as a string.
 make_exception('test/t/406_client_views.pl', 'sort keys %{$first}', 'sort grep { !/^(?:mode|max_holders|grace)$/ } keys %{$first}');
+make_exception('test/t/501_http_locks.pl', @{$_})
+	for [ 'is_deeply($lock,', 'delete $lock->{grants}; is_deeply($lock,' ],
+	[ '1e300 "10" true', '1e300 true' ], [ '2678401 "1" {}', '2678401 {}' ], [ '1.5 "1")', '1.5)' ];
 install_release('1.0.0');
 install_release('current', parts => ['program']);
 subtest 'the new program on 1.0.0' => \&check_program;

@@ -49,6 +49,7 @@ subtest 'new files under a server that has used the old library' => sub {
 		like("$result->{state} $result->{hint}", qr/^LF004 .*restart/i, "a new session is told to restart: $what");
 	}
 	is(sqlstate($node, 'CREATE TABLE unrelated (); DROP TABLE unrelated', db => 'app'), '00000', 'it can still change the schema');
+	is($old->sqlstate('ALTER EXTENSION lockfence UPDATE'), '42883', 'an old session cannot run the update either');
 	$load->stop('in a session that has the old library');
 	is($old->run($KEEPERS), 1, 'there is one keeper');
 

@@ -13,6 +13,9 @@ use Test::More;
 
 my $LOCKS = 'SELECT name, holder, token, owner FROM lockfence.locks WHERE name NOT LIKE $$ledger%$$ ORDER BY name';
 
+# On a standby this view uses shared memory, and that of the locks does not.
+my $STATS = 'TABLE lockfence.stats';
+
 install_release('1.0.0');
 my $cluster = Lockfence::Cluster->new(conf => "lockfence.timeout = 60s\nlog_statement = none");
 my $stored  = store_application($cluster->primary);
@@ -24,10 +27,10 @@ subtest 'the standbys restart, and one takes over' => sub {
 	my $load = Lockfence::Workload->start($cluster->primary);
 
 	$cluster->catch_up;
-	is(sql($_, $LOCKS, db => 'app'), $locks, 'a standby has used the old library') for $cluster->standbys;
+	is(sqlstate($_, $STATS, db => 'app'), '00000', 'a standby has used the old library') for $cluster->standbys;
 	install_release('current');
 	for my $standby ($cluster->standbys) {
-		is(sqlstate($standby, $LOCKS, db => 'app'), 'LF004', 'so it needs its restart');
+		is(sqlstate($standby, $STATS, db => 'app'), 'LF004', 'so it needs its restart');
 		$standby->stop;
 		$cluster->start($standby);
 		is(sql($standby, $LOCKS, db => 'app'), $locks, 'after which it shows the locks');
