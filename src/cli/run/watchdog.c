@@ -30,6 +30,9 @@
 /* Time for what the command leaves behind, such as a tee, to finish by itself. */
 #define STRAGGLER_TIME 250
 
+/* The longest that a stray SIGCONT lets part of a suspended group run. */
+#define SUSPEND_AGAIN_AFTER 100
+
 typedef enum Phase
 {
 	PHASE_RUNNING,
@@ -218,15 +221,9 @@ enforce_deadlines(Watchdog *dog)
 static Millis
 next_check(const Watchdog *dog)
 {
-	Millis now = clock_now();
-
 	if (dog->phase == PHASE_RUNNING)
 		return dog->term_at;
-
-	/* At intervals that double. */
-	if (dog->phase == PHASE_SUSPENDED)
-		return millis_min(now + millis_max(now - dog->term_at, GROUP_POLL), dog->grace_ends_at);
-	return now + GROUP_POLL;
+	return clock_now() + (dog->phase == PHASE_SUSPENDED ? SUSPEND_AGAIN_AFTER : GROUP_POLL);
 }
 
 static ReportKind

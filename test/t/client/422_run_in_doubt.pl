@@ -123,6 +123,24 @@ subtest 'an outage that ends' => sub {
 	is($successor->await_start->finish_command->code, 0, 'a holder that died in the outage is replaced');
 };
 
+subtest 'a stray SIGCONT, long into the suspension' => sub {
+	my $job = start_job('stray', @run, qw(--grace 5m));
+
+	cut_off();
+	$job->await_suspension;
+	my $since = time;
+	wait_until('it has lasted', sub { time > $since + 6 });
+
+	# The watchdog hears of its own child alone.  A second of running is 50 beats.
+	for (1 .. 2) {
+		kill 'CONT', $job->{child};
+		$job->await_suspension;
+	}
+	cmp_ok($job->beats_between($since, time), '<', 150, 'is soon undone');
+	$job->signal('TERM')->code;
+	sql($node, 'ALTER ROLE worker LOGIN');
+};
+
 subtest 'awkward commands at a terminal' => sub {
 	my $dir = tempdir();
 
