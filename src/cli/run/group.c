@@ -50,7 +50,7 @@ group_prepare(Group *group)
 		group->kind = is_subreaper && procfs_is_usable() ? GROUP_SHARED : GROUP_DETACHED;
 		close(terminal);
 	}
-	return open_pipe(group->tripwire);
+	return open_pipe(group->tripwire) && open_pipe(group->home_tripwire);
 }
 
 /*
@@ -60,8 +60,7 @@ group_prepare(Group *group)
 void
 group_set_up_run(const Group *group)
 {
-	if (group->kind != GROUP_SHARED)
-		close(group->tripwire[1]);
+	close(group->tripwire[1]);
 }
 
 /* What is aimed at lockfence run's group must miss the watchdog, once there is a command. */
@@ -77,30 +76,25 @@ group_set_up_watchdog(const Group *group)
  * If lockfence run and its watchdog are killed together, nobody is left to
  * kill the group, except Linux itself.  They alone hold the two ends of this
  * pipe, and when one end closes, the owner of the other is sent a signal.
- * A shared group that another process leads holds our caller, and is spared.
  */
 static void
-arm_tripwire(const Group *group)
+arm_tripwire(const int ends[2], pid_t owner)
 {
 #ifdef F_SETSIG
-	pid_t owner = -group->command;
-
-	if (group->kind == GROUP_SHARED)
-		owner = group->is_home_led_by_run ? -group->home : group->command;
 	for (int i = 0; i < 2; i++)
-		if (fcntl(group->tripwire[i], F_SETOWN, owner) == 0 &&
-			fcntl(group->tripwire[i], F_SETSIG, SIGKILL) == 0)
-			fcntl(group->tripwire[i], F_SETFL, O_ASYNC);
+		if (fcntl(ends[i], F_SETOWN, owner) == 0 && fcntl(ends[i], F_SETSIG, SIGKILL) == 0)
+			fcntl(ends[i], F_SETFL, O_ASYNC);
 #else
-	(void) group;
+	(void) ends;
+	(void) owner;
 #endif
 }
 
 void
 group_disarm(const Group *group)
 {
-	for (int i = 0; group->kind == GROUP_SHARED && i < 2; i++)
-		fcntl(group->tripwire[i], F_SETFL, 0);
+	for (int i = 0; i < 2; i++)
+		fcntl(group->home_tripwire[i], F_SETFL, 0);
 }
 
 /*
@@ -129,8 +123,13 @@ group_adopt(Group *group, pid_t command)
 	if (group->kind == GROUP_OWN)
 		setpgid(command, command);
 	else if (group->kind == GROUP_SHARED)
+	{
 		leave_shared_group(group);
-	arm_tripwire(group);
+
+		/* A group that another process leads holds our caller, and is spared. */
+		arm_tripwire(group->home_tripwire, group->is_home_led_by_run ? -group->home : command);
+	}
+	arm_tripwire(group->tripwire, -command);
 }
 
 /* Outside the session it can use the streams that it inherits, whoever has the terminal. */

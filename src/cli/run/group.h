@@ -25,7 +25,8 @@ typedef struct Group
 	bool is_home_led_by_run;
 	pid_t command; /* 0 until it has started */
 	bool command_is_reaped;
-	int tripwire[2];
+	int tripwire[2];	  /* kills the process group that the command leads, if there is one */
+	int home_tripwire[2]; /* kills what it can of a shared group */
 } Group;
 
 /* In lockfence run, before it forks the watchdog and after. */

@@ -62,6 +62,16 @@ subtest 'kill -9' => sub {
 		ok($job->await_death, "the command and its child die with: @victims");
 		is($job->{terminal}->status, 9, 'and the script does not') if $line eq $IN_SCRIPT;
 	}
+
+	for my $case ([ alone => 'RUN' ], [ scripted => $IN_SCRIPT ]) {
+		my $job = start_at_terminal($case->[0], '--ttl 1h', $case->[1], 'timeout 600');
+		open my $ps, '-|', qw(ps -o pid= --ppid), $job->{run} or die "ps: $!\n";
+		my @both = ($job->{run}, 0 + <$ps>);
+		close $ps or die "ps failed\n";
+
+		kill $_, @both for qw(STOP KILL);
+		ok($job->await_death, "$case->[0]: so does a process group that the command made");
+	}
 };
 
 subtest 'suspended past the lease' => sub {
