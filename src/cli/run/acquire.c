@@ -237,10 +237,8 @@ explain_failure(const Lease *lease)
 
 /* Cron would mail a message, so only a terminal gets one. */
 static int
-skip_complete_run(Lease *lease)
+skip_complete_run(const Lease *lease)
 {
-	if (*lease->token != '\0')
-		run_lease_release(lease, 0, clock_now() + RELEASE_PATIENCE);
 	if (isatty(STDERR_FILENO))
 		message("run \"%s\" of lock \"%s\" is already complete", lease->options->run, lease->name);
 	return EXIT_OK;
@@ -273,14 +271,14 @@ run_lease_acquire(Lease *lease, int *exit_code)
 
 		request.retry_until = millis_max(request.wait_until, clock_now() + patience);
 		outcome = obtain_grant(&request);
-		if (outcome == OUTCOME_DONE)
+		if (outcome != OUTCOME_GRANTED)
 		{
-			*exit_code = skip_complete_run(lease);
-			return false;
-		}
-		if (outcome == OUTCOME_FAILED)
-		{
-			*exit_code = explain_failure(lease);
+			*exit_code =
+				outcome == OUTCOME_DONE ? skip_complete_run(lease) : explain_failure(lease);
+
+			/* With --once, the wait may have brought a grant before that. */
+			if (*lease->token != '\0')
+				run_lease_release(lease, 0, clock_now() + RELEASE_PATIENCE);
 			return false;
 		}
 		if (make_lease_fresh(lease) == ANSWER_TRUE || signals_caught() != 0)

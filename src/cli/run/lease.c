@@ -124,7 +124,7 @@ run_lease_release(Lease *lease, Millis min_hold, Millis deadline)
 	return ANSWER_UNKNOWN;
 }
 
-/* The command, or a try whose reply was lost, may have recorded the run already. */
+/* The command, or a try whose reply was lost, may have recorded it.  So may a successor. */
 static Answer
 record_run(Lease *lease, Call *call)
 {
@@ -132,9 +132,8 @@ record_run(Lease *lease, Call *call)
 	Answer answer =
 		ask(lease, "SELECT $1::text, true FROM lockfence.complete($1, $3, $2)", run, call);
 
-	if (answer == ANSWER_UNKNOWN && db_error_is(&lease->error, SQLSTATE_RUN_COMPLETE))
-		return ANSWER_TRUE;
-	if (answer == ANSWER_UNKNOWN && db_error_is(&lease->error, SQLSTATE_STALE_TOKEN))
+	if (answer == ANSWER_UNKNOWN && (db_error_is(&lease->error, SQLSTATE_RUN_COMPLETE) ||
+									 db_error_is(&lease->error, SQLSTATE_STALE_TOKEN)))
 		return ask(lease,
 				   "SELECT name, token = $2 FROM lockfence.runs WHERE name = $1 AND run = $3", run,
 				   call);

@@ -39,7 +39,7 @@ extern Answer run_lease_renew(Lease *lease, Millis deadline, int interrupt_fd);
 /* These try until the deadline, or until a signal. */
 extern Answer run_lease_release(Lease *lease, Millis min_hold, Millis deadline);
 
-/* Records the run of --once.  False if the lock was lost, and the run is not complete. */
+/* Records the run of --once.  False if the lock was lost before its token could. */
 extern Answer run_lease_complete(Lease *lease, Millis deadline);
 
 /* Tells the user what the history knows of the lost lock, if anything. */

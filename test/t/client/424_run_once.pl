@@ -54,6 +54,19 @@ subtest 'a queue' => sub {
 	is(is_listed($node, 'job'), 0,               'the lock is free');
 };
 
+subtest 'a failure between the grant and the last look at the run' => sub {
+	sql($node, 'CREATE ROLE worker LOGIN; GRANT USAGE ON SCHEMA lockfence TO worker');
+	my $holder = start_job('job', qw(--ttl 1h));
+	my $waiter = queue_job('job', qw(--ttl 1h --once unseen -d user=worker));
+
+	await_waiters($node, 'job', 1);
+	sql($node, 'REVOKE EXECUTE ON FUNCTION lockfence.acquire_once FROM PUBLIC');
+	$holder->finish_command->code;
+	is($waiter->code . $waiter->has_started, 69, 'starts nothing');
+	is(is_listed($node, 'job'),              0,  'and gives the grant back');
+	sql($node, q{SELECT lockfence.force_release('job')});
+};
+
 subtest 'a command that completes the run itself' => sub {
 	sql($node, 'CREATE TABLE work (run text)');
 	my $work = q{psql -Xq -o /dev/null -c "INSERT INTO work VALUES ('$LOCKFENCE_RUN');}
@@ -72,6 +85,11 @@ subtest 'a run that cannot be recorded' => sub {
 		once('lost', q{psql -Xq -o /dev/null -c "SELECT lockfence.force_release('job')"}),
 		qr/\A76:.*succeeded, but run "lost".*was not recorded.*forced/s,
 		'the lock was lost'
+	);
+	like(
+		once('twice', 'lockfence release --force job && lockfence run job --once twice -- true', qw(--ttl 1h)),
+		qr/\A76:.*was not recorded.*forced/s,
+		'and a successor has run it too'
 	);
 	my $job = start_job('job', qw(--ttl 4s --once down));
 	$node->stop;
