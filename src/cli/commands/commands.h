@@ -1,4 +1,4 @@
-/* The commands other than run and serve.  Each takes its own name as argv[0] and returns the exit code. */
+/* The commands other than run and serve.  Each has its name in argv[0], and returns its code. */
 #ifndef LOCKFENCE_CLI_COMMANDS_H
 #define LOCKFENCE_CLI_COMMANDS_H
 

@@ -234,12 +234,15 @@ answer_held(Request *request)
 									 "SELECT " SECONDS_LEFT " FROM lockfence.locks WHERE name = $1",
 								 .values = {request->name}};
 	DbError error;
-	PGresult *result = call_database(&server_role, CALL_SHORT, &statement, &error);
+	PGresult *result = call_database(&request->role, CALL_SHORT, &statement, &error);
 	int64_t seconds = call_integer(result, 0);
 
+	if (result == NULL)
+		answer_problem(&request->answer, PROBLEM_LOCK_HELD, "the lock is held");
+	else
+		answer_problem(&request->answer, PROBLEM_LOCK_HELD, "held for %" PRId64 " more second%s",
+					   seconds, seconds == 1 ? "" : "s");
 	PQclear(result);
-	answer_problem(&request->answer, PROBLEM_LOCK_HELD, "held for %" PRId64 " more second%s",
-				   seconds, seconds == 1 ? "" : "s");
 }
 
 static void

@@ -170,6 +170,16 @@ choose_sql(Db *db, const Statement *statement, const DbLimit *limit, const char 
 }
 
 DbStatus
+call_prepare(Db *db, const Role *role, const char *grace, const DbLimit *limit, DbError *error)
+{
+	DbStatus status = db_connect(db, limit, error);
+
+	if (status == DB_OK && (role->name[0] != '\0' || grace != NULL))
+		status = begin_as(db, role, grace, limit, error);
+	return status;
+}
+
+DbStatus
 call_query(Db *db, const Role *role, const Statement *statement, const DbLimit *limit,
 		   PGresult **result, DbError *error)
 {
@@ -178,9 +188,7 @@ call_query(Db *db, const Role *role, const Statement *statement, const DbLimit *
 
 	*result = NULL;
 	if (status == DB_OK)
-		status = db_connect(db, limit, error);
-	if (status == DB_OK && (role->name[0] != '\0' || statement->grace != NULL))
-		status = begin_as(db, role, statement->grace, limit, error);
+		status = call_prepare(db, role, statement->grace, limit, error);
 	if (status != DB_OK)
 		return status;
 	return db_query(db, sql, count_values(statement), statement->values, limit, result, error);

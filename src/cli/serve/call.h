@@ -59,6 +59,10 @@ extern DbStatus call_query(Db *db, const Role *role, const Statement *statement,
 						   const DbLimit *limit, PGresult **result, DbError *error);
 extern DbStatus call_send(Db *db, const Statement *statement, const DbLimit *limit, DbError *error);
 
+/* Gives the next statement on db, which must follow, the role and the grace. */
+extern DbStatus call_prepare(Db *db, const Role *role, const char *grace, const DbLimit *limit,
+							 DbError *error);
+
 /* Logs a failure, and has the pool turn from a failed host. True if another try may work. */
 extern bool call_failed(const Db *db, const Role *role, const DbError *error);
 extern void call_log(const Db *db, const DbError *error);

@@ -69,6 +69,7 @@ find_end(const Request *request, DbGrantEnd *end)
 		return false;
 	limit.deadline = millis_min(limit.deadline, clock_now() + HISTORY_TIME);
 	found = db_require_1_1(&db, "the history", &limit, &error) == DB_OK &&
+			call_prepare(&db, &request->role, NULL, &limit, &error) == DB_OK &&
 			db_find_grant_end(&db, request->name, digits_of(&token, request->token), &limit, end);
 	pool_return(CALL_BY_HOLDER, &db);
 	return found;
@@ -172,17 +173,24 @@ complete_run(Request *request, const char *run)
 	return done;
 }
 
-/* The quorum confirms the record by confirming a later call, whether the grant lives or not. */
+/*
+ * The quorum confirms the record by confirming a later call, whether the grant
+ * lives or not. That call must see the record: it may be on a new primary.
+ */
 static void
-release_after_run(Request *request)
+release_after_run(Request *request, const char *run)
 {
 	const Statement statement = {
-		.sql = "SELECT CASE WHEN NOT lockfence.release($1, $2) THEN lockfence.ping() END"};
+		.sql = "SELECT CASE WHEN NOT lockfence.release($1, $2) THEN lockfence.ping() END"
+			   " FROM lockfence.runs WHERE name = $1 AND run = $3 AND token = $2"};
 	DbError error;
-	PGresult *result = call_on_grant(request, statement, NULL, &error);
+	PGresult *result = call_on_grant(request, statement, run, &error);
 
 	if (result == NULL)
 		call_answer_failure(&request->answer, &request->role, &error);
+	else if (PQntuples(result) == 0)
+		answer_problem(&request->answer, PROBLEM_NO_DATABASE,
+					   "the run's record was lost; repeat the request");
 	else
 		request->answer.status = MHD_HTTP_NO_CONTENT;
 	PQclear(result);
@@ -204,5 +212,5 @@ handle_release(Request *request)
 			request->answer.status = MHD_HTTP_NO_CONTENT;
 	}
 	else if (complete_run(request, run))
-		release_after_run(request);
+		release_after_run(request, run);
 }

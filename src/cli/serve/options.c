@@ -40,6 +40,7 @@ static const struct option long_options[] = {
 	{"queue-pool", required_argument, NULL, OPTION_QUEUE_POOL},
 	{"timeout", required_argument, NULL, OPTION_TIMEOUT},
 	{"client-timeout", required_argument, NULL, OPTION_CLIENT_TIMEOUT},
+	{"c", required_argument, NULL, OPTION_CLIENT_TIMEOUT}, /* an abbreviation that 1.0.0 took */
 	{"help", no_argument, NULL, 'h'},
 	{NULL, 0, NULL, 0},
 };

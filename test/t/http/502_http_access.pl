@@ -151,6 +151,7 @@ subtest 'bad options' => sub {
 	like(refusal(@{$_}), qr/^64 .*\Q$_->[0]/, "@{$_}")
 	  for [qw(--pool 1)], [qw(--queue-pool x)], [qw(--timeout 0)], [qw(--client-timeout soon)],
 	  ['--unknown'];
+	like(refusal(qw(--c soon)), qr/^64 .*--client-timeout/, 'an abbreviation that 1.0.0 took');
 
 	my $server = Lockfence::Serve->start($database);
 	like(refusal('--listen', '127.0.0.1:' . $server->port), qr/^71 .*in use/, 'a port that is taken');

@@ -71,7 +71,7 @@ subtest 'the examples' => sub {
 
 subtest 'the options' => sub {
 	my ($help, $table) = (shell('lockfence serve --help'), slurp_file($PAGE) =~ /^## Options(.*?)^#/ms);
-	my @options = sort { $a cmp $b } slurp_file('src/cli/serve/options.c') =~ /\{"([a-z-]+)", \w+_argument/g;
+	my @options = sort { $a cmp $b } slurp_file('src/cli/serve/options.c') =~ /\{"([a-z][a-z-]+)", \w+_argument/g;
 
 	is_deeply([ uniq sort $help  =~ /--([a-z-]+)/g ], \@options, '--help lists them');
 	is_deeply([ uniq sort $table =~ /--([a-z][a-z-]+)/g ], \@options, 'and so does the page');

@@ -107,6 +107,24 @@ subtest 'a run' => sub {
 	is(outcome($own->inspect('nightly')),                      '404 lock-free', 'and the lock is released');
 };
 
+# As a failover loses it if the server's role has synchronous_commit off.
+subtest 'a record that is lost before the release' => sub {
+	my $token = $own->hold('shaky', run => 'r');
+
+	$psql->run($_) for 'BEGIN', 'LOCK lockfence.completed_runs';
+	my $socket = $own->send_raw("DELETE /v1/locks/shaky?token=$token&complete=r HTTP/1.0\r\n"
+		  . "Authorization: Bearer the-secret-of-front\r\n\r\n");
+	wait_for_sql($node, q{SELECT count(*) FROM pg_stat_activity WHERE usename = 'front' AND query ~ 'complete' AND state = 'active'}, 1);
+	kill 'STOP', $server->pid;
+	$psql->run('COMMIT');
+	$psql->await(q{SELECT lockfence.forget('shaky', 'r')});
+	kill 'CONT', $server->pid;
+
+	is(outcome(answer_on($socket)),                   '503 no-database',  'is not reported as kept');
+	is(outcome($own->complete('shaky', $token, 'r')), '204',              'the repeated request');
+	is(outcome($own->acquire('shaky', run => 'r')),   '409 run-complete', 'records it');
+};
+
 subtest 'grace' => sub {
 	my $count    = 0;
 	my $grace_of = sub {
@@ -155,6 +173,17 @@ subtest 'a lost lock' => sub {
 	$psql->await(q{SELECT count(*) = 0 FROM lockfence.grants WHERE name = 'brief'});
 	is($own->renew('brief', $token)->{json}{reason}, 'expired', 'a lease that ran out');
 	is_deeply([ sort keys %{ $own->renew('brief', 1e9)->{json} } ], [qw(detail status title type)], 'a token that never was');
+};
+
+subtest "a refusal tells only what the caller's role may read" => sub {
+	my $token = $billing->hold('private');
+
+	sql($node, 'REVOKE SELECT ON lockfence.history, lockfence.locks FROM PUBLIC; GRANT SELECT ON lockfence.history, lockfence.locks TO front, billing');
+	like(explained($billing->acquire('private')), qr/held for [1-9]/, 'of the lease');
+	is(explained($reports->acquire('private')), '409 lock-held: the lock is held', 'or nothing');
+	$psql->run(q{SELECT lockfence.force_release('private')});
+	is($billing->renew('private', $token)->{json}{reason}, 'forced', 'of the history');
+	is(explained($reports->renew('private', $token)), "409 lock-lost: token $token is not the live grant", 'or nothing');
 };
 
 is($server->stop, 0, 'the server exits cleanly');
