@@ -50,6 +50,9 @@ typedef enum Column
 
 #define ORIGINAL_COLUMN_COUNT COLUMN_SHARED
 
+/* Under half, since each version also needs a line pointer. */
+#define MOVED_ROWS_FILLFACTOR 45
+
 static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_EPOCH] = TIMESTAMPTZOID,
 	[COLUMN_TTL] = INT8OID,
@@ -284,6 +287,30 @@ encode(const Store *store, const Grant *grant)
 	return heap_form_tuple(RelationGetDescr(store->table), values, nulls);
 }
 
+static void
+set_fillfactor(Relation table, int percent)
+{
+	if (table->rd_options != NULL)
+		((StdRdOptions *) table->rd_options)->fillfactor = percent;
+}
+
+/*
+ * Locks that are renewed in one batch need room for two versions each, or they
+ * all move to another full page, with new index entries, every time. So a row
+ * that has to move goes to a page that is kept half empty. The table's own
+ * fillfactor would take that room for every lock, and heap_update has no other
+ * way of being told: this changes only the keeper's copy of it.
+ */
+static void
+update_row(Relation table, ItemPointer place, HeapTuple row)
+{
+	int fillfactor = RelationGetFillFactor(table, HEAP_DEFAULT_FILLFACTOR);
+
+	set_fillfactor(table, Min(fillfactor, MOVED_ROWS_FILLFACTOR));
+	compat_heap_update(table, place, row);
+	set_fillfactor(table, fillfactor);
+}
+
 void
 store_write(Store *store, Grant *grant)
 {
@@ -293,7 +320,7 @@ store_write(Store *store, Grant *grant)
 	if (ItemPointerIsValid(&grant->row))
 	{
 		check_still_there(store, grant);
-		compat_heap_update(store->table, &grant->row, row);
+		update_row(store->table, &grant->row, row);
 		store->dead += !HeapTupleIsHeapOnly(row);
 	}
 	else
