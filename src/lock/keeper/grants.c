@@ -103,8 +103,7 @@ batch_lock(Batch *batch, Lock *lock)
 	batch->locks = lappend(batch->locks, lock);
 
 	if (lock->version != batch->version)
-		lock_read_rows(lock, &batch->store);
-	lock->version = batch->version;
+		lock_read_rows(lock, &batch->store, batch->version);
 	if (!lock_is_current(batch, lock))
 		expire_grants(batch, lock);
 	Assert(lock_is_current(batch, lock));

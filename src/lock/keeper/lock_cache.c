@@ -12,6 +12,7 @@
 
 #include "common/name_map.h"
 #include "lock/keeper/lock_cache.h"
+#include "lock/keeper/row_hints.h"
 
 /* About 25 MB. It holds the locks of the largest request, and the busy ones beside them. */
 #define MAX_IDLE_ROWS 32768
@@ -95,6 +96,9 @@ lock_check_in(Lock *lock)
 	{
 		Lock *oldest = dlist_head_element(Lock, idle_link, &idle_locks);
 
+		if (oldest->idle_rows == 1 && oldest->spare_rows == NIL)
+			row_hint_put(oldest->name, oldest->version,
+						 ((const Grant *) linitial(oldest->holders.grants))->row);
 		lock_check_out(oldest);
 		forget(oldest);
 	}
@@ -118,12 +122,18 @@ keep(Lock *lock, Grant *grant)
 }
 
 void
-lock_read_rows(Lock *lock, Store *store)
+lock_read_rows(Lock *lock, Store *store, uint64 version)
 {
 	Grant *grant = MemoryContextAlloc(cache_context, sizeof(Grant));
 
 	free_rows(lock);
+	lock->version = version;
 	lock->next_end = NEVER;
+	if (row_hint_take(lock->name, version, &grant->row) && store_fetch(store, lock->name, grant))
+	{
+		keep(lock, grant);
+		return;
+	}
 	store_seek(store, lock->name);
 	while (store_next(store, grant))
 	{

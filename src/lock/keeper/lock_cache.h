@@ -39,8 +39,8 @@ extern Lock *lock_find(const char *name);
 extern void lock_check_out(Lock *lock);
 extern void lock_check_in(Lock *lock);
 
-/* Forgets its rows, and reads them anew. */
-extern void lock_read_rows(Lock *lock, Store *store);
+/* Forgets its rows, and reads them anew from this version of the table. */
+extern void lock_read_rows(Lock *lock, Store *store, uint64 version);
 
 /* Makes a grant in a spare row, or in one that has yet to be inserted. */
 extern Grant *lock_add_grant(Lock *lock, const Terms *terms, int64 token, TimestampTz now);

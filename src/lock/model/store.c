@@ -200,6 +200,18 @@ store_seek(Store *store, const char *name)
 	store->sought = name;
 }
 
+static bool
+read_if_named(const Store *store, HeapTuple row, const char *name, Grant *grant)
+{
+	if (!has_name(store, row, name))
+		return false;
+	grant->name = name;
+	grant->row = row->t_self;
+	grant->changed = false;
+	store_decode(store, row, &grant->lease);
+	return true;
+}
+
 bool
 store_next(Store *store, Grant *grant)
 {
@@ -208,15 +220,24 @@ store_next(Store *store, Grant *grant)
 		HeapTuple row = ExecFetchSlotHeapTuple(store->slot, false, NULL);
 
 		/* The index knows only hashes. */
-		if (!has_name(store, row, store->sought))
-			continue;
-		grant->name = store->sought;
-		grant->row = store->slot->tts_tid;
-		grant->changed = false;
-		store_decode(store, row, &grant->lease);
-		return true;
+		if (read_if_named(store, row, store->sought, grant))
+			return true;
 	}
 	return false;
+}
+
+bool
+store_fetch(const Store *store, const char *name, Grant *grant)
+{
+	HeapTupleData row = {.t_self = grant->row};
+	Buffer buffer;
+	bool found;
+
+	if (!heap_fetch(store->table, store->snapshot, &row, &buffer, false))
+		return false;
+	found = read_if_named(store, &row, name, grant);
+	ReleaseBuffer(buffer);
+	return found;
 }
 
 bool

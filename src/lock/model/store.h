@@ -53,6 +53,9 @@ extern void store_close(Store *store);
 extern void store_seek(Store *store, const char *name);
 extern bool store_next(Store *store, Grant *grant);
 
+/* Reads the row at grant->row, if it is there and has that name. */
+extern bool store_fetch(const Store *store, const char *name, Grant *grant);
+
 /* Opens the table for one row. */
 extern bool store_peek(Oid leases, TimestampTz epoch, const char *name, int64 token, Lease *lease);
 

@@ -1,0 +1,19 @@
+/*
+ * row_hints.h
+ *		Where the rows lie of locks that have left the cache.
+ */
+#ifndef LOCKFENCE_ROW_HINTS_H
+#define LOCKFENCE_ROW_HINTS_H
+
+#include "storage/itemptr.h"
+
+/* For a lock that has no other row in that version of the table. */
+extern void row_hint_put(const char *name, uint64 version, ItemPointerData row);
+
+/*
+ * Call it whenever a lock's rows are read, with the table's present version. If
+ * the row that it gives has that name, it is the lock's only one.
+ */
+extern bool row_hint_take(const char *name, uint64 version, ItemPointer row);
+
+#endif
