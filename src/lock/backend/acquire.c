@@ -16,6 +16,7 @@
 #include "common/monotonic.h"
 #include "common/result_row.h"
 #include "common/settings.h"
+#include "lock/backend/background.h"
 #include "lock/backend/call_arguments.h"
 #include "lock/backend/deferred.h"
 #include "lock/backend/ephemeral.h"
@@ -72,12 +73,16 @@ acquire(Call *call)
 
 	call->mailbox = call_mailbox();
 
-	/* Waiting would be in vain, and a retry would be given a grant that is about to end. */
+	/* The call must neither wait for a grant that we have released, nor be given it again. */
 	own = deferred_release_in_way(call);
 	if (own != NULL)
-	{
 		call->arguments.wait = 0;
+	if (deferred_release_is_repeated(call))
 		call->arguments.terms.request_id[0] = '\0';
+	if (!background_catch_up(call->mailbox))
+	{
+		call->reply.outcome = OUTCOME_NO_ANSWER;
+		raise_on_failure(call);
 	}
 
 	ephemeral_before_acquire(call);

@@ -127,8 +127,8 @@ ensure_keeper(const Pending *pending, TimestampTz now)
 	return now + LAUNCH_POLL_INTERVAL;
 }
 
-/* Waits a little for the keeper to finish with the request, then leaves it behind. */
-static void
+/* Waits a little for the keeper to finish with the request. False if it is left behind. */
+static bool
 detach(Pending *pending, int64 patience)
 {
 	TimestampTz now = lf_clock_now();
@@ -159,6 +159,7 @@ detach(Pending *pending, int64 patience)
 	LWLockRelease(&pending->mailbox->lock);
 	if (answered)
 		request_free(request);
+	return answered;
 }
 
 static void
@@ -181,7 +182,7 @@ give_up(int code, Datum argument)
 		mailbox_move(pending->mailbox, request, STAGE_DECIDED);
 	unlock_and_wake_keeper(pending->mailbox);
 
-	detach(pending, EXIT_PATIENCE);
+	(void) detach(pending, EXIT_PATIENCE);
 	RESUME_INTERRUPTS();
 }
 
@@ -381,12 +382,11 @@ call_keeper(Call *call)
 	PG_END_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&pending));
 }
 
-void
+bool
 call_in_background(Mailbox *mailbox, Request *request, Stage stage, bool wait)
 {
 	Pending pending = {.mailbox = mailbox, .request = request};
 
 	post(&pending, stage, wait ? MyProc : NULL);
-	if (wait)
-		detach(&pending, proc_exit_inprogress ? EXIT_PATIENCE : BACKGROUND_PATIENCE);
+	return wait && detach(&pending, proc_exit_inprogress ? EXIT_PATIENCE : BACKGROUND_PATIENCE);
 }

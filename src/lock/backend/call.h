@@ -33,8 +33,9 @@ extern void call_keeper(Call *call);
 
 /*
  * Hands over a background request. With "wait", gives the keeper a moment to
- * run it. Raises no error, so it is safe after commit or at exit.
+ * run it, and returns whether it has. Raises no error, so it is safe after
+ * commit or at exit.
  */
-extern void call_in_background(Mailbox *mailbox, Request *request, Stage stage, bool wait);
+extern bool call_in_background(Mailbox *mailbox, Request *request, Stage stage, bool wait);
 
 #endif

@@ -114,15 +114,42 @@ defer_releases(const Call *call)
 }
 
 static bool
-is_in_way(const Call *call, const DeferredRelease *release)
+find_live(const Call *call, const DeferredRelease *release, Lease *lease)
 {
 	Mailbox *mailbox = call->mailbox;
+
+	return store_peek(mailbox->install.leases, mailbox->epoch, release->name, release->token,
+					  lease) &&
+		   lease_is_live(lease, mailbox_moment(mailbox));
+}
+
+bool
+deferred_release_is_repeated(const Call *call)
+{
+	const Terms *terms = &call->arguments.terms;
+
+	if (!has_deferred_release() || terms->request_id[0] == '\0')
+		return false;
+	for (int i = 0; i < call->count; i++)
+	{
+		const DeferredRelease *release = name_map_get(releases, call->items[i].name);
+		Lease lease;
+
+		for (; release != NULL; release = release->earlier)
+		{
+			if (find_live(call, release, &lease) && terms_repeat(terms, &lease.terms))
+				return true;
+		}
+	}
+	return false;
+}
+
+static bool
+is_in_way(const Call *call, const DeferredRelease *release)
+{
 	Lease lease;
 
-	return release != NULL &&
-		   store_peek(mailbox->install.leases, mailbox->epoch, release->name, release->token,
-					  &lease) &&
-		   lease_is_live(&lease, mailbox_moment(mailbox)) &&
+	return release != NULL && find_live(call, release, &lease) &&
 		   (terms_capacity(&lease.terms) == 1 || terms_capacity(&call->arguments.terms) == 1);
 }
 

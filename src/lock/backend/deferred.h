@@ -11,6 +11,9 @@
 extern void defer_releases(const Call *call);
 extern bool has_deferred_release(void);
 
+/* Whether an acquire would count as a retry for a grant that this transaction has released. */
+extern bool deferred_release_is_repeated(const Call *call);
+
 /* A lock that an acquire cannot get before this transaction's own release of it; or NULL. */
 extern const char *deferred_release_in_way(const Call *call);
 

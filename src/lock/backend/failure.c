@@ -99,13 +99,18 @@ raise_on_failure(const Call *call)
 							"standbys, or been replaced as the primary."));
 			break;
 		case OUTCOME_LEASE_TOO_SHORT:
-			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
-					errmsg("lease of lock \"%s\" ended before it was confirmed", name_of(call)),
-					errhint("Ask for a longer ttl, and see the view lockfence.health."));
+			ereport(
+				ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
+				call->count > 1
+					? errmsg("lease of one of the locks ended before it was confirmed")
+					: errmsg("lease of lock \"%s\" ended before it was confirmed", name_of(call)),
+				errhint("Ask for a longer ttl, and see the view lockfence.health."));
 			break;
 		case OUTCOME_GUARDED:
 			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
-					errmsg("lock \"%s\" could not be granted in time", name_of(call)),
+					call->count > 1
+						? errmsg("one of the locks could not be granted in time")
+						: errmsg("lock \"%s\" could not be granted in time", name_of(call)),
 					errdetail("A transaction guarded by its last token is still committing."),
 					errhint("That commit may be waiting for a standby."));
 			break;

@@ -75,7 +75,7 @@ describe(const Ending *ending)
 
 /* A lease that has only just run out is still in the lock table. */
 static bool
-find_ending(const Guard *guard, Ending *ending)
+find_ending(const Guard *guard, Ending *ending, bool *in_doubt)
 {
 	Mailbox *mailbox = guard->mailbox;
 	Moment at = mailbox_moment(mailbox);
@@ -84,6 +84,7 @@ find_ending(const Guard *guard, Ending *ending)
 	if (!store_peek(mailbox->install.leases, mailbox->epoch, guard->name, guard->token, &lease) ||
 		lease.released || lease.expires_at == LEASE_ENDED || !lease_is_over(&lease, at))
 		return history_find(guard->name, guard->token, ending);
+	*in_doubt = at.now < lease.expires_at + lease.terms.grace;
 	*ending = (Ending){
 		.reason = END_EXPIRED, .at = lease_end(&lease, at), .renewed_at = lease_renewed_at(&lease)};
 	return true;
@@ -93,10 +94,11 @@ static void
 raise_stale(const Guard *guard)
 {
 	const char *story = "";
+	bool in_doubt = false;
 	Ending ending;
 
 	lf_count(LF_STAT_STALE_WRITES);
-	if (find_ending(guard, &ending))
+	if (find_ending(guard, &ending, &in_doubt))
 	{
 		const char *ended_at = pstrdup(timestamptz_to_str(ending.at));
 
@@ -107,8 +109,10 @@ raise_stale(const Guard *guard)
 		ERROR, errcode(ERRCODE_LF_STALE_TOKEN),
 		errmsg("stale fencing token %lld for lock \"%s\"", (long long) guard->token, guard->name),
 		errdetail("The token is not the lock's live grant.%s", story),
-		errhint("The lease has ended, or the lock has passed to another holder. Stop, and "
-				"acquire it again."));
+		in_doubt
+			? errhint("Grace may still save the grant. Stop, and renew it to find out.")
+			: errhint("The lease has ended, or the lock has passed to another holder. Stop, and "
+					  "acquire it again."));
 }
 
 static void

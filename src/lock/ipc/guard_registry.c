@@ -195,6 +195,19 @@ is_stale(const SharedGuard *guard, const char *name, const Holders *holders)
 		   strcmp(guard->name, name) == 0;
 }
 
+static bool
+is_last_commit_of_grant(const SharedGuard *guard)
+{
+	for (const SharedGuard *other = guard_at(guard->next); other != NULL;
+		 other = guard_at(other->next))
+	{
+		if (other->committing && other->token == guard->token &&
+			strcmp(other->name, guard->name) == 0)
+			return false;
+	}
+	return true;
+}
+
 bool
 guards_permit_grant(LfInstall install, const char *name, Holders *holders, const Terms *terms)
 {
@@ -211,7 +224,7 @@ guards_permit_grant(LfInstall install, const char *name, Holders *holders, const
 	capacity = Min(holders_capacity(holders), terms_capacity(terms));
 	foreach_guard(guard, lock)
 	{
-		if (guard->committing && is_stale(guard, name, holders))
+		if (guard->committing && is_stale(guard, name, holders) && is_last_commit_of_grant(guard))
 		{
 			count++;
 			capacity = Min(capacity, guard->capacity);

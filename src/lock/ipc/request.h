@@ -17,6 +17,9 @@
 
 #define LF_MAX_ITEMS 10000
 
+/* A request with no more than this never waits for its turn behind larger ones. */
+#define SMALL_REQUEST_ITEMS 100
+
 /* As the number of items that an acquire wants. */
 #define ALL_ITEMS 0
 
@@ -173,7 +176,8 @@ typedef struct Request
 
 	/* These mean something to the present keeper alone. */
 	Waiting waiting;
-	bool imminent; /* only something brief is in its way */
+	bool has_slept; /* so it has been examined, and is no retry for an older grant */
+	bool imminent;	/* only something brief is in its way */
 	TimestampTz wake_at;
 	pairingheap_node heap_link;
 

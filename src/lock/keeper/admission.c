@@ -62,6 +62,9 @@ passes_policies(Batch *batch, Request *request)
 	{
 		if (!passes_policy(batch, request, item, request->arguments.terms.ttl))
 			return false;
+
+		/* A grant that a crash forgot would leave no delay behind. */
+		request->arguments.terms.durable |= policy_for(item_name(item))->delay > 0;
 	}
 	return true;
 }
@@ -84,8 +87,9 @@ unselect_all(Request *request)
  * one token. A waiter has found none before, so only this batch's can be new.
  */
 static bool
-select_repeated(Request *request)
+select_repeated(const Batch *batch, Request *request)
 {
+	TimestampTz since = request->has_slept ? batch->at.now : DT_NOBEGIN;
 	int64 token = 0;
 	int selected = 0;
 
@@ -96,7 +100,7 @@ select_repeated(Request *request)
 		const Grant *grant = NULL;
 
 		if (item->lock->checked_out)
-			grant = holders_find_repeated(&item->lock->holders, &request->arguments.terms);
+			grant = holders_find_repeated(&item->lock->holders, &request->arguments.terms, since);
 		if (grant != NULL && (token == 0 || token == grant->lease.token))
 		{
 			token = item->token = grant->lease.token;
@@ -312,7 +316,7 @@ run_is_open(Batch *batch, Request *request, bool repeats)
 {
 	RunRecord record;
 
-	if (!ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), AccessShareLock))
+	if (!ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), RowExclusiveLock))
 	{
 		/*
 		 * It could be locked for long, so wait like a call that the keeper has yet to reach. But
@@ -344,9 +348,10 @@ examine_acquire(Batch *batch, Request *request)
 	Prospect prospect = PROSPECT_READY;
 	bool repeats;
 
-	if (!request->seen && !passes_policies(batch, request))
+	/* Each time, since they may change during the wait. */
+	if (!passes_policies(batch, request))
 		return;
-	repeats = select_repeated(request);
+	repeats = select_repeated(batch, request);
 	if (!repeats)
 		prospect = request->arguments.wanted == ALL_ITEMS ? select_all(batch, request, &wake_at)
 														  : select_any(batch, request, &wake_at);
@@ -359,10 +364,6 @@ examine_acquire(Batch *batch, Request *request)
 		wait_or_refuse(batch, request, wake_at);
 		return;
 	}
-
-	/* The policies may have changed during the wait. */
-	if (request->seen && !passes_policies(batch, request))
-		return;
 	if (repeats)
 		repeat_selected(batch, request);
 	else

@@ -13,7 +13,6 @@
 #include "lock/keeper/collect.h"
 
 #define MAX_REQUESTS 1024
-#define SMALL_REQUEST_ITEMS 16
 
 /* A request is never split, so the last one taken may go beyond this. */
 #define SLICE_ITEMS 1000

@@ -242,7 +242,7 @@ fail_undecided(Mailbox *mailbox, const char *reason, bool all)
 {
 	Pass pass = begin_pass(mailbox);
 
-	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
+	for (Stage stage = STAGE_BACKLOG; stage <= STAGE_OPEN; stage++)
 	{
 		foreach_request(request, mailbox, stage)
 		{

@@ -19,6 +19,7 @@ hold_back_until(Batch *batch, Lock *lock, Grant *grant, TimestampTz until)
 {
 	lease_close(&grant->lease, until, batch->at.now);
 	batch_note_change(batch, grant);
+	lock->has_news = true;
 	if (grant->lease.expires_at == LEASE_ENDED)
 		lock_retire_grant(lock, grant);
 	else
@@ -88,6 +89,32 @@ expire_grants(Batch *batch, Lock *lock)
 	}
 }
 
+/* A restore may bring grants that do not fit beside those made meanwhile. The highest tokens stay.
+ */
+static void
+withdraw_surplus(Batch *batch, Lock *lock)
+{
+	int capacity = LF_MAX_HOLDERS;
+	int kept = 0;
+
+	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
+	{
+		Grant *grant = list_nth(lock->holders.grants, position);
+		int with_it = Min(capacity, terms_capacity(&grant->lease.terms));
+
+		if (grant->lease.released)
+			continue;
+		if (kept < with_it)
+		{
+			capacity = with_it;
+			kept++;
+		}
+		else
+			record_end(batch, lock, grant, (Ending){.reason = END_WITHDRAWN, .at = batch->at.now},
+					   0);
+	}
+}
+
 bool
 lock_is_current(const Batch *batch, const Lock *lock)
 {
@@ -97,15 +124,19 @@ lock_is_current(const Batch *batch, const Lock *lock)
 Lock *
 batch_lock(Batch *batch, Lock *lock)
 {
+	bool is_unread = lock->version != batch->version;
+
 	if (lock->checked_out)
 		return lock;
 	lock_check_out(lock);
 	batch->locks = lappend(batch->locks, lock);
 
-	if (lock->version != batch->version)
+	if (is_unread)
 		lock_read_rows(lock, &batch->store, batch->version);
 	if (!lock_is_current(batch, lock))
 		expire_grants(batch, lock);
+	if (is_unread)
+		withdraw_surplus(batch, lock);
 	Assert(lock_is_current(batch, lock));
 	return lock;
 }

@@ -79,7 +79,7 @@ forget(Lock *lock)
 void
 lock_check_in(Lock *lock)
 {
-	lock->checked_out = lock->granted = false;
+	lock->checked_out = lock->granted = lock->has_news = false;
 	lock->just_ended = NIL;
 	if (!dlist_is_empty(&lock->waiters) || !dlist_is_empty(&lock->watchers))
 		return;
@@ -128,6 +128,7 @@ lock_read_rows(Lock *lock, Store *store, uint64 version)
 
 	free_rows(lock);
 	lock->version = version;
+	lock->has_news = true;
 	lock->next_end = NEVER;
 	if (row_hint_take(lock->name, version, &grant->row) && store_fetch(store, lock->name, grant))
 	{

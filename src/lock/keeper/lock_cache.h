@@ -21,6 +21,7 @@ typedef struct Lock
 	/* While it is checked out to a batch. */
 	bool checked_out;
 	bool granted;
+	bool has_news;	  /* for its waiters, to whom a renewal is none */
 	List *just_ended; /* copies of the tokens that this batch has ended */
 
 	/* Otherwise, if nobody waits for it. */

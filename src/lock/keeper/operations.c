@@ -183,7 +183,9 @@ run_in_background(Batch *batch, Request *request)
 	{
 		Grant *grant = live_grant_of(item);
 
-		if (operation == OP_END_SESSION)
+		if (operation == OP_WAKE_WAITERS)
+			item->lock->has_news = true;
+		else if (operation == OP_END_SESSION)
 			end_session(batch, request, item->lock);
 		else if (operation == OP_DEFERRED_RELEASE && grant != NULL)
 			end_in_background(batch, request, item->lock, grant, END_RELEASED);

@@ -126,13 +126,14 @@ queue_join(Batch *batch, Request *request)
 	{
 		item->request = request;
 		item->lock = batch_lock(batch, lock_find(item_name(item)));
+		item->lock->has_news = true;
 	}
 	if (request->arguments.terms.request_id[0] != '\0')
 		inherit_place(request);
 	foreach_item(item, request)
 		insert_in_order(watches ? &item->lock->watchers : &item->lock->waiters, item);
 
-	request->imminent = false;
+	request->imminent = request->has_slept = false;
 	set_waiting(request, WAITING_DUE);
 	batch->queued = lappend(batch->queued, request);
 }
@@ -181,6 +182,8 @@ queue_next_due(Batch *batch, int *locks_seen)
 	{
 		Lock *lock = list_nth(batch->locks, *locks_seen);
 
+		if (!lock->has_news)
+			continue;
 		wake_all(&lock->waiters);
 		wake_all(&lock->watchers);
 	}
@@ -196,6 +199,7 @@ queue_sleep(Request *request, TimestampTz until)
 {
 	Assert(request->waiting == WAITING_EXAMINED);
 	request->wake_at = until;
+	request->has_slept = true;
 	set_waiting(request, WAITING_ASLEEP);
 }
 

@@ -42,10 +42,11 @@ static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_HOLDER] = TEXTOID,
 };
 
+/* Also for reading: a weaker lock would pass REINDEX, and then wait for the index. */
 static Relation
-open_table(LOCKMODE mode)
+open_table(void)
 {
-	return table_open_checked(LF_RUNS, mode, column_types, COLUMN_COUNT);
+	return table_open_checked(LF_RUNS, RowExclusiveLock, column_types, COLUMN_COUNT);
 }
 
 static void
@@ -66,7 +67,7 @@ decode(Relation table, HeapTuple row, RunRecord *record)
 bool
 runs_find(const char *name, const char *run, RunRecord *record)
 {
-	Relation table = open_table(AccessShareLock);
+	Relation table = open_table();
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	ScanKeyData keys[2];
 	SysScanDesc scan;
@@ -84,14 +85,14 @@ runs_find(const char *name, const char *run, RunRecord *record)
 		decode(table, row, record);
 	systable_endscan(scan);
 	UnregisterSnapshot(snapshot);
-	table_close(table, AccessShareLock);
+	table_close(table, NoLock); /* a rewrite would move the row */
 	return row != NULL;
 }
 
 void
 runs_insert(const RunRecord *record)
 {
-	Relation table = open_table(RowExclusiveLock);
+	Relation table = open_table();
 	List *indexes = lf_open_indexes(table);
 	Datum values[COLUMN_COUNT] = {
 		[COLUMN_TOKEN] = Int64GetDatum(record->token),
@@ -115,7 +116,7 @@ runs_insert(const RunRecord *record)
 bool
 runs_delete(RunRecord *record)
 {
-	Relation table = open_table(RowExclusiveLock);
+	Relation table = open_table();
 	bool deleted = table_try_delete(table, &record->row, true);
 
 	table_close(table, NoLock);

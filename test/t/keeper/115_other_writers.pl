@@ -54,4 +54,41 @@ subtest 'an expression index' => sub {
 	}
 };
 
+subtest 'a restored grant beside a new one' => sub {
+	my $old = $server->hold('twice');
+
+	$server->run(q{CREATE TABLE dumped AS SELECT * FROM lockfence.leases WHERE name = 'twice'});
+	$server->release('twice', $old);
+	my $new = $server->hold('twice');
+	$server->run('INSERT INTO lockfence.leases TABLE dumped');
+	is($server->is_held('twice', $old) . $server->is_held('twice', $new), 'ft', 'only the higher token holds');
+};
+
+subtest 'REINDEX of the runs' => sub {
+	my $reindexer = $server->session;
+	my $keeper    = $server->keeper;
+
+	$reindexer->run('BEGIN; REINDEX TABLE lockfence.completed_runs');
+	my $once = $server->enqueue_with($server->session,
+		q{SELECT state FROM lockfence.acquire_once('once', 'run', 'x', wait => '1 hour')});
+	like($server->outcome(q{SELECT lockfence.acquire('bystander', 'x')}), qr/^\d+$/, 'stalls no other call');
+	$reindexer->run('COMMIT');
+	is($once->finish,   'granted', 'acquire_once waits for it');
+	is($server->keeper, $keeper,   'and the keeper lives');
+};
+
+subtest 'a rewrite of the runs during forget' => sub {
+	my $token    = $server->hold('job');
+	my $rewriter = $server->session;
+
+	$server->run('TRUNCATE lockfence.completed_runs');
+	$server->run("SELECT lockfence.complete('job', '$_', $token)") for qw(c b a);
+	$rewriter->run('BEGIN; LOCK lockfence.completed_runs IN SHARE MODE');
+	my $forgetter = $server->session->start(q{SELECT lockfence.forget('job', 'c')});
+	$server->await_sleep($forgetter, 'Lock');
+	$rewriter->run('CLUSTER lockfence.completed_runs USING completed_runs_pkey; COMMIT');
+	is($forgetter->finish, 't', 'it is forgotten');
+	is($server->run(q{SELECT string_agg(run, ' ' ORDER BY run) FROM lockfence.runs}), 'a b', 'and no other');
+};
+
 done_testing();

@@ -153,4 +153,35 @@ subtest 'read, write and release in one transaction' => sub {
 	is($server->run('SELECT n FROM counter'), 300, 'and lose no update');
 };
 
+subtest 'a request id does not bring back a grant that the session has released' => sub {
+	my $session = $server->session;
+	my %calls   = (
+		reused_shared => q{SELECT lockfence.acquire_shared('reused_shared', 'x', '1 hour', request_id => 'id')},
+		reused_any    =>
+		  q{SELECT token FROM lockfence.acquire_any('{reused_any,spare}', 'x', 1, '1 hour', request_id => 'id')},
+	);
+
+	for my $name (sort keys %calls) {
+		my $token = $session->run($calls{$name});
+
+		$session->run("BEGIN; SELECT txid_current(); SELECT lockfence.release('$name', $token)");
+		cmp_ok($session->run($calls{$name}), '>', $token, "$name, before the commit");
+		$session->run('COMMIT');
+	}
+
+	# The commit gives up waiting for the keeper, and the next call must not overtake its backlog.
+	my $names = q{ARRAY(SELECT 'many-' || generate_series(1, 5000))};
+	my $last  = q{SELECT lockfence.acquire('many-5000', 'x', '1 hour', request_id => 'id')};
+	my $token = $session->run("SELECT lockfence.acquire_all($names, 'x', '1 hour', request_id => 'id')");
+	my $keeper = $server->keeper;
+
+	$session->run("BEGIN; SELECT txid_current(); SELECT lockfence.release_all($names, '{$token}')");
+	$server->freeze($keeper);
+	$session->run('COMMIT');
+	$session->start($last);
+	$server->await_sleep($session, 'Extension');
+	$server->thaw($keeper);
+	cmp_ok($session->finish, '>', $token, 'after a commit with very many releases');
+};
+
 done_testing();
