@@ -17,7 +17,15 @@ use DBI;
 use IO::Socket;
 use Lockfence::Wait qw(wait_until $PATIENCE);
 use POSIX           ();
+use Scalar::Util    qw(weaken);
 use Socket          qw(SHUT_RDWR);
+
+# Perl's final destruction keeps no order, and the driver crashes if a statement outlives its connection.
+my %sessions_of_process;
+
+END {
+	$_->quit for grep { defined } values %{ $sessions_of_process{$$} };
+}
 
 # Takes libpq's connection keywords, which override the node's.
 sub new {
@@ -42,6 +50,7 @@ sub new {
 		}
 	) or croak "could not connect: $DBI::errstr";
 	$self->{pid} = $self->{dbh}{pg_pid};
+	weaken($sessions_of_process{$$}{$self} = $self);
 	return $self;
 }
 
@@ -196,7 +205,9 @@ sub quit {
 sub DESTROY {
 	my ($self) = @_;
 
-	$self->quit if ${^GLOBAL_PHASE} ne 'DESTRUCT';
+	return if ${^GLOBAL_PHASE} eq 'DESTRUCT';
+	delete $sessions_of_process{$$}{$self};
+	$self->quit;
 	return;
 }
 
