@@ -18,8 +18,8 @@
 #define HISTOGRAM_COUNT (LF_HISTOGRAM_WAIT + 1)
 #define BOUND_COUNT 15
 
-#define MILLISECONDS(count) ((int64) ((count) * 1000))
-#define SECONDS(count) ((int64) ((count) * USECS_PER_SEC))
+#define MILLISECONDS(count) ((int64) ((count) *1000))
+#define SECONDS(count) ((int64) ((count) *USECS_PER_SEC))
 
 static const struct
 {
