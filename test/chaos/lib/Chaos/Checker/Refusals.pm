@@ -20,8 +20,11 @@ sub check_refusals
 
 	# An unknown call may leave a grant that nobody hears of, at any later time.
 	my @unknown = grep { $_->{outcome} eq 'unknown' } @{$acquires};
+	my %was_asked;
 	for my $call (@{$acquires})
 	{
+		# The retry of a choice gets what the first call chose, whatever has come free since.
+		next if ($call->{set} // '') eq 'any' && $was_asked{ $call->{request} }++;
 		my $first_unknown = first { $_ != $call } @unknown;
 		last if $first_unknown && $first_unknown->{start} < $call->{start};
 		next if $first_unknown && $first_unknown->{start} < $call->{end};
