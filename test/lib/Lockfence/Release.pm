@@ -57,11 +57,12 @@ sub build_release {
 
 # Replaces files as a package manager does, so a process keeps the one that it has loaded.  This
 # affects every server of the stage: no other test may be running.
-# Options: parts (some of library, scripts and program), other => 1 (for the stage's --also).
+# Options: parts (some of library, scripts and program), other => 1 (for the stage's --also), and
+# source (a built tree to take the files from).
 sub install_release {
 	my ($version, %option) = @_;
 	my $pg_config = $option{other} ? "$ENV{LOCKFENCE_OTHER_PREFIX}/bin/pg_config" : 'pg_config';
-	my $source    = build_release($version, $option{other} ? $ENV{LOCKFENCE_OTHER_PG_CONFIG} : undef);
+	my $source    = $option{source} // build_release($version, $option{other} ? $ENV{LOCKFENCE_OTHER_PG_CONFIG} : undef);
 	my ($bindir, $pkglibdir, $sharedir) = split /\n/,
 		output_of($pg_config, qw(--bindir --pkglibdir --sharedir));
 	my %parts = (
