@@ -18,7 +18,7 @@ sub workloads
 	return (
 		{ name => 'pacer', round => \&_release_with_min_hold },
 		{ name => 'watcher', sessions => 2, round => \&_watch_for_the_end, stalls => 1 },
-		{ name => 'graceful', clients => 2, sessions => 2, round => \&_hold_with_grace, @graceful },
+		{ name => 'graceful', clients => 4, sessions => 2, round => \&_hold_with_grace, @graceful },
 		{ name => 'silent', round => \&_fall_silent_with_grace, @graceful },
 		{ name => 'delayed', round => \&_end_under_a_delay, since => '1.1.0' },
 		{ name => 'auditor', round => \&_end_and_read_history, since => '1.1.0' });
@@ -64,9 +64,14 @@ sub _hold_with_grace
 	my @lease = (ttl => 1.5, grace => $GRACE);
 	my $function = one_of(qw(acquire acquire acquire_all acquire_shared));
 	my $token = $holder->acquire_with_retries($lock, @lease, function => $function) or return;
-	for (1 .. 20)
+	my $renewals = 0;
+
+	# It stays through an outage, however quickly its calls fail.
+	for (1 .. 300)
 	{
-		return if !$holder->renew($lock, $token, @lease) && !$holder->was_unknown;
+		my $renewed = $holder->renew($lock, $token, @lease);
+		return if !$renewed && !$holder->was_unknown;
+		last if $renewed && ++$renewals == 20;
 		$rival->acquire($lock, @lease) if rand() < 0.3;
 		$holder->consider_moving;
 		nap(0.03);
