@@ -83,7 +83,7 @@ DECLARE
     created bigint := 0;
 BEGIN
     UPDATE lease SET holder = new_holder, token = granted, expires_at = moment + ttl
-    FROM unnest(names) AS wanted WHERE name = wanted AND expires_at <= moment;
+    WHERE name = ANY (names) AND expires_at <= moment;
     GET DIAGNOSTICS taken = ROW_COUNT;
     IF taken < cardinality(names) THEN
         INSERT INTO lease SELECT unnest(names), new_holder, granted, moment + ttl

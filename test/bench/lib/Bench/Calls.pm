@@ -56,8 +56,11 @@ my %CALLS = (
 	sql_waiting => { %SQL, acquire => "SELECT lease_poll(\$1, \$2, $TTL)", yield => undef },
 	sql_batch   => {
 		acquire => "SELECT lease_acquire_all(\$1, \$2, $TTL)",
-		renew   => sql_if_held("expires_at = greatest(expires_at, now() + $TTL)"),
-		release => sql_if_held(q{expires_at = '-infinity'}),
+		renew   => sql_if_held(
+			"greatest(expires_at, now() + $TTL) FROM unnest(\$1::text[]) AS wanted", 'wanted'),
+
+		# With ever new tokens, a join would be planned as if one row had the token.
+		release => sql_if_held(q{'-infinity'}, 'ANY ($1::text[])'),
 	},
 	advisory => {
 		acquire => 'SELECT pg_try_advisory_lock(hashtextextended($1, 0))',
@@ -86,11 +89,11 @@ sub redis_if_held {
 }
 
 sub sql_if_held {
-	my ($assignment) = @_;
+	my ($end, $names) = @_;
 	return <<~"SQL";
 		WITH changed AS (
-			UPDATE lease SET $assignment FROM unnest(\$1::text[]) AS wanted
-			WHERE name = wanted AND token = \$2 AND expires_at > now() RETURNING 1)
+			UPDATE lease SET expires_at = $end
+			WHERE name = $names AND token = \$2 AND expires_at > now() RETURNING 1)
 		SELECT count(*) = cardinality(\$1::text[]) FROM changed
 		SQL
 }

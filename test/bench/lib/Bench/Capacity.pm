@@ -75,9 +75,9 @@ sub keep_alive {
 		sets    => $count / $CLIENTS / $BATCH
 	);
 
-	# A lock's first renewal may move it to a page with room.
+	# A lock's first renewal may move it to a page with room, and a vacuum follows that.
 	my $renewed = 0;
-	$renewed += $bulk->measure($seconds / 8)->{count} while $renewed < $count;
+	$renewed += $bulk->measure($seconds / 8)->{count} while $renewed < 3 * $count;
 
 	my $wal = -$postgres->sql($WAL_SIZE);
 	$_->begin($seconds) for $single, $bulk;

@@ -77,7 +77,7 @@ sub peer_rows {
 	return (
 		own_locks(1,  'previous'),
 		own_locks(16, 'previous'),
-		own_locks(64, 'advisory'),
+		own_locks(64, 'advisory', 'previous'),
 		own_locks(256),
 		{
 			name  => 'handoff',
