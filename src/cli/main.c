@@ -54,7 +54,7 @@ static const char help[] =
 	"\n"
 	"Examples:\n"
 	"  lockfence run nightly-billing -- ./bill.sh\n"
-	"  lockfence run --no-wait --min-hold 5m nightly-billing -- ./bill.sh\n"
+	"  lockfence run --once-per day --grace 5m nightly-billing -- ./bill.sh\n"
 	"  lockfence list -d 'host=db1,db2,db3 dbname=app'\n";
 
 /*

@@ -16,7 +16,6 @@
 #include "common/monotonic.h"
 #include "common/result_row.h"
 #include "common/settings.h"
-#include "lock/backend/background.h"
 #include "lock/backend/call_arguments.h"
 #include "lock/backend/deferred.h"
 #include "lock/backend/ephemeral.h"
@@ -79,11 +78,6 @@ acquire(Call *call)
 		call->arguments.wait = 0;
 	if (deferred_release_is_repeated(call))
 		call->arguments.terms.request_id[0] = '\0';
-	if (!background_catch_up(call->mailbox))
-	{
-		call->reply.outcome = OUTCOME_NO_ANSWER;
-		raise_on_failure(call);
-	}
 
 	ephemeral_before_acquire(call);
 	call_keeper(call);

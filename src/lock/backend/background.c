@@ -7,19 +7,12 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-
-#include "common/settings.h"
 #include "lock/backend/background.h"
 #include "lock/backend/call.h"
-#include "lock/ipc/clock.h"
 
 #define MOST_ITEMS 250
 #define GROWTH 4
 #define USUAL_NAME_BYTES 32
-
-/* We stopped waiting for requests that the keeper may still have to run. */
-static bool is_behind;
 
 List *
 background_add(List *requests, const Arguments *arguments, const char *name, int64 token)
@@ -46,30 +39,11 @@ background_post(Mailbox *mailbox, const List *requests, bool wait)
 	foreach(cell, requests)
 	{
 		Request *request = lfirst(cell);
-		bool awaited = wait && request == llast(requests);
-		bool done;
 
 		/* Only small ones are sure to be taken before the backlog. */
 		posted += request->count;
-		done = call_in_background(mailbox, request,
-								  posted <= SMALL_REQUEST_ITEMS ? STAGE_POSTED : STAGE_BACKLOG,
-								  awaited);
-		is_behind |= awaited && !done;
+		call_in_background(mailbox, request,
+						   posted <= SMALL_REQUEST_ITEMS ? STAGE_POSTED : STAGE_BACKLOG,
+						   wait && request == llast(requests));
 	}
-}
-
-bool
-background_catch_up(Mailbox *mailbox)
-{
-	TimestampTz deadline = is_behind ? lf_clock_now() + MILLISECONDS(lf_timeout) : NEVER;
-
-	/* An empty request at the end of the backlog runs after all of them. */
-	while (is_behind && lf_clock_now() < deadline)
-	{
-		Request *last = request_create(&(Arguments){.operation = OP_WAKE_WAITERS}, 0, 0);
-
-		is_behind = !call_in_background(mailbox, last, STAGE_BACKLOG, true);
-		CHECK_FOR_INTERRUPTS();
-	}
-	return !is_behind;
 }

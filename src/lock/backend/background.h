@@ -16,7 +16,4 @@ extern List *background_add(List *requests, const Arguments *arguments, const ch
 /* With "wait", gives the keeper a moment to run them. Raises no error. */
 extern void background_post(Mailbox *mailbox, const List *requests, bool wait);
 
-/* Waits for any that a moment was not enough for. False after lockfence.timeout. */
-extern bool background_catch_up(Mailbox *mailbox);
-
 #endif

@@ -42,6 +42,9 @@ typedef struct Pending
 	Request *request; /* NULL once it is no longer ours */
 } Pending;
 
+/* The arrival of this session's latest request in the backlog. */
+static uint64 last_in_backlog;
+
 Mailbox *
 call_mailbox(void)
 {
@@ -72,6 +75,10 @@ post(const Pending *pending, Stage stage, PGPROC *caller)
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	mailbox_post(mailbox, request, stage, caller);
+	if (stage == STAGE_BACKLOG)
+		last_in_backlog = request->arrival;
+	else if (request->arguments.operation == OP_ACQUIRE && last_in_backlog < request->arrival)
+		request->follows = last_in_backlog;
 
 	/* Those who share a batch are usually answered together, so they share a tone. */
 	if (is_brief && mailbox->keeper != NULL)
@@ -127,8 +134,8 @@ ensure_keeper(const Pending *pending, TimestampTz now)
 	return now + LAUNCH_POLL_INTERVAL;
 }
 
-/* Waits a little for the keeper to finish with the request. False if it is left behind. */
-static bool
+/* Waits a little for the keeper to finish with the request, then leaves it behind. */
+static void
 detach(Pending *pending, int64 patience)
 {
 	TimestampTz now = lf_clock_now();
@@ -159,7 +166,6 @@ detach(Pending *pending, int64 patience)
 	LWLockRelease(&pending->mailbox->lock);
 	if (answered)
 		request_free(request);
-	return answered;
 }
 
 static void
@@ -182,7 +188,7 @@ give_up(int code, Datum argument)
 		mailbox_move(pending->mailbox, request, STAGE_DECIDED);
 	unlock_and_wake_keeper(pending->mailbox);
 
-	(void) detach(pending, EXIT_PATIENCE);
+	detach(pending, EXIT_PATIENCE);
 	RESUME_INTERRUPTS();
 }
 
@@ -382,11 +388,12 @@ call_keeper(Call *call)
 	PG_END_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&pending));
 }
 
-bool
+void
 call_in_background(Mailbox *mailbox, Request *request, Stage stage, bool wait)
 {
 	Pending pending = {.mailbox = mailbox, .request = request};
 
 	post(&pending, stage, wait ? MyProc : NULL);
-	return wait && detach(&pending, proc_exit_inprogress ? EXIT_PATIENCE : BACKGROUND_PATIENCE);
+	if (wait)
+		detach(&pending, proc_exit_inprogress ? EXIT_PATIENCE : BACKGROUND_PATIENCE);
 }

@@ -33,9 +33,8 @@ extern void call_keeper(Call *call);
 
 /*
  * Hands over a background request. With "wait", gives the keeper a moment to
- * run it, and returns whether it has. Raises no error, so it is safe after
- * commit or at exit.
+ * run it. Raises no error, so it is safe after commit or at exit.
  */
-extern bool call_in_background(Mailbox *mailbox, Request *request, Stage stage, bool wait);
+extern void call_in_background(Mailbox *mailbox, Request *request, Stage stage, bool wait);
 
 #endif

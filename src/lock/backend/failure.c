@@ -142,6 +142,10 @@ errdetail_holder(const Reply *reply)
 
 	if (reply->obstacle == OBSTACLE_QUEUE)
 		return errdetail("An earlier call is waiting for it.");
+	if (reply->obstacle == OBSTACLE_DELAY)
+		return errdetail_plural("After \"%s\", nobody may have it for %ld more second.",
+								"After \"%s\", nobody may have it for %ld more seconds.", seconds,
+								reply->text, seconds);
 	if (reply->obstacle == OBSTACLE_GRANT && reply->holders > 1)
 		return errdetail("It has %d holders, of which the newest is \"%s\".", reply->holders,
 						 reply->text);

@@ -158,7 +158,8 @@ typedef struct Request
 	bool given_up;	/* the caller will not take the reply */
 	bool seen;		/* a keeper has queued or decided it */
 	uint64 arrival;
-	uint64 place; /* the arrival, or that of the call which this one retries */
+	uint64 place;	/* the arrival, or that of the call which this one retries */
+	uint64 follows; /* it stays posted until the backlog has passed this arrival */
 	TimestampTz posted_at;
 	TimestampTz wait_until;
 	int64 timeout;
@@ -176,7 +177,7 @@ typedef struct Request
 
 	/* These mean something to the present keeper alone. */
 	Waiting waiting;
-	bool has_slept; /* so it has been examined, and is no retry for an older grant */
+	bool has_slept; /* so it has passed the policies, and is no retry for an older grant */
 	bool imminent;	/* only something brief is in its way */
 	TimestampTz wake_at;
 	pairingheap_node heap_link;

@@ -348,8 +348,7 @@ examine_acquire(Batch *batch, Request *request)
 	Prospect prospect = PROSPECT_READY;
 	bool repeats;
 
-	/* Each time, since they may change during the wait. */
-	if (!passes_policies(batch, request))
+	if (!request->has_slept && !passes_policies(batch, request))
 		return;
 	repeats = select_repeated(batch, request);
 	if (!repeats)
@@ -364,6 +363,10 @@ examine_acquire(Batch *batch, Request *request)
 		wait_or_refuse(batch, request, wake_at);
 		return;
 	}
+
+	/* The caller may have lost a role during the wait. */
+	if (request->has_slept && !passes_policies(batch, request))
+		return;
 	if (repeats)
 		repeat_selected(batch, request);
 	else

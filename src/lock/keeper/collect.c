@@ -35,11 +35,20 @@ collect_due_at(Mailbox *mailbox, TimestampTz now)
 	return due_at;
 }
 
-/* An undo, or a waiter from an earlier keeper, must not be overtaken. */
+/* An acquire could be refused, or be given, a grant that its session has released. */
+static bool
+is_behind_backlog(const Mailbox *mailbox, const Request *request)
+{
+	const Request *first = mailbox_first(mailbox, STAGE_BACKLOG);
+
+	return first != NULL && first->arrival <= request->follows;
+}
+
+/* An undo, or what an earlier keeper had begun, must not be overtaken. */
 static bool
 cannot_wait(const Request *request)
 {
-	return request->count <= SMALL_REQUEST_ITEMS || request->seen;
+	return request->count <= SMALL_REQUEST_ITEMS || request->seen || request_is_background(request);
 }
 
 static bool
@@ -47,7 +56,7 @@ has_one_that_cannot_wait(const Mailbox *mailbox)
 {
 	foreach_request(request, mailbox, STAGE_POSTED)
 	{
-		if (cannot_wait(request))
+		if (cannot_wait(request) && !is_behind_backlog(mailbox, request))
 			return true;
 	}
 	return false;
@@ -65,7 +74,7 @@ take(Mailbox *mailbox, Stage stage, int slice, List **requests)
 
 		if (list_length(*requests) == MAX_REQUESTS || (stage == STAGE_BACKLOG && items >= slice))
 			break;
-		if (!urgent && items >= slice)
+		if ((!urgent && items >= slice) || is_behind_backlog(mailbox, request))
 			continue;
 		items += urgent ? 0 : request->count;
 		*requests = lappend(*requests, request);

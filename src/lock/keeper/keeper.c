@@ -36,6 +36,7 @@
 #include "lock/keeper/sweep.h"
 #include "lock/keeper/tokens.h"
 #include "lock/keeper/vacuum.h"
+#include "lock/model/policies.h"
 
 #define HOUSEKEEPING_INTERVAL MILLISECONDS(250)
 #define RETENTION_INTERVAL MILLISECONDS(5) /* while there is more to remove */
@@ -65,6 +66,19 @@ lock_tables(void)
 }
 
 static void
+begin(Batch *batch)
+{
+	static uint64 policies_version;
+
+	batch_begin(batch, mailbox);
+
+	/* A waiter that a new policy bars must not keep its place. */
+	if (policies_version != policies_current_version())
+		queue_start_afresh(batch->at.now);
+	policies_version = policies_current_version();
+}
+
+static void
 finish(Batch *batch)
 {
 	serve_queues(batch);
@@ -79,7 +93,7 @@ start_serving(void)
 
 	if (!lock_tables())
 		return false;
-	batch_begin(&batch, mailbox);
+	begin(&batch);
 	tokens_start();
 	sweep_start(batch.at.now);
 
@@ -113,7 +127,7 @@ serve_requests(void)
 
 	/* First, so that no lease starts before it was asked for. */
 	requests = collect_requests(mailbox);
-	batch_begin(&batch, mailbox);
+	begin(&batch);
 	batch.serves_callers = true;
 	foreach(cell, requests)
 		apply_request(&batch, lfirst(cell));
@@ -127,7 +141,7 @@ sweep(void)
 
 	if (!lock_tables())
 		return;
-	batch_begin(&batch, mailbox);
+	begin(&batch);
 	sweep_step(&batch);
 	finish(&batch);
 }
@@ -145,7 +159,7 @@ keep_house(void)
 	/* Locking the tables is also how we learn of DROP EXTENSION. */
 	if (lock_tables())
 	{
-		batch_begin(&batch, mailbox);
+		begin(&batch);
 		worker_belong_to_database_owner();
 		vacuum_if_needed(mailbox->install);
 		if (!batch.original_catalog)

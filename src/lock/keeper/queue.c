@@ -150,6 +150,10 @@ queue_decide(Batch *batch, Request *request, Outcome outcome)
 			wake(queue_head(batch_lock(batch, item->lock)));
 			if (item->succeeded)
 				wake_all(&item->lock->watchers);
+
+			/* A retry may stand anywhere in the queue. */
+			if (item->succeeded && request->arguments.terms.request_id[0] != '\0')
+				wake_all(&item->lock->waiters);
 		}
 	}
 	batch_decide(batch, request, outcome);
@@ -169,6 +173,26 @@ queue_wake_at(void)
 	const Request *request = first_of(asleep);
 
 	return request != NULL ? request->wake_at : NEVER;
+}
+
+void
+queue_start_afresh(TimestampTz now)
+{
+	List *sleepers = NIL;
+	const ListCell *cell;
+	Request *request;
+
+	while ((request = first_of(asleep)) != NULL)
+	{
+		set_waiting(request, WAITING_EXAMINED);
+		sleepers = lappend(sleepers, request);
+	}
+	foreach(cell, sleepers)
+	{
+		request = lfirst(cell);
+		queue_sleep(request, now);
+		request->has_slept = false;
+	}
 }
 
 Request *

@@ -25,6 +25,9 @@ extern void queue_sleep(Request *request, TimestampTz until);
 /* When the first sleeper is due. */
 extern TimestampTz queue_wake_at(void);
 
+/* Makes every waiter due, to be examined as if it had just joined. */
+extern void queue_start_afresh(TimestampTz now);
+
 /* The waiter who is next for the lock, or NULL. */
 extern Request *queue_head(Lock *lock);
 

@@ -148,6 +148,12 @@ policies_refresh(void)
 	policies_version = version;
 }
 
+uint64
+policies_current_version(void)
+{
+	return policies_version;
+}
+
 const Policy *
 policy_for(const char *name)
 {

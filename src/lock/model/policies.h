@@ -21,6 +21,9 @@ typedef struct Policy
 /* Reads them again if the table has changed. Needs a transaction, and a catalog that has them. */
 extern void policies_refresh(void);
 
+/* Changes whenever they have been read anew. */
+extern uint64 policies_current_version(void);
+
 /* Where none is set, one that asks nothing. Valid until the next refresh. */
 extern const Policy *policy_for(const char *name);
 

@@ -14,12 +14,11 @@ subtest 'a waiter that a new policy bars' => sub {
 	$server->hold('held');
 	my $outsider =
 	  $server->enqueue_with($server->session(user => 'outsider'), q{CALL lockfence.wait_for_all('{held,team/a}', 'x')});
+	my $member = $server->enqueue_with($server->session(user => 'team'), q{CALL lockfence.wait_for('team/a', 'x')});
 
 	$server->run(q{SELECT lockfence.set_policy('team/', roles => '{team}')});
-	is($server->session(user => 'team')->sqlstate(q{SELECT lockfence.acquire('team/a', 'member')}),
-		'00000', 'keeps no member from a free lock')
-	  or return;
-	is($outsider->finish, 'ERROR 42501', 'and is refused');
+	is($outsider->sqlstate, '42501', 'is refused');
+	is($member->sqlstate,   '00000', 'and keeps no member from a free lock');
 };
 
 subtest 'durable => false under a delay' => sub {

@@ -18,18 +18,7 @@ $admin->run('CREATE TABLE work (id int)');
 acquire($admin, 'first');
 my $keeper = $admin->keeper;
 
-subtest 'a lone caller hears from the standbys itself' => sub {
-	$cluster->freeze(@standbys);
-	my $call  = start_call($primary, q{SELECT lockfence.acquire('alone', 'x', '1 hour')});
-	my $token = await_locked($admin, 'alone');
-	$admin->freeze($keeper);
-	ok($call->busy, 'it waits for them');
-	$cluster->thaw;
-	is($call->finish, $token, 'and not for the keeper');
-	$admin->thaw($keeper);
-};
-
-subtest 'it does not report a lease that ended meanwhile' => sub {
+subtest 'a lease that ends before its confirmation is not reported' => sub {
 	my $grants = $admin->run('SELECT grants FROM lockfence.stats');
 
 	$cluster->freeze(@standbys);
@@ -42,8 +31,8 @@ subtest 'it does not report a lease that ended meanwhile' => sub {
 	$admin->freeze($keeper);
 	await_unlocked($admin, 'brief');
 	$cluster->thaw;
-	is($call->finish, 'ERROR LF003', 'the call fails');
 	$admin->thaw($keeper);
+	is($call->finish, 'ERROR LF003', 'the call fails');
 };
 
 subtest 'a failed call leaves its session fit to commit' => sub {
