@@ -24,8 +24,8 @@
 
 #define PATIENCE MILLISECONDS(2)
 
-/* A larger batch would save little more. */
-#define FULL_BATCH 64
+/* A larger batch would save little more, and leave the processors idle during its flush. */
+#define FULL_BATCH 32
 #define FULL_UNFLUSHED_BATCH 8
 
 /* In a backend. */
