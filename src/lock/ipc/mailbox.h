@@ -33,8 +33,10 @@ typedef struct Mailbox
 	pg_atomic_uint64 generation; /* rises after each of the keeper's commits */
 	Bell bell;
 
-	/* Only the keeper writes these two. See keeper/outage.c. */
+	/* Only the keeper writes these. See keeper/outage.c. */
 	TimestampTz well_at; /* of the latest confirmed commit; DT_NOBEGIN before the first */
+	XLogRecPtr awaited;	 /* the oldest commit not known to be confirmed, or invalid */
+	TimestampTz awaited_since;
 	slock_t outage_mutex;
 	Outage outage;
 

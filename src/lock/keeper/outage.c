@@ -21,6 +21,7 @@
 #include "access/xloginsert.h"
 #include "catalog/pg_control.h"
 #include "miscadmin.h"
+#include "utils/timestamp.h"
 
 #include "lock/ipc/clock.h"
 #include "lock/ipc/wait_events.h"
@@ -44,7 +45,6 @@ static TimestampTz last_batch_at;
 /* The oldest and the newest that are not known to be confirmed. */
 static Flush awaited;
 static Flush latest;
-static TimestampTz awaited_since;
 
 static bool
 is_out(void)
@@ -92,15 +92,26 @@ outage_begin_batch(Quorum required)
 	return (Moment){.now = now, .outage = outage};
 }
 
+static void
+await(Flush flush, TimestampTz since)
+{
+	awaited = flush;
+	mailbox->awaited = flush.position;
+	mailbox->awaited_since = since;
+}
+
 void
 outage_note_flush(XLogRecPtr position, TimestampTz made_at)
 {
 	latest = (Flush){.position = position, .made_at = made_at};
-	if (XLogRecPtrIsInvalid(awaited.position))
-	{
+	if (!XLogRecPtrIsInvalid(awaited.position))
+		return;
+
+	/* An earlier keeper's wait counts too, or a series of short-lived ones would notice nothing. */
+	if (XLogRecPtrIsInvalid(mailbox->awaited) || quorum_reached(quorum, mailbox->awaited))
+		await(latest, lf_clock_now());
+	else
 		awaited = latest;
-		awaited_since = lf_clock_now();
-	}
 }
 
 static void
@@ -110,9 +121,10 @@ note_confirmed(TimestampTz made_at, TimestampTz now)
 		publish((Outage){.began = outage.began, .ended = now});
 	else if (mailbox->well_at + SHORTEST_OUTAGE <= made_at)
 	{
-		TimestampTz back_at = quorum_present_since(quorum);
+		int64 clock_difference = lf_clock_now() - GetCurrentTimestamp();
+		TimestampTz back_at = quorum_present_since(quorum) + clock_difference;
 
-		/* It lies ahead only if the system clock has been set. */
+		/* It lies ahead only if the system clock has been set since. */
 		if (mailbox->well_at == DT_NOBEGIN || (back_at > mailbox->well_at && back_at <= now))
 			note_outage(mailbox->well_at, Min(back_at, now));
 	}
@@ -127,14 +139,13 @@ outage_review(void)
 	while (!XLogRecPtrIsInvalid(awaited.position) && quorum_reached(quorum, awaited.position))
 	{
 		note_confirmed(awaited.made_at, now);
-		awaited = latest.made_at > awaited.made_at ? latest : (Flush){0};
-		awaited_since = now;
+		await(latest.made_at > awaited.made_at ? latest : (Flush){0}, now);
 	}
 	if (XLogRecPtrIsInvalid(awaited.position))
 		return NEVER;
-	if (now >= awaited_since + SHORTEST_OUTAGE)
+	if (now >= mailbox->awaited_since + SHORTEST_OUTAGE)
 		note_outage(mailbox->well_at, NEVER);
-	return is_out() ? now + RECOVERY_POLL_INTERVAL : awaited_since + SHORTEST_OUTAGE;
+	return is_out() ? now + RECOVERY_POLL_INTERVAL : mailbox->awaited_since + SHORTEST_OUTAGE;
 }
 
 static XLogRecPtr

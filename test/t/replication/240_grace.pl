@@ -23,8 +23,17 @@ sub take {
 }
 
 sub outlast {
-	my ($since, $seconds) = @_;
-	return wait_until('the leases have run out', sub { time > $since + $seconds });
+	my ($since, $seconds, $meanwhile) = @_;
+	return wait_until('the leases have run out', sub { $meanwhile->() if $meanwhile; time > $since + $seconds });
+}
+
+# No keeper waits for the quorum for a whole second.
+sub call_and_end_the_keeper {
+	my $call = q{SELECT lockfence.try_acquire(gen_random_uuid()::text, 'caller')};
+
+	is($admin->sqlstate("SET LOCAL lockfence.timeout = '300ms'; $call"), 'LF003', 'a call is not confirmed');
+	return $admin->run(
+		q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
 }
 
 sub rival_gets {
@@ -50,18 +59,19 @@ my %outages = (
 		sub { $cluster->follow($cluster->standbys) }
 	],
 );
+$outages{'short-lived keepers'} = [ @{ $outages{'frozen standbys'} }, \&call_and_end_the_keeper ];
 
-for my $outage ('a restart', 'frozen standbys', 'lost standbys', 'a failover') {
+for my $outage ('a restart', 'frozen standbys', 'short-lived keepers', 'lost standbys', 'a failover') {
 	subtest $outage => sub {
-		my ($begin, $end) = @{ $outages{$outage} };
+		my ($begin, $end, $meanwhile) = @{ $outages{$outage} };
 		my $token = take("$outage 1,$outage 2", '5min');
 
 		take("$outage $_->[0]", $_->[1]) for [ dead => '5min' ], [ plain => 0 ], [ brief => '500ms' ];
 		my $taken_at = time;
 
-		# The keeper must notice by itself: nobody calls while the quorum is away.
+		# Unless it is replaced, the keeper must notice by itself: nobody calls while the quorum is away.
 		$begin->();
-		outlast($taken_at, $TTL + 2);
+		outlast($taken_at, $TTL + 2, $meanwhile);
 		$end->();
 		$admin = session($cluster->primary);
 
