@@ -24,8 +24,6 @@ use Chaos::System qw(nap);
 use Lockfence::Cluster qw(ask);
 use Lockfence::Wait qw(now wait_until);
 
-my $MEAN_GAP_SECONDS = 0.25;
-
 sub new
 {
 	my ($class, %options) = @_;
@@ -171,7 +169,7 @@ sub _deal
 	while (@kinds)
 	{
 		my $kind = splice @kinds, rand @kinds, 1;
-		push @{ $self->{deck} }, [ $kind, rand 2 * $MEAN_GAP_SECONDS, int rand 2**20 ];
+		push @{ $self->{deck} }, [ $kind, rand 2 * $self->{gap}, int rand 2**20 ];
 	}
 	return;
 }
