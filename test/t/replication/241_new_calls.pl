@@ -65,11 +65,13 @@ subtest 'a guarded commit that is under way' => sub {
 	on_standbys('SELECT pg_wal_replay_pause()');
 	my $stuck = stuck_commit("SELECT lockfence.guard('doc', $token{doc}), lockfence.guard('pool', $token{pool}),"
 			. "lockfence.complete('once', 'run', $token{once})");
+	my $twin = stuck_commit("SELECT lockfence.guard('pool', $token{pool})");
 	$admin->run('SELECT lockfence.force_release($1)', $_) for keys %token;
 
 	$server->release('doc', $admin->run($reader, 'doc', undef));
-	$admin->run($reader, 'pool', 2);
 	pass('does not hold up a fellow reader');
+	like($admin->run(q{SELECT lockfence.try_acquire_shared('pool', 'reader', '1 hour', max_holders => 2)}),
+		qr/^\d+$/, 'two commits under one permit keep one place');
 
 	my %waiters = (
 		'a writer'        => $server->enqueue('doc', 'writer'),
@@ -81,7 +83,7 @@ subtest 'a guarded commit that is under way' => sub {
 	ok($waiters{$_}->busy, "holds up $_") for sort keys %waiters;
 
 	on_standbys('SELECT pg_wal_replay_resume()');
-	is($stuck->sqlstate, '00000', 'it commits');
+	is($_->sqlstate, '00000', 'it commits') for $stuck, $twin;
 	is(delete($waiters{'the run'})->finish, 'done', 'so the run is done');
 	like($_->finish, qr/^\d+$/, 'and the others go on') for values %waiters;
 };
