@@ -21,13 +21,14 @@ use Carp                 qw(croak);
 use Exporter             qw(import);
 use File::Path           qw(remove_tree);
 use IO::Socket::UNIX;
+use IPC::Run             ();
 use IPC::SysV            qw(IPC_RMID);
 use List::Util           qw(reduce);
 use Lockfence::Processes qw(kill_with_children stop_process);
 use Lockfence::Session;
 use Lockfence::Test qw(doc_blocks wait_until);
 use PostgreSQL::Test::Cluster;
-use PostgreSQL::Test::Utils qw(slurp_file system_or_bail);
+use PostgreSQL::Test::Utils qw(slurp_file);
 
 our @EXPORT_OK = qw(ask insist);
 
@@ -263,8 +264,10 @@ sub rejoin {
 	$self->stop(@nodes);
 	for my $node (@nodes) {
 		remove_tree($node->data_dir);
-		system_or_bail(qw(pg_basebackup --no-sync --no-manifest --checkpoint=fast),
+		my @copy = (qw(pg_basebackup --no-sync --no-manifest --checkpoint=fast),
 			'--dbname=' . $primary->connstr, '--pgdata=' . $node->data_dir);
+		my $error;
+		IPC::Run::run(\@copy, '2>', \$error) or croak "the base backup failed: $error";
 		mkdir for $node->backup_dir, $node->archive_dir;
 		$node->append_conf('postgresql.conf', 'port = ' . $node->port);
 		$self->demote($node);

@@ -33,15 +33,16 @@ subtest 'the monitoring role' => sub {
 		like($run->out, $case->[1], 'and sees what others do');
 	}
 
-	is($monitor->sqlstate($_), '42501', "refused: $_")
-		for (map { "SELECT lockfence.$_('free', 'm')" } qw(acquire try_acquire acquire_shared try_acquire_shared)),
+	my @refused = (
+		(map { "SELECT lockfence.$_('free', 'm')" } qw(acquire try_acquire acquire_shared try_acquire_shared)),
 		(map { "SELECT lockfence.$_('{free}', 'm')" } qw(acquire_all try_acquire_all acquire_any)),
 		(map { "CALL lockfence.$_('free', 'm')" } qw(wait_for wait_for_shared)),
 		q{CALL lockfence.wait_for_all('{free}', 'm')},
 		q{SELECT lockfence.acquire_once('free', 'today', 'm')},
 		q{SELECT lockfence.release(name, token) FROM lockfence.locks},
 		q{SELECT lockfence.force_release('held')},
-		q{SELECT lockfence.drop_policy('')};
+		q{SELECT lockfence.drop_policy('')});
+	is($monitor->sqlstate($_), '42501', "refused: $_") for @refused;
 	my $run = lockfence(qw(run free -- echo ran));
 	is($run->code . $run->out, 69, 'nor does it run a command under a lock');
 };
