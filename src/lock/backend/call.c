@@ -66,6 +66,22 @@ unlock_and_wake_keeper(Mailbox *mailbox)
 		SetLatch(&keeper->procLatch);
 }
 
+/* A retry waits for whatever its original waits for, or the two would change roles. */
+static uint64
+backlog_ahead_of(const Mailbox *mailbox, const Request *request)
+{
+	uint64 follows = last_in_backlog < request->arrival ? last_in_backlog : 0;
+
+	if (mailbox_first(mailbox, STAGE_BACKLOG) == NULL)
+		return 0;
+	foreach_request(other, mailbox, STAGE_POSTED)
+	{
+		if (terms_repeat(&request->arguments.terms, &other->arguments.terms))
+			follows = Max(follows, other->follows);
+	}
+	return follows;
+}
+
 static void
 post(const Pending *pending, Stage stage, PGPROC *caller)
 {
@@ -77,8 +93,8 @@ post(const Pending *pending, Stage stage, PGPROC *caller)
 	mailbox_post(mailbox, request, stage, caller);
 	if (stage == STAGE_BACKLOG)
 		last_in_backlog = request->arrival;
-	else if (request->arguments.operation == OP_ACQUIRE && last_in_backlog < request->arrival)
-		request->follows = last_in_backlog;
+	else if (request->arguments.operation == OP_ACQUIRE)
+		request->follows = backlog_ahead_of(mailbox, request);
 
 	/* Those who share a batch are usually answered together, so they share a tone. */
 	if (is_brief && mailbox->keeper != NULL)

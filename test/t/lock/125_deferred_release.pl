@@ -184,4 +184,25 @@ subtest 'a request id does not bring back a grant that the session has released'
 	cmp_ok($session->finish, '>', $token, 'after a commit with very many releases');
 };
 
+subtest 'a retry does not overtake an original that waits behind its backlog' => sub {
+	my ($original, $retry) = map { $server->session } 1 .. 2;
+	my $names  = q{ARRAY(SELECT 'backlog-' || generate_series(1, 500))};
+	my $call   = q{SELECT lockfence.acquire('retried', 'x', '1 hour', request_id => 'id', ephemeral => true)};
+	my $token  = $original->run("SELECT lockfence.acquire_all($names, 'x', '1 hour')");
+	my $marker = $original->run(q{SELECT lockfence.acquire('marker', 'x', '1 hour', ephemeral => true)});
+	my $keeper = $server->keeper;
+
+	$original->run("BEGIN; SELECT txid_current(); SELECT lockfence.release_all($names, '{$token}')");
+	$server->freeze($keeper);
+	$original->run('COMMIT');
+	$server->await_sleep($_->start($call), 'Extension') for $original, $retry;
+	$server->thaw($keeper);
+	$token = $retry->finish;
+	is($original->finish, $token, 'both get one grant');
+
+	$original->quit;
+	$server->await(q{SELECT NOT lockfence.is_held('marker', $1)}, $marker);
+	is($server->is_held('retried', $token), 't', q{which outlasts the original's session});
+};
+
 done_testing();
