@@ -20,6 +20,7 @@ initialize_mailbox(void *state)
 	mailbox->epoch = lf_clock_now();
 	pg_atomic_init_u64(&mailbox->generation, 0);
 	bell_init(&mailbox->bell);
+	pg_atomic_init_u64(&mailbox->unserved_since, NEVER);
 
 	/* The first keeper finds out when the server really came back. */
 	mailbox->well_at = DT_NOBEGIN;
@@ -91,6 +92,8 @@ mailbox_post(Mailbox *mailbox, Request *request, Stage stage, PGPROC *caller)
 	request->posted_at = lf_clock_now();
 	request->wait_until = wait == WAIT_FOREVER ? NEVER : request->posted_at + wait;
 	request->timeout = MILLISECONDS(lf_timeout);
+	if (pg_atomic_read_u64(&mailbox->unserved_since) == NEVER)
+		pg_atomic_write_u64(&mailbox->unserved_since, request->posted_at);
 	insert(mailbox, request, stage, mailbox->stages[stage].last, InvalidDsaPointer);
 }
 

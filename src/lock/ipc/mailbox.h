@@ -33,10 +33,14 @@ typedef struct Mailbox
 	pg_atomic_uint64 generation; /* rises after each of the keeper's commits */
 	Bell bell;
 
+	/* When the first request since the start of the last batch was posted, or NEVER. */
+	pg_atomic_uint64 unserved_since;
+
 	/* Only the keeper writes these. See keeper/outage.c. */
 	TimestampTz well_at; /* of the latest confirmed commit; DT_NOBEGIN before the first */
 	XLogRecPtr awaited;	 /* the oldest commit not known to be confirmed, or invalid */
 	TimestampTz awaited_since;
+	TimestampTz present_since; /* quorum_present_since, when it was last asked */
 	slock_t outage_mutex;
 	Outage outage;
 

@@ -7,7 +7,7 @@
  *
  *	- a second passes in which no commit that waits for the quorum is confirmed,
  *	- the server or its quorum turns out to have come back since then, or
- *	- the keeper could not start a batch for a second.
+ *	- a second passes without a batch, while a keeper runs or one is needed.
  *
  * An idle keeper writes nothing, and so knows nothing. Before it ends a lease
  * with grace that ran out after the database was last known to be well, it
@@ -71,9 +71,12 @@ note_outage(TimestampTz began, TimestampTz ended)
 void
 outage_start(Mailbox *keepers_mailbox)
 {
+	TimestampTz needed_since = (TimestampTz) pg_atomic_read_u64(&keepers_mailbox->unserved_since);
+	TimestampTz now = lf_clock_now();
+
 	mailbox = keepers_mailbox;
 	outage = mailbox->outage;
-	last_batch_at = lf_clock_now();
+	last_batch_at = Min(needed_since, now);
 
 	/* Until the first confirmation, the mailbox has only a guess. */
 	if (mailbox->well_at == DT_NOBEGIN && !is_out())
@@ -89,6 +92,7 @@ outage_begin_batch(Quorum required)
 	if (now - last_batch_at >= SHORTEST_OUTAGE)
 		note_outage(last_batch_at, now);
 	last_batch_at = now;
+	pg_atomic_write_u64(&mailbox->unserved_since, NEVER);
 	return (Moment){.now = now, .outage = outage};
 }
 
@@ -115,19 +119,26 @@ outage_note_flush(XLogRecPtr position, TimestampTz made_at)
 }
 
 static void
+look_for_comeback(TimestampTz now)
+{
+	TimestampTz since = quorum_present_since(quorum);
+	TimestampTz back_at = since + (lf_clock_now() - GetCurrentTimestamp());
+
+	/* The system clock stamped it. Once that has been set, an old one can seem new, or lie ahead.
+	 */
+	if (mailbox->well_at == DT_NOBEGIN ||
+		(since != mailbox->present_since && back_at > mailbox->well_at && back_at <= now))
+		note_outage(mailbox->well_at, Min(back_at, now));
+	mailbox->present_since = since;
+}
+
+static void
 note_confirmed(TimestampTz made_at, TimestampTz now)
 {
+	if (is_out() || mailbox->well_at + SHORTEST_OUTAGE <= made_at)
+		look_for_comeback(now);
 	if (is_out())
 		publish((Outage){.began = outage.began, .ended = now});
-	else if (mailbox->well_at + SHORTEST_OUTAGE <= made_at)
-	{
-		int64 clock_difference = lf_clock_now() - GetCurrentTimestamp();
-		TimestampTz back_at = quorum_present_since(quorum) + clock_difference;
-
-		/* It lies ahead only if the system clock has been set since. */
-		if (mailbox->well_at == DT_NOBEGIN || (back_at > mailbox->well_at && back_at <= now))
-			note_outage(mailbox->well_at, Min(back_at, now));
-	}
 	mailbox->well_at = made_at;
 }
 

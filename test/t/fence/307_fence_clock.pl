@@ -2,31 +2,25 @@
 use strict;
 use warnings;
 
+use Lockfence::Clock;
 use Lockfence::Fence qw(fresh_table open_transaction was_evicted);
 use Lockfence::Test  qw(:all);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $node  = new_node('main', conf => "lockfence.evict_after = 100ms\n");
-my $clock = $node->basedir . '/clock';
+my $node = new_node('main', conf => "lockfence.evict_after = 100ms\n");
+my $file = $node->basedir . '/clock';
 
-append_to_file($clock,           "+0\n");
-append_to_file("$clock.stepped", "-3600\n");
+append_to_file("$file.stepped", pack 'q', -3600);
 $node->stop;
-{
-	local $ENV{LD_PRELOAD} = (run_command([qw(faketime -f +0 printenv LD_PRELOAD)]))[0];
-	local $ENV{FAKETIME_TIMESTAMP_FILE}      = $clock;
-	local $ENV{FAKETIME_NO_CACHE}            = 1;
-	local $ENV{FAKETIME_DONT_FAKE_MONOTONIC} = 1;
-	$node->start;
-}
+Lockfence::Clock->new($file)->start(sub { $node->start });
 
 fresh_table($node, q{});
 sql(
 	$node, qq{
 	CREATE FUNCTION step_clock() RETURNS boolean LANGUAGE plpgsql AS \$\$
 	BEGIN
-		COPY (SELECT WHERE false) TO PROGRAM 'mv $clock.stepped $clock';
+		COPY (SELECT WHERE false) TO PROGRAM 'dd conv=notrunc status=none if=$file.stepped of=$file';
 		RETURN true;
 	END\$\$});
 

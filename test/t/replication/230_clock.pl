@@ -1,43 +1,27 @@
 # Clock steps, time zones and daylight saving neither end nor stretch a lease.
-# libfaketime moves the server's wall clock and leaves its monotonic one alone.
 
 use strict;
 use warnings;
 
-use Carp             qw(croak);
+use List::Util       qw(any);
 use Lockfence::Calls qw(acquire await_unlocked start_call terminate_keeper);
+use Lockfence::Clock;
 use Lockfence::Session;
 use Lockfence::Test qw(new_node);
-use PostgreSQL::Test::Utils;
 use Test::More;
 use Time::Local qw(timegm_modern);
 
 my $HOUR = 3600;
 
-my $node        = new_node('server');
-my ($libraries) = run_command([qw(faketime -f +0 printenv LD_PRELOAD)]);
-my $offset_file = $node->basedir . '/clock';
+my $node  = new_node('server');
+my $clock = Lockfence::Clock->new($node->basedir . '/clock');
 my $admin;
-
-# Sets the server's wall clock to the true time plus $seconds.
-sub set_clock {
-	my ($seconds) = @_;
-	append_to_file("$offset_file.new", sprintf "%+d\n", $seconds);
-	rename "$offset_file.new", $offset_file or croak "could not replace $offset_file: $!";
-	return;
-}
 
 sub crash_and_start_at {
 	my ($seconds) = @_;
 	$node->stop('immediate');
-	set_clock($seconds);
-	{
-		local $ENV{LD_PRELOAD}                   = $libraries;
-		local $ENV{FAKETIME_TIMESTAMP_FILE}      = $offset_file;
-		local $ENV{FAKETIME_NO_CACHE}            = 1;
-		local $ENV{FAKETIME_DONT_FAKE_MONOTONIC} = 1;
-		$node->start;
-	}
+	$clock->shift_to($seconds);
+	$clock->start(sub { $node->start });
 	$admin = Lockfence::Session->new($node);
 	return;
 }
@@ -90,7 +74,7 @@ for my $step ($HOUR, -$HOUR) {
 		my $short = take("short $step", '1 second');
 		like(clock_health(), qr/^t/, 'health is content');
 
-		set_clock($step);
+		$clock->shift_to($step);
 		cmp_ok(abs($admin->run('SELECT extract(epoch FROM clock_timestamp())') - time - $step),
 			'<', $HOUR / 10, 'the server sees the step');
 		is(is_held("long $step",  $long),  't', 'a live lease lives');
@@ -106,11 +90,31 @@ for my $step ($HOUR, -$HOUR) {
 		$admin->run('SELECT lockfence.release($1, $2)', "long $step", $long);
 		cmp_ok($waiter->finish, '>', $long, 'until the release');
 
-		set_clock(0);
+		$clock->shift_to(0);
 		has_about_ten_minutes_left("long $step",
 			'a lease from the wrong time outlasts the correction');
 	};
 }
+
+# The step moves the server's start to a time at which the keeper was idle.
+subtest 'a small step back is not taken for an outage' => sub {
+	my $lifetime = q{SELECT extract(epoch FROM ended_at - acquired_at) FROM lockfence.history WHERE name = $1};
+	my $try      = 0;
+
+	# A stall of the machine is a real outage, so one try in a few is enough.
+	my $on_time = sub {
+		my $name = 'with grace ' . ++$try;
+
+		crash_and_start_at(0);
+		$admin->run(q{SET lockfence.grace = '5min'});
+		take($name, '4 seconds');
+		$clock->shift_to(-2 - $admin->run('SELECT ceil(extract(epoch FROM now() - pg_postmaster_start_time()))'));
+		$admin->await("SELECT EXISTS ($lifetime)", $name);
+		return $admin->run($lifetime, $name) == 4;
+	};
+	ok((any { $on_time->() } 1 .. 5), 'a lease with grace ends on time');
+	crash_and_start_at(0);
+};
 
 subtest 'the server restarts an hour earlier' => sub {
 	my $long = take('long', '10 minutes');

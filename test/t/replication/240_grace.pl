@@ -27,11 +27,12 @@ sub outlast {
 	return wait_until('the leases have run out', sub { $meanwhile->() if $meanwhile; time > $since + $seconds });
 }
 
-# No keeper waits for the quorum for a whole second.
+# No keeper waits for a whole second.
 sub call_and_end_the_keeper {
+	my ($failure) = @_;
 	my $call = q{SELECT lockfence.try_acquire(gen_random_uuid()::text, 'caller')};
 
-	is($admin->sqlstate("SET LOCAL lockfence.timeout = '300ms'; $call"), 'LF003', 'a call is not confirmed');
+	is($admin->sqlstate("SET LOCAL lockfence.timeout = '300ms'; $call"), $failure, 'a call is not confirmed');
 	return $admin->run(
 		q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
 }
@@ -59,9 +60,16 @@ my %outages = (
 		sub { $cluster->follow($cluster->standbys) }
 	],
 );
-$outages{'short-lived keepers'} = [ @{ $outages{'frozen standbys'} }, \&call_and_end_the_keeper ];
+$outages{'short-lived keepers'} = [ @{ $outages{'frozen standbys'} }, sub { call_and_end_the_keeper('LF003') } ];
 
-for my $outage ('a restart', 'frozen standbys', 'short-lived keepers', 'lost standbys', 'a failover') {
+my $locker;
+$outages{'a locked table'} = [
+	sub { ($locker = session($cluster->primary))->run('BEGIN; LOCK lockfence.leases IN SHARE MODE') },
+	sub { $locker->run('COMMIT') },
+	sub { call_and_end_the_keeper('LF004') }
+];
+
+for my $outage ('a restart', 'frozen standbys', 'short-lived keepers', 'a locked table', 'lost standbys', 'a failover') {
 	subtest $outage => sub {
 		my ($begin, $end, $meanwhile) = @{ $outages{$outage} };
 		my $token = take("$outage 1,$outage 2", '5min');

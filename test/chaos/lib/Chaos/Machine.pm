@@ -10,6 +10,7 @@ use File::Basename qw(basename);
 use PostgreSQL::Test::Utils qw(system_or_bail);
 
 use Chaos::System qw(read_file write_file);
+use Lockfence::Clock;
 
 my %DISK_STATE = (sound => 's', full => 'f', 'losing power' => 'p');
 my $UNDO_HEADER_BYTES = 16;
@@ -22,13 +23,14 @@ sub new
 	my $self = $class->SUPER::new(@arguments);
 	if (!$library)
 	{
-		$library = PostgreSQL::Test::Utils::tempdir() . '/machine.so';
+		$library = PostgreSQL::Test::Utils::tempdir() . '/faulty_disk.so';
 		system_or_bail(qw(cc -D_GNU_SOURCE -O2 -shared -fPIC -o),
-			$library, qw(test/chaos/shifted_clock.c test/chaos/faulty_disk.c -ldl));
+			$library, qw(test/chaos/faulty_disk.c -ldl));
 	}
 	mkdir $self->_disk or die "cannot make a directory for the disk: $!\n";
 	write_file($self->_disk . '/state', '>', $DISK_STATE{sound});
-	write_file($self->_clock, '>', pack 'q', $self->{clock_shift} = 0);
+	$self->{clock} = Lockfence::Clock->new($self->basedir . '/clock');
+	$self->{clock_shift} = 0;
 	return $self;
 }
 
@@ -42,10 +44,9 @@ sub init
 sub start
 {
 	my ($self, @options) = @_;
-	local $ENV{CHAOS_CLOCK_FILE} = $self->_clock;
 	local $ENV{CHAOS_DISK} = $self->_disk;
 	local $ENV{LD_PRELOAD} = join ' ', $ENV{LD_PRELOAD} // (), $library;
-	return $self->SUPER::start(@options);
+	return $self->{clock}->start(sub { $self->SUPER::start(@options) });
 }
 
 sub clock_shift { my ($self) = @_; return $self->{clock_shift} }
@@ -53,7 +54,7 @@ sub clock_shift { my ($self) = @_; return $self->{clock_shift} }
 sub shift_clock
 {
 	my ($self, $seconds) = @_;
-	return write_file($self->_clock, '+<', pack 'q', $self->{clock_shift} = $seconds);
+	return $self->{clock}->shift_to($self->{clock_shift} = $seconds);
 }
 
 # Takes "sound", "full" or "losing power".
@@ -76,7 +77,6 @@ sub lose_unflushed_writes
 	return $self->set_disk('sound');
 }
 
-sub _clock { my ($self) = @_; return $self->basedir . '/clock' }
 sub _disk { my ($self) = @_; return $self->basedir . '/disk' }
 
 # A file's existence and length are left as they are.

@@ -1,10 +1,10 @@
 /*
  * Preloaded into a throwaway server to shift its wall clock by the number of
- * seconds in the file that CHAOS_CLOCK_FILE names.
+ * seconds in the file that SHIFTED_CLOCK_FILE names.
  *
  * The file is mapped, so a step reaches every process at the same instant and
  * reading the clock stays cheap and safe in a signal handler.  libfaketime
- * offers neither: it reopens its file from inside the clock call.
+ * offers neither, and a running keeper does not see its steps.
  */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -23,7 +23,7 @@ static const volatile int64_t *shift_seconds;
 __attribute__((constructor)) static void
 map_shift(void)
 {
-	const char *path = getenv("CHAOS_CLOCK_FILE");
+	const char *path = getenv("SHIFTED_CLOCK_FILE");
 	int file = path ? open(path, O_RDONLY) : -1;
 
 	read_real_clock = (ClockReader) dlsym(RTLD_NEXT, "clock_gettime");
