@@ -10,9 +10,9 @@ use Exporter       qw(import);
 use File::Basename qw(dirname);
 use File::Path     qw(make_path);
 use IPC::Run       ();
+use Lockfence::Processes qw(stop_process);
 use Lockfence::Server;
 use Lockfence::Test         qw(doc_blocks wait_until);
-use Lockfence::Threads      qw(stop_all_threads);
 use PostgreSQL::Test::Utils qw(append_to_file);
 use Test::More;
 
@@ -153,7 +153,7 @@ sub check_worker {
 	is($billed->(), 0, 'having billed nothing');
 
 	($worker, $gate) = start_to_gate($server, @command);
-	stop_all_threads($worker->{harness}{KIDS}[0]{PID});
+	stop_process($worker->{harness}{KIDS}[0]{PID});
 	$gate->quit;
 	wait_until('the first invoice is billed', $billed);
 	$server->run(q{SELECT lockfence.force_release('billing')});

@@ -33,10 +33,12 @@ sub await_process_state {
 	return;
 }
 
+# SIGSTOP reaches one thread, and the others run on until that one has had its turn.
 sub stop_process {
 	my ($pid) = @_;
 	kill 'STOP', $pid or croak "could not stop process $pid: $!";
-	return await_process_state('TZX', $pid);
+	await_process_state('TZX', $pid);
+	return await_process_state('TZX', map { /(\d+)\z/ } glob "/proc/$pid/task/*");
 }
 
 # Sends SIGKILL to the processes and their children all at once, and returns when they are dead.

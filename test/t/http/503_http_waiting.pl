@@ -3,9 +3,9 @@ use strict;
 use warnings;
 
 use IO::Select;
-use Lockfence::Serve qw(answer_on outcome);
-use Lockfence::Test  qw(:all);
-use Lockfence::Threads qw(stop_all_threads);
+use Lockfence::Processes qw(stop_process);
+use Lockfence::Serve     qw(answer_on outcome);
+use Lockfence::Test      qw(:all);
 use Socket qw(IPPROTO_TCP TCP_INFO);
 use Test::More;
 use Time::HiRes qw(sleep);
@@ -99,7 +99,7 @@ sub hang_up_at_grant {
 
 	await_queue($name, 'waiter');
 	my $pid = $psql->run("SELECT pid FROM lockfence.waiters WHERE name = '$name'");
-	stop_all_threads($server->pid);
+	stop_process($server->pid);
 	$psql->run("SELECT lockfence.release('$name', $token)");
 	wait_for_sql($node, "SELECT state FROM pg_stat_activity WHERE pid = $pid", 'idle');
 	is(holder_of($name), 'waiter', 'the lock is granted');

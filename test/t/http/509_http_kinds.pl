@@ -3,8 +3,9 @@ use strict;
 use warnings;
 
 use File::Temp;
-use Lockfence::Serve qw(answer_on outcome write_private);
-use Lockfence::Test  qw(:all);
+use Lockfence::Processes qw(stop_process);
+use Lockfence::Serve     qw(answer_on outcome write_private);
+use Lockfence::Test      qw(:all);
 use Test::More;
 
 my $node      = new_node('main', init => { extra => [qw(--encoding UTF8)] });
@@ -115,7 +116,7 @@ subtest 'a record that is lost before the release' => sub {
 	my $socket = $own->send_raw("DELETE /v1/locks/shaky?token=$token&complete=r HTTP/1.0\r\n"
 		  . "Authorization: Bearer the-secret-of-front\r\n\r\n");
 	wait_for_sql($node, q{SELECT count(*) FROM pg_stat_activity WHERE usename = 'front' AND query ~ 'complete' AND state = 'active'}, 1);
-	kill 'STOP', $server->pid;
+	stop_process($server->pid);
 	$psql->run('COMMIT');
 	$psql->await(q{SELECT lockfence.forget('shaky', 'r')});
 	kill 'CONT', $server->pid;
