@@ -15,12 +15,13 @@ append_to_file("$file.stepped", pack 'q', -3600);
 $node->stop;
 Lockfence::Clock->new($file)->start(sub { $node->start });
 
+# dd cannot run under the sanitizers, which the server may have preloaded.
 fresh_table($node, q{});
 sql(
 	$node, qq{
 	CREATE FUNCTION step_clock() RETURNS boolean LANGUAGE plpgsql AS \$\$
 	BEGIN
-		COPY (SELECT WHERE false) TO PROGRAM 'dd conv=notrunc status=none if=$file.stepped of=$file';
+		COPY (SELECT WHERE false) TO PROGRAM 'LD_PRELOAD= dd conv=notrunc status=none if=$file.stepped of=$file';
 		RETURN true;
 	END\$\$});
 
