@@ -60,14 +60,14 @@ inline expire_grants()
 	}
 }
 
-/* A retry goes before the original, in every queue. */
+/* A retry goes right behind the original, in every queue. */
 inline join_queues(session)
 {
 	other = TWIN_OF(session);
 	retried = call[other].queues & wants[c];
 	EACH(n, NAMES) {
 		if
-		:: retried & BIT(n) && (WITH(one_order) || n == 0) -> stand_before(session, other, n)
+		:: retried & BIT(n) && (WITH(one_order) || n == 0) -> stand_behind(session, other, n)
 		:: else ->
 			if
 			:: WANTS_NAME(c, n) -> stand_last(session, n)
@@ -76,7 +76,7 @@ inline join_queues(session)
 		fi
 	}
 	if
-	:: retried -> leave(session, ARRIVALS); stand_before(session, other, ARRIVALS)
+	:: retried -> leave(session, ARRIVALS); stand_behind(session, other, ARRIVALS)
 	:: else
 	fi
 }

@@ -1,15 +1,15 @@
 /* Calls and their queues. */
 
-inline stand_before(session, successor, which)
+inline stand_behind(session, predecessor, which)
 {
-	call[session].ahead[which] = call[successor].ahead[which];
 	EACH(slot, SESSIONS) {
 		if
-		:: slot == successor || call[slot].ahead[which] & BIT(successor) ->
+		:: call[slot].ahead[which] & BIT(predecessor) ->
 			call[slot].ahead[which] = call[slot].ahead[which] | BIT(session)
 		:: else
 		fi
 	}
+	call[session].ahead[which] = call[predecessor].ahead[which] | BIT(predecessor);
 	call[session].queues = call[session].queues | BIT(which)
 }
 

@@ -232,10 +232,7 @@ repeat_selected(Batch *batch, Request *request)
 		terms = &grant->lease.terms;
 		terms->durable |= asked->durable;
 		grant_renew(batch, grant, asked->ttl);
-
-		/* A grant of this very batch went to a later retry, and stays with that one's session. */
-		if (grant->lease.acquired_at != batch->at.now &&
-			(request->arguments.ephemeral || terms->session != 0))
+		if (request->arguments.ephemeral || terms->session != 0)
 		{
 			item->moved_session = terms->session != asked->session;
 			item->former_session = terms->session;

@@ -19,13 +19,13 @@
 static pairingheap *asleep;
 static pairingheap *due;
 
-/* Watchers go last, to see the batch's grants. A retry goes before the call that it repeats. */
+/* Watchers go last, to see the batch's grants. The latest retry goes last, to keep the tie. */
 static bool
 goes_before(const Request *a, const Request *b)
 {
 	if (a->arguments.operation != b->arguments.operation)
 		return b->arguments.operation == OP_WATCH;
-	return a->place != b->place ? a->place < b->place : a->arrival > b->arrival;
+	return a->place != b->place ? a->place < b->place : a->arrival < b->arrival;
 }
 
 static int

@@ -184,6 +184,39 @@ subtest 'the ephemeral tie' => sub {
 	is($server->release('job', $queue{last}->finish), 't', 'whose end frees the lock');
 };
 
+subtest 'two retries in one batch' => sub {
+	for my $released (0, 1) {
+		my ($original, $earlier, $later) = map { $server->session } 1 .. 3;
+		my $token  = $original->run($tied_call);
+		my $keeper = $server->keeper;
+
+		$server->freeze($keeper);
+		$server->await_sleep($_->start($tied_call), 'Extension') for $earlier, $later;
+		$server->await_sleep($original->start("SELECT lockfence.release('job', $token)"), 'Extension') if $released;
+		$server->thaw($keeper);
+		$original->finish if $released;
+		$token = $later->finish;
+		is($earlier->finish, $token, $released ? 'share a new grant' : 'repeat the grant');
+		end_session($_) for $original, $earlier;
+		is($server->is_held('job', $token), 't', 'the earlier calls have no tie');
+		end_session($later);
+		is($server->is_held('job', $token), 'f', 'the last one has it');
+	}
+};
+
+subtest 'a queued retry is cancelled after the grant' => sub {
+	my %queue = queue_with_retry($tied_call);
+
+	$server->freeze($queue{retry}->pid);
+	serve_first(%queue);
+	my $token = $queue{original}->finish;
+	cancel_frozen($queue{retry});
+	end_session($queue{retry});
+	is($server->is_held('job', $token), 't', 'the grant outlasts its session');
+	end_session($queue{original});
+	is($server->release('job', $queue{last}->finish), 't', 'the tie is back with the original');
+};
+
 subtest 'a queued retry that leaves ephemeral out' => sub {
 	my $token    = $server->hold('job');
 	my $original = $server->enqueue_with($server->session, $tied_call);
