@@ -170,6 +170,8 @@ publish(const Batch *batch)
 		request->confirm_by = Min(batch->at.now, request->wait_until) + request->timeout;
 		mailbox_move(mailbox, request, STAGE_DECIDED);
 	}
+	pg_atomic_write_u64(&mailbox->unserved_since,
+						mailbox_first(mailbox, STAGE_POSTED) != NULL ? batch->at.now : NEVER);
 	if (batch->serves_callers)
 	{
 		mailbox->last_busy = batch->at.now;

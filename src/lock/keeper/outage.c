@@ -92,7 +92,6 @@ outage_begin_batch(Quorum required)
 	if (now - last_batch_at >= SHORTEST_OUTAGE)
 		note_outage(last_batch_at, now);
 	last_batch_at = now;
-	pg_atomic_write_u64(&mailbox->unserved_since, NEVER);
 	return (Moment){.now = now, .outage = outage};
 }
 

@@ -69,7 +69,22 @@ $outages{'a locked table'} = [
 	sub { call_and_end_the_keeper('LF004') }
 ];
 
-for my $outage ('a restart', 'frozen standbys', 'short-lived keepers', 'a locked table', 'lost standbys', 'a failover') {
+# Each new keeper fails in its first batch, where it reads this table.
+$outages{'failing keepers'} = [
+	sub {
+		($locker = session($cluster->primary))->run('BEGIN; LOCK lockfence.origin');
+		$admin->run(
+			q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
+	},
+	sub { $locker->run('COMMIT') },
+	sub { is($admin->sqlstate(q{SELECT lockfence.try_acquire('any', 'caller')}), 'LF004', 'a call fails') }
+];
+
+my @in_order = (
+	'a restart',       'frozen standbys', 'short-lived keepers', 'a locked table',
+	'failing keepers', 'lost standbys',   'a failover');
+
+for my $outage (@in_order) {
 	subtest $outage => sub {
 		my ($begin, $end, $meanwhile) = @{ $outages{$outage} };
 		my $token = take("$outage 1,$outage 2", '5min');
