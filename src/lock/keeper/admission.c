@@ -231,6 +231,10 @@ repeat_selected(Batch *batch, Request *request)
 		grant = holders_find_live(&item->lock->holders, item->token);
 		terms = &grant->lease.terms;
 		terms->durable |= asked->durable;
+
+		/* Among calls that queued together, the latest chooses the default of renewals. */
+		if (grant->lease.acquired_at == batch->at.now)
+			terms->ttl = asked->ttl;
 		grant_renew(batch, grant, asked->ttl);
 		if (request->arguments.ephemeral || terms->session != 0)
 		{

@@ -101,6 +101,33 @@ pass_grants_on(const Mailbox *mailbox, const Request *request, int64 token)
 	return false;
 }
 
+/* If a later retry has taken the tie from this one and fails too, it must skip this session. */
+static void
+leave_chain_of_ties(const Mailbox *mailbox, const Request *request, int64 token)
+{
+	int64 former_session = 0;
+
+	foreach_item(item, request)
+	{
+		if (item->moved_session)
+			former_session = item->former_session;
+	}
+	for (Stage stage = STAGE_POSTED; stage <= STAGE_ANSWERED; stage++)
+	{
+		foreach_request(other, mailbox, stage)
+		{
+			if (!other->moved_session || other->arrival < request->arrival)
+				continue;
+			foreach_item(item, other)
+			{
+				if (item->token == token &&
+					item->former_session == request->arguments.terms.session)
+					item->former_session = former_session;
+			}
+		}
+	}
+}
+
 static void
 decide_again(Pass *pass, Request *request)
 {
@@ -136,6 +163,8 @@ fail(Pass *pass, Request *request, Outcome outcome)
 		return;
 	}
 
+	if (request->moved_session)
+		leave_chain_of_ties(pass->mailbox, request, token);
 	request->arguments.operation = OP_UNDO;
 	mailbox_move_to_front(pass->mailbox, request, STAGE_POSTED);
 	pass->again_at = pass->now;

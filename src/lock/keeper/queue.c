@@ -101,7 +101,6 @@ inherit_place(Request *request)
 		{
 			request->place = Min(request->place, original->place);
 			request->arguments.ephemeral |= original->arguments.ephemeral;
-			return;
 		}
 	}
 }

@@ -217,6 +217,46 @@ subtest 'a queued retry is cancelled after the grant' => sub {
 	is($server->release('job', $queue{last}->finish), 't', 'the tie is back with the original');
 };
 
+subtest 'two retries are cancelled after the grant' => sub {
+	for my $order ([ 0, 1 ], [ 1, 0 ]) {
+		my $token = $server->hold('job');
+		my ($original, @retries) = map { $server->enqueue_with($server->session, $tied_call) } 1 .. 3;
+
+		$server->freeze($_->pid) for @retries;
+		$server->release('job', $token);
+		$token = $original->finish;
+		cancel_frozen($_) for @retries[ @{$order} ];
+		end_session($_)   for @retries;
+		is($server->is_held('job', $token), 't', 'the grant outlasts their sessions');
+		end_session($original);
+		is($server->release('job', $token), 'f', 'the tie is back with the original');
+	}
+};
+
+subtest 'only an earlier retry asked for ephemeral' => sub {
+	my $token = $server->hold('job');
+	my ($original, $earlier, $later) = map { $server->enqueue_with($server->session, $_) } $call, $tied_call, $call;
+
+	end_session($earlier);
+	$server->release('job', $token);
+	$token = $_->finish for $original, $later;
+	end_session($later);
+	is($server->release('job', $token), 'f', 'the later one inherits the tie');
+};
+
+subtest 'a queued retry with another ttl' => sub {
+	my $token = $server->hold('job');
+	my @calls = map { $server->enqueue_with($server->session, $_) } $call, $call =~ s/1 hour/9 hours/r;
+
+	$server->release('job', $token);
+	$token = $_->finish for @calls;
+	my $end = $server->run(q{SELECT expires_at FROM lockfence.grants WHERE name = 'job'});
+	$server->run(q{SELECT lockfence.renew('job', $1)}, $token);
+	is($server->run(q{SELECT expires_at > $1 FROM lockfence.grants WHERE name = 'job'}, $end),
+		't', 'sets the default of renewals');
+	$server->release('job', $token);
+};
+
 subtest 'a queued retry that leaves ephemeral out' => sub {
 	my $token    = $server->hold('job');
 	my $original = $server->enqueue_with($server->session, $tied_call);
