@@ -33,7 +33,7 @@ typedef struct Mailbox
 	pg_atomic_uint64 generation; /* rises after each of the keeper's commits */
 	Bell bell;
 
-	/* Since when requests have waited without a batch being committed, or NEVER. */
+	/* Since when requests have waited without a batch that served any, or NEVER. */
 	pg_atomic_uint64 unserved_since;
 
 	/* Only the keeper writes these. See keeper/outage.c. */

@@ -170,8 +170,10 @@ publish(const Batch *batch)
 		request->confirm_by = Min(batch->at.now, request->wait_until) + request->timeout;
 		mailbox_move(mailbox, request, STAGE_DECIDED);
 	}
-	pg_atomic_write_u64(&mailbox->unserved_since,
-						mailbox_first(mailbox, STAGE_POSTED) != NULL ? batch->at.now : NEVER);
+	if (mailbox_first(mailbox, STAGE_POSTED) == NULL)
+		pg_atomic_write_u64(&mailbox->unserved_since, NEVER);
+	else if (batch->serves_callers)
+		pg_atomic_write_u64(&mailbox->unserved_since, batch->at.now);
 	if (batch->serves_callers)
 	{
 		mailbox->last_busy = batch->at.now;

@@ -27,14 +27,18 @@ sub outlast {
 	return wait_until('the leases have run out', sub { $meanwhile->() if $meanwhile; time > $since + $seconds });
 }
 
+sub end_the_keeper {
+	return $admin->run(
+		q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
+}
+
 # No keeper waits for a whole second.
 sub call_and_end_the_keeper {
 	my ($failure) = @_;
 	my $call = q{SELECT lockfence.try_acquire(gen_random_uuid()::text, 'caller')};
 
 	is($admin->sqlstate("SET LOCAL lockfence.timeout = '300ms'; $call"), $failure, 'a call is not confirmed');
-	return $admin->run(
-		q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
+	return end_the_keeper();
 }
 
 sub rival_gets {
@@ -69,20 +73,29 @@ $outages{'a locked table'} = [
 	sub { call_and_end_the_keeper('LF004') }
 ];
 
-# Each new keeper fails in its first batch, where it reads this table.
-$outages{'failing keepers'} = [
-	sub {
-		($locker = session($cluster->primary))->run('BEGIN; LOCK lockfence.origin');
-		$admin->run(
-			q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
-	},
-	sub { $locker->run('COMMIT') },
-	sub { is($admin->sqlstate(q{SELECT lockfence.try_acquire('any', 'caller')}), 'LF004', 'a call fails') }
-];
+sub failing_keepers {
+	my ($cause, $cure) = @_;
+
+	return [
+		sub { ($locker = session($cluster->primary))->run($cause); end_the_keeper() },
+		sub { $locker->run($cure) },
+		sub { is($admin->sqlstate(q{SELECT lockfence.try_acquire('any', 'caller')}), 'LF004', 'a call fails') }
+	];
+}
+$outages{'keepers that cannot start'} = failing_keepers('BEGIN; LOCK lockfence.origin', 'COMMIT');
+$outages{'keepers that cannot serve'} = failing_keepers(
+	'ALTER INDEX lockfence.leases_name RENAME TO missing',
+	'ALTER INDEX lockfence.missing RENAME TO leases_name');
 
 my @in_order = (
-	'a restart',       'frozen standbys', 'short-lived keepers', 'a locked table',
-	'failing keepers', 'lost standbys',   'a failover');
+	'a restart',
+	'frozen standbys',
+	'short-lived keepers',
+	'a locked table',
+	'keepers that cannot start',
+	'keepers that cannot serve',
+	'lost standbys',
+	'a failover');
 
 for my $outage (@in_order) {
 	subtest $outage => sub {
