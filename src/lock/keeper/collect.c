@@ -44,6 +44,20 @@ is_behind_backlog(const Mailbox *mailbox, const Request *request)
 	return first != NULL && first->arrival <= request->follows;
 }
 
+/* A session's end must follow the undo of its last call, which may have to give a tie back. */
+static bool
+is_ahead_of_undo(const Mailbox *mailbox, const Request *request)
+{
+	if (request->arguments.operation != OP_END_SESSION)
+		return false;
+	foreach_request(call, mailbox, STAGE_DECIDED)
+	{
+		if (call->given_up && call->arguments.terms.session == request->arguments.terms.session)
+			return true;
+	}
+	return false;
+}
+
 /* An undo, or what an earlier keeper had begun, must not be overtaken. */
 static bool
 cannot_wait(const Request *request)
@@ -74,7 +88,8 @@ take(Mailbox *mailbox, Stage stage, int slice, List **requests)
 
 		if (list_length(*requests) == MAX_REQUESTS || (stage == STAGE_BACKLOG && items >= slice))
 			break;
-		if ((!urgent && items >= slice) || is_behind_backlog(mailbox, request))
+		if ((!urgent && items >= slice) || is_behind_backlog(mailbox, request) ||
+			is_ahead_of_undo(mailbox, request))
 			continue;
 		items += urgent ? 0 : request->count;
 		*requests = lappend(*requests, request);

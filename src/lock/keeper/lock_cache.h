@@ -17,6 +17,7 @@ typedef struct Lock
 
 	dlist_head waiters; /* items, in the order of their requests' places */
 	dlist_head watchers;
+	uint64 last_joined; /* the arrival of the request that last joined either */
 
 	/* While it is checked out to a batch. */
 	bool checked_out;

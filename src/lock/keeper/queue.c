@@ -73,6 +73,7 @@ wake_all(dlist_head *queue)
 		wake(queued_request(iter.cur));
 }
 
+/* For the request that is joining the queues. The names may come in any order. */
 static bool
 is_retry_of(const Request *request, const Request *original)
 {
@@ -80,9 +81,9 @@ is_retry_of(const Request *request, const Request *original)
 		request->arguments.wanted != original->arguments.wanted ||
 		request->count != original->count)
 		return false;
-	for (int i = 0; i < request->count; i++)
+	foreach_item(item, original)
 	{
-		if (strcmp(item_name(&request->items[i]), item_name(&original->items[i])) != 0)
+		if (item->lock->last_joined != request->arrival)
 			return false;
 	}
 	return true;
@@ -126,6 +127,7 @@ queue_join(Batch *batch, Request *request)
 		item->request = request;
 		item->lock = batch_lock(batch, lock_find(item_name(item)));
 		item->lock->has_news = true;
+		item->lock->last_joined = request->arrival;
 	}
 	if (request->arguments.terms.request_id[0] != '\0')
 		inherit_place(request);

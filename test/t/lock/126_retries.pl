@@ -163,6 +163,40 @@ subtest 'a retry that fails after the keeper has answered it' => sub {
 	is($server->is_held('job', $token), 'f', 'or keep its tie');
 };
 
+subtest "a failed retry's session ends while the keeper stalls" => sub {
+	my ($original, $retry) = map { $server->session } 1 .. 2;
+	my $token  = $original->run($tied_call);
+	my $keeper = $server->keeper;
+
+	$server->freeze($keeper);
+	$server->await_sleep($retry->start($tied_call), 'Extension');
+	$server->freeze($retry->pid);
+	$server->thaw($keeper);
+	$server->is_held('other', 1);
+	$server->freeze($keeper);
+	cancel_frozen($retry);
+	$server->terminate($retry->pid);
+	$server->thaw($keeper);
+	$server->holder('job');
+	is($server->is_held('job', $token), 't', 'the delivered grant stands');
+	end_session($original);
+	is($server->is_held('job', $token), 'f', 'and the tie is back with the original');
+};
+
+subtest 'retries of a set that list its names in different orders' => sub {
+	my $all   = q{SELECT lockfence.acquire_all($1, 'worker', '1 hour', '1 hour', 'r', ephemeral => true)};
+	my $token = $server->hold('job');
+	my ($original, $earlier, $later) =
+	  map { $server->enqueue_with($server->session, $all, $_) } '{job,other}', '{other,job}', '{job,other}';
+
+	$server->release('job', $token);
+	$token = $_->finish for $original, $earlier, $later;
+	end_session($_) for $original, $earlier;
+	is($server->is_held('job', $token), 't', 'the earlier calls have no tie');
+	end_session($later);
+	is($server->is_held('job', $token), 'f', 'the last one has it');
+};
+
 subtest 'the ephemeral tie' => sub {
 	my ($original, $retry) = map { $server->session } 1 .. 2;
 	my $token = $original->run($tied_call);

@@ -145,14 +145,14 @@ subtest 'sets that overlap in any order' => sub {
 	is($server->run('SELECT sum(visits) FROM accounts'), 2 * 8 * 60, 'and lose no update');
 };
 
-subtest 'a retry that lists the names in another order, far back in the queue' => sub {
+subtest 'a retry that lists other names too, far back in the queue' => sub {
 	my $any = q{SELECT * FROM lockfence.acquire_any($1, $2, 1, '1 hour', '1 hour', $3)};
 
 	$server->hold($_) for qw(other blocker);
 	my $blocked  = $server->enqueue_with($server->session, q{CALL lockfence.wait_for_all('{free,blocker}', 'set')});
-	my $original = $server->enqueue_with($server->session, $any, '{free,other}', 'me',       'id');
-	my $stranger = $server->enqueue_with($server->session, $any, '{free,other}', 'stranger', undef);
-	my $retry    = $server->enqueue_with($server->session, $any, '{other,free}', 'me',       'id');
+	my $original = $server->enqueue_with($server->session, $any, '{free,other}',         'me',       'id');
+	my $stranger = $server->enqueue_with($server->session, $any, '{free,other}',         'stranger', undef);
+	my $retry    = $server->enqueue_with($server->session, $any, '{other,blocker,free}', 'me',       'id');
 
 	$server->run('SELECT pg_cancel_backend($1)', $blocked->pid);
 	is($retry->finish, $original->finish, 'gets the same grant');
