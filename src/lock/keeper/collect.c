@@ -44,20 +44,6 @@ is_behind_backlog(const Mailbox *mailbox, const Request *request)
 	return first != NULL && first->arrival <= request->follows;
 }
 
-/* A session's end must follow the undo of its last call, which may have to give a tie back. */
-static bool
-is_ahead_of_undo(const Mailbox *mailbox, const Request *request)
-{
-	if (request->arguments.operation != OP_END_SESSION)
-		return false;
-	foreach_request(call, mailbox, STAGE_DECIDED)
-	{
-		if (call->given_up && call->arguments.terms.session == request->arguments.terms.session)
-			return true;
-	}
-	return false;
-}
-
 /* An undo, or what an earlier keeper had begun, must not be overtaken. */
 static bool
 cannot_wait(const Request *request)
@@ -88,8 +74,7 @@ take(Mailbox *mailbox, Stage stage, int slice, List **requests)
 
 		if (list_length(*requests) == MAX_REQUESTS || (stage == STAGE_BACKLOG && items >= slice))
 			break;
-		if ((!urgent && items >= slice) || is_behind_backlog(mailbox, request) ||
-			is_ahead_of_undo(mailbox, request))
+		if ((!urgent && items >= slice) || is_behind_backlog(mailbox, request))
 			continue;
 		items += urgent ? 0 : request->count;
 		*requests = lappend(*requests, request);
@@ -98,18 +83,33 @@ take(Mailbox *mailbox, Stage stage, int slice, List **requests)
 	return items;
 }
 
+/* A retry that was abandoned has a tie to give back. Nothing may overtake that undo. */
+static bool
+undo_is_coming(const Mailbox *mailbox)
+{
+	foreach_request(request, mailbox, STAGE_DECIDED)
+	{
+		if (request->given_up && request->moved_session)
+			return true;
+	}
+	return false;
+}
+
 List *
 collect_requests(Mailbox *mailbox)
 {
 	List *requests = NIL;
-	int slice;
-	int items;
+	int items = 0;
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	mailbox->batches++;
-	slice = last_batch_was_long && has_one_that_cannot_wait(mailbox) ? 0 : SLICE_ITEMS;
-	items = take(mailbox, STAGE_POSTED, slice, &requests);
-	items += take(mailbox, STAGE_BACKLOG, slice, &requests);
+	if (!undo_is_coming(mailbox))
+	{
+		int slice = last_batch_was_long && has_one_that_cannot_wait(mailbox) ? 0 : SLICE_ITEMS;
+
+		items = take(mailbox, STAGE_POSTED, slice, &requests);
+		items += take(mailbox, STAGE_BACKLOG, slice, &requests);
+	}
 	LWLockRelease(&mailbox->lock);
 
 	last_batch_was_long = items >= SLICE_ITEMS / 2;

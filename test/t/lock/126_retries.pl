@@ -28,6 +28,19 @@ sub cancel_frozen {
 	return is($session->finish, 'ERROR 57014', 'the cancelled call fails');
 }
 
+# Leaves the session frozen, with an answer that it has yet to take. Returns the keeper.
+sub answer_frozen {
+	my ($session, $sql) = @_;
+	my $keeper = $server->keeper;
+
+	$server->freeze($keeper);
+	$server->await_sleep($session->start($sql), 'Extension');
+	$server->freeze($session->pid);
+	$server->thaw($keeper);
+	$server->is_held('other', 1);
+	return $keeper;
+}
+
 # Queues first, the original, last and the retry behind a holder.
 sub queue_with_retry {
 	my ($sql) = @_;
@@ -148,14 +161,9 @@ subtest 'both calls are cancelled before either reports it' => sub {
 
 subtest 'a retry that fails after the keeper has answered it' => sub {
 	my ($original, $retry) = map { $server->session } 1 .. 2;
-	my $token  = $original->run($tied_call);
-	my $keeper = $server->keeper;
+	my $token = $original->run($tied_call);
 
-	$server->freeze($keeper);
-	$server->await_sleep($retry->start($tied_call), 'Extension');
-	$server->freeze($retry->pid);
-	$server->thaw($keeper);
-	$server->is_held('other', 1);
+	answer_frozen($retry, $tied_call);
 	cancel_frozen($retry);
 	end_session($retry);
 	is($server->is_held('job', $token), 't', 'does not revoke the delivered grant');
@@ -166,21 +174,44 @@ subtest 'a retry that fails after the keeper has answered it' => sub {
 subtest "a failed retry's session ends while the keeper stalls" => sub {
 	my ($original, $retry) = map { $server->session } 1 .. 2;
 	my $token  = $original->run($tied_call);
-	my $keeper = $server->keeper;
+	my $keeper = answer_frozen($retry, $tied_call);
 
-	$server->freeze($keeper);
-	$server->await_sleep($retry->start($tied_call), 'Extension');
-	$server->freeze($retry->pid);
-	$server->thaw($keeper);
-	$server->is_held('other', 1);
 	$server->freeze($keeper);
 	cancel_frozen($retry);
 	$server->terminate($retry->pid);
 	$server->thaw($keeper);
-	$server->holder('job');
 	is($server->is_held('job', $token), 't', 'the delivered grant stands');
 	end_session($original);
 	is($server->is_held('job', $token), 'f', 'and the tie is back with the original');
+};
+
+subtest 'a failed retry is sent again while the keeper stalls' => sub {
+	my ($original, $retry) = map { $server->session } 1 .. 2;
+	my $token  = $original->run($tied_call);
+	my $keeper = answer_frozen($retry, $tied_call);
+
+	$server->freeze($keeper);
+	cancel_frozen($retry);
+	$server->await_sleep($retry->start($tied_call), 'Extension');
+	$server->thaw($keeper);
+	is($retry->finish, $token, 'and succeeds');
+	end_session($original);
+	is($server->is_held('job', $token), 't', 'the original has no tie');
+	end_session($retry);
+	is($server->is_held('job', $token), 'f', 'the retry has it');
+};
+
+subtest 'a holder is terminated in a call while the keeper stalls' => sub {
+	my ($holder, $next) = map { $server->session } 1 .. 2;
+	my $token  = $holder->run($tied_call);
+	my $keeper = answer_frozen($holder, "SELECT lockfence.renew('job', $token)");
+
+	$server->freeze($keeper);
+	cancel_frozen($holder);
+	$server->terminate($holder->pid);
+	$server->await_sleep($next->start("SELECT lockfence.is_held('job', $token)"), 'Extension');
+	$server->thaw($keeper);
+	is($next->finish, 'f', 'a later call finds its grant ended');
 };
 
 subtest 'retries of a set that list its names in different orders' => sub {
