@@ -28,7 +28,7 @@ sub cancel_frozen {
 	return is($session->finish, 'ERROR 57014', 'the cancelled call fails');
 }
 
-# Leaves the session frozen, with an answer that it has yet to take. Returns the keeper.
+# Leaves the session frozen, with an answer that it has yet to take.
 sub answer_frozen {
 	my ($session, $sql) = @_;
 	my $keeper = $server->keeper;
@@ -38,6 +38,17 @@ sub answer_frozen {
 	$server->freeze($session->pid);
 	$server->thaw($keeper);
 	$server->is_held('other', 1);
+	return;
+}
+
+# Cancels an answered call before the keeper can learn of it. Returns the keeper, frozen.
+sub abandon_in_stall {
+	my ($session, $sql) = @_;
+	my $keeper = $server->keeper;
+
+	answer_frozen($session, $sql);
+	$server->freeze($keeper);
+	cancel_frozen($session);
 	return $keeper;
 }
 
@@ -174,10 +185,8 @@ subtest 'a retry that fails after the keeper has answered it' => sub {
 subtest "a failed retry's session ends while the keeper stalls" => sub {
 	my ($original, $retry) = map { $server->session } 1 .. 2;
 	my $token  = $original->run($tied_call);
-	my $keeper = answer_frozen($retry, $tied_call);
+	my $keeper = abandon_in_stall($retry, $tied_call);
 
-	$server->freeze($keeper);
-	cancel_frozen($retry);
 	$server->terminate($retry->pid);
 	$server->thaw($keeper);
 	is($server->is_held('job', $token), 't', 'the delivered grant stands');
@@ -188,10 +197,8 @@ subtest "a failed retry's session ends while the keeper stalls" => sub {
 subtest 'a failed retry is sent again while the keeper stalls' => sub {
 	my ($original, $retry) = map { $server->session } 1 .. 2;
 	my $token  = $original->run($tied_call);
-	my $keeper = answer_frozen($retry, $tied_call);
+	my $keeper = abandon_in_stall($retry, $tied_call);
 
-	$server->freeze($keeper);
-	cancel_frozen($retry);
 	$server->await_sleep($retry->start($tied_call), 'Extension');
 	$server->thaw($keeper);
 	is($retry->finish, $token, 'and succeeds');
@@ -204,10 +211,8 @@ subtest 'a failed retry is sent again while the keeper stalls' => sub {
 subtest 'a holder is terminated in a call while the keeper stalls' => sub {
 	my ($holder, $next) = map { $server->session } 1 .. 2;
 	my $token  = $holder->run($tied_call);
-	my $keeper = answer_frozen($holder, "SELECT lockfence.renew('job', $token)");
+	my $keeper = abandon_in_stall($holder, "SELECT lockfence.renew('job', $token)");
 
-	$server->freeze($keeper);
-	cancel_frozen($holder);
 	$server->terminate($holder->pid);
 	$server->await_sleep($next->start("SELECT lockfence.is_held('job', $token)"), 'Extension');
 	$server->thaw($keeper);
