@@ -46,7 +46,7 @@ endif
 
 # The released scripts, and the update to this version.  A fresh install runs them all in turn.
 SCRIPT_PARTS := $(sort $(wildcard sql/$(LOCKFENCE_VERSION)/*.sql))
-PREVIOUS_VERSION = 1.0.0
+PREVIOUS_VERSION = 1.1.0
 DATA_built = lockfence--$(PREVIOUS_VERSION)--$(LOCKFENCE_VERSION).sql
 DATA := $(wildcard sql/lockfence--*.sql)
 

@@ -17,7 +17,7 @@ use IPC::Run       ();
 
 our @EXPORT_OK = qw(output_of complete_installation build_release install_release);
 
-my %COMMIT = ('1.0.0' => 'b53af3f');
+my %COMMIT = ('1.0.0' => 'b53af3f', '1.1.0' => 'ae53d68');
 
 # Standard output and error of a command that must succeed.
 sub output_of {

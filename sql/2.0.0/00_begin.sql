@@ -1,0 +1,1 @@
+\echo Use "ALTER EXTENSION lockfence UPDATE" to load this file. \quit
