@@ -255,6 +255,8 @@ db_close(Db *db)
 {
 	PQfinish(db->conn);
 	db->conn = NULL;
+	PQclear(db->answer);
+	db->answer = NULL;
 }
 
 void

@@ -32,6 +32,7 @@ typedef struct Db
 	PGconn *conn; /* NULL while closed */
 	DbTarget *target;
 	int host; /* which of the target's hosts conn leads to */
+	PGresult *answer; /* what db_receive has read of a statement that has not ended yet */
 } Db;
 
 /* What ends a wait: the deadline, or an event on one of the descriptors. */
@@ -104,9 +105,10 @@ extern DbStatus db_fall_back_to_standby(Db *db, const DbLimit *limit, DbError *e
 
 /*
  * Runs one statement with text parameters, connecting first if db is closed.
- * On DB_OK the caller clears *result.  After a timeout or an interrupt db is
- * closed, which withdraws a waiting call; so it is after an error that another
- * host might not give (no quorum, a standby, a broken connection).
+ * DB_OK says that it has committed, and the caller then clears *result.  After a
+ * timeout or an interrupt db is closed, which withdraws a waiting call; so it is
+ * after an error that another host might not give (no quorum, a standby, a broken
+ * connection).
  */
 extern DbStatus db_query(Db *db, const char *sql, int count, const char *const *values,
 						 const DbLimit *limit, PGresult **result, DbError *error);

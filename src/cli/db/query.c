@@ -5,11 +5,9 @@
 #include "cli/db/internal.h"
 
 static DbStatus
-connection_broke(Db *db, DbError *error)
+connection_broke(const Db *db, DbError *error)
 {
-	db_fail(error, DB_UNREACHABLE, PQerrorMessage(db->conn));
-	db_close(db);
-	return DB_UNREACHABLE;
+	return db_fail(error, DB_UNREACHABLE, PQerrorMessage(db->conn));
 }
 
 /* Sends what is left to send, and reads until PQgetResult() will not block. */
@@ -74,26 +72,64 @@ db_send(Db *db, const char *sql, int count, const char *const *values, const DbL
 	if (status != DB_OK)
 		return status;
 	if (!PQsendQueryParams(db->conn, sql, count, NULL, values, NULL, NULL, 0))
-		return connection_broke(db, error);
-	return DB_OK;
+	{
+		status = connection_broke(db, error);
+		db_close(db);
+	}
+	return status;
+}
+
+static bool
+is_failure(const PGresult *result)
+{
+	return result != NULL && PQresultStatus(result) != PGRES_TUPLES_OK &&
+		   PQresultStatus(result) != PGRES_COMMAND_OK;
+}
+
+/*
+ * Reads the statement's results to their end, and leaves the one that counts in
+ * db->answer.  The rows arrive before the commit, so an error may follow them.
+ */
+static DbStatus
+read_to_end(Db *db, const DbLimit *limit, DbError *error)
+{
+	for (;;)
+	{
+		DbStatus status = await_result(db, limit, error);
+		PGresult *next;
+
+		if (status != DB_OK)
+			return status;
+		next = PQgetResult(db->conn);
+		if (next == NULL)
+			return DB_OK;
+		if (is_failure(db->answer))
+			PQclear(next);
+		else
+		{
+			PQclear(db->answer);
+			db->answer = next;
+		}
+	}
 }
 
 DbStatus
 db_receive(Db *db, const DbLimit *limit, PGresult **result, DbError *error)
 {
-	DbStatus status = await_result(db, limit, error);
-	PGresult *answer;
-	DbError ignored;
+	DbStatus status = read_to_end(db, limit, error);
+	PGresult *answer = db->answer;
 
+	/* An error stands even if the end of the exchange never comes.  Rows do not. */
 	*result = NULL;
-	if (status != DB_OK)
+	if (status != DB_OK && !is_failure(answer))
+	{
+		if (status == DB_UNREACHABLE)
+			db_close(db);
 		return status;
+	}
 
-	/* The answer stands even if the end of the exchange never comes. */
-	answer = PQgetResult(db->conn);
-	if (await_result(db, limit, &ignored) == DB_OK)
-		PQclear(PQgetResult(db->conn));
-	if (PQresultStatus(answer) == PGRES_TUPLES_OK || PQresultStatus(answer) == PGRES_COMMAND_OK)
+	db->answer = NULL;
+	if (answer != NULL && !is_failure(answer))
 		*result = answer;
 	else
 	{
