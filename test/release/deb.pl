@@ -6,7 +6,7 @@ use warnings;
 use Cwd                qw(getcwd);
 use Lockfence::Readme  qw(check_first_example);
 use Lockfence::Release qw(output_of complete_installation);
-use Lockfence::Serve;
+use Lockfence::Serve qw(write_private);
 use Lockfence::Test qw(doc_block new_node sql);
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -68,9 +68,12 @@ subtest 'the unit' => sub {
 	$node->safe_psql('postgres', "CREATE DATABASE $variable{PGDATABASE}; CREATE ROLE lockfence LOGIN");
 	$node->safe_psql($variable{PGDATABASE}, 'CREATE EXTENSION lockfence; GRANT USAGE ON SCHEMA lockfence TO lockfence');
 	local @ENV{qw(PGDATABASE PGUSER)} = ($variable{PGDATABASE}, 'lockfence');
+	like(Lockfence::Serve->refusal($variable{PGDATABASE}), qr/^64 /, 'without options it ends with the code that stops restarts');
+	$variable{OPTIONS} =~ s{/etc/lockfence/secret}{write_private("$scratch/secret", 'a-secret-for-the-unit')}e;
 	my $server = Lockfence::Serve->start_command(split q{ }, $command =~ s/\$(\w+)/$variable{$1}/gr);
 
 	is(output_of(qw(curl -s -o /dev/null -w %{http_code}), $server->url . '/healthz'), 200, 'it serves');
+	is($server->acquire('x')->{status}, 401, 'but no lock without the secret');
 	kill 'HUP', $server->pid;
 	is($server->stop, 0, 'a reload does not end it, and a stop does');
 };

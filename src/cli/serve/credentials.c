@@ -17,8 +17,11 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static CredentialList in_force;
 
-bool
-credentials_load(const ServeOptions *options)
+/* Set before the first request.  Only the option opens the server, and never an empty list. */
+static bool is_open;
+
+static bool
+read_secrets(const ServeOptions *options)
 {
 	CredentialList list = {0};
 	bool good = (options->secret_file == NULL || read_secret_file(options->secret_file, &list)) &&
@@ -38,6 +41,13 @@ credentials_load(const ServeOptions *options)
 	return good;
 }
 
+bool
+credentials_load(const ServeOptions *options)
+{
+	is_open = options->no_auth;
+	return is_open || read_secrets(options);
+}
+
 /* Opening a pipe that has no writer would block. */
 static bool
 can_read_again(const char *path)
@@ -53,10 +63,10 @@ can_read_again(const char *path)
 void
 credentials_reload(const ServeOptions *options)
 {
-	if (!credentials_are_required())
+	if (is_open)
 		return;
 	if (can_read_again(options->secret_file) && can_read_again(options->credentials_file) &&
-		credentials_load(options))
+		read_secrets(options))
 		message("reloaded the secrets: %d in force", in_force.count);
 	else
 		message("the secrets were not reloaded; the old ones stay in force");
@@ -65,12 +75,7 @@ credentials_reload(const ServeOptions *options)
 bool
 credentials_are_required(void)
 {
-	bool required;
-
-	pthread_mutex_lock(&mutex);
-	required = in_force.count > 0;
-	pthread_mutex_unlock(&mutex);
-	return required;
+	return !is_open;
 }
 
 static bool

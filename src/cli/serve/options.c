@@ -17,6 +17,7 @@ enum
 	OPTION_LISTEN = 0x100,
 	OPTION_SECRET_FILE,
 	OPTION_CREDENTIALS_FILE,
+	OPTION_NO_AUTH,
 	OPTION_ACCESS_LOG,
 	OPTION_TLS_CERT,
 	OPTION_TLS_KEY,
@@ -32,6 +33,7 @@ static const struct option long_options[] = {
 	{"listen", required_argument, NULL, OPTION_LISTEN},
 	{"secret-file", required_argument, NULL, OPTION_SECRET_FILE},
 	{"credentials-file", required_argument, NULL, OPTION_CREDENTIALS_FILE},
+	{"no-auth", no_argument, NULL, OPTION_NO_AUTH},
 	{"access-log", required_argument, NULL, OPTION_ACCESS_LOG},
 	{"tls-cert", required_argument, NULL, OPTION_TLS_CERT},
 	{"tls-key", required_argument, NULL, OPTION_TLS_KEY},
@@ -40,7 +42,6 @@ static const struct option long_options[] = {
 	{"queue-pool", required_argument, NULL, OPTION_QUEUE_POOL},
 	{"timeout", required_argument, NULL, OPTION_TIMEOUT},
 	{"client-timeout", required_argument, NULL, OPTION_CLIENT_TIMEOUT},
-	{"c", required_argument, NULL, OPTION_CLIENT_TIMEOUT}, /* an abbreviation that 1.0.0 took */
 	{"help", no_argument, NULL, 'h'},
 	{NULL, 0, NULL, 0},
 };
@@ -64,6 +65,7 @@ static const char help[] =
 	"  --listen ADDRESS:PORT    where to listen (default 127.0.0.1:8432)\n"
 	"  --secret-file FILE       require the file's text as a bearer secret\n"
 	"  --credentials-file FILE  or a secret from its lines of \"ROLE SECRET\", and act as that role\n"
+	"  --no-auth                or no secret: every local user acts as the database role\n"
 	"  --access-log FILE        append a line of JSON for each request; - is the standard output\n"
 	"  --tls-cert FILE          serve HTTPS with this PEM certificate chain\n"
 	"  --tls-key FILE           and this PEM private key\n"
@@ -74,11 +76,12 @@ static const char help[] =
 	"  --client-timeout D       how long a client may take over a request, or idle (default 30s)\n"
 	"  -h, --help               show this help\n"
 	"\n"
+	"It starts only with --secret-file, --credentials-file or --no-auth.\n"
 	"An address other than loopback needs a secret, and TLS or --behind-tls-proxy.\n"
 	"SIGHUP reads the secrets again, and reopens the access log.\n"
 	"\n"
 	"Example:\n"
-	"  lockfence serve -d app &\n"
+	"  lockfence serve -d app --no-auth &\n"
 	"  curl http://127.0.0.1:8432/v1/locks/nightly-billing \\\n"
 	"    -H 'Content-Type: application/json' -d '{\"holder\": \"worker-a\", \"seconds\": 10}'\n";
 
@@ -110,6 +113,9 @@ read_option(ServeOptions *options, int option, char **argv)
 		case OPTION_CREDENTIALS_FILE:
 			options->credentials_file = optarg;
 			return EXIT_OK;
+		case OPTION_NO_AUTH:
+			options->no_auth = true;
+			return EXIT_OK;
 		case OPTION_ACCESS_LOG:
 			options->access_log = optarg;
 			return EXIT_OK;
@@ -140,6 +146,24 @@ read_option(ServeOptions *options, int option, char **argv)
 	}
 }
 
+/* Loopback is open to every user of the machine, so going without secrets must be asked for. */
+static int
+check_authentication(const ServeOptions *options)
+{
+	bool has_secrets = options->secret_file != NULL || options->credentials_file != NULL;
+
+	if (!has_secrets && !options->no_auth)
+		return usage_error("serve",
+						   "serve needs --secret-file or --credentials-file, or else --no-auth, "
+						   "which lets every user of this machine act as the database role");
+	if (has_secrets && options->no_auth)
+		return usage_error("serve",
+						   "--no-auth cannot be given with --secret-file or --credentials-file");
+	if (options->behind_tls_proxy && options->no_auth)
+		return usage_error("serve", "--behind-tls-proxy needs --secret-file or --credentials-file");
+	return EXIT_OK;
+}
+
 int
 serve_options_parse(ServeOptions *options, int argc, char **argv)
 {
@@ -157,5 +181,5 @@ serve_options_parse(ServeOptions *options, int argc, char **argv)
 		return usage_error("serve", "serve takes only options; name the database with -d");
 	if ((options->tls_cert == NULL) != (options->tls_key == NULL))
 		return usage_error("serve", "--tls-cert and --tls-key must be given together");
-	return EXIT_OK;
+	return check_authentication(options);
 }

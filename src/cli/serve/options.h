@@ -15,6 +15,7 @@ typedef struct ServeOptions
 	const char *listen;
 	const char *secret_file;
 	const char *credentials_file;
+	bool no_auth; /* true exactly if neither file is given */
 	const char *access_log;
 	const char *tls_cert;
 	const char *tls_key;

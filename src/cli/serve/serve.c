@@ -148,11 +148,8 @@ static int
 check_exposure(const ServeOptions *options, const struct addrinfo *address)
 {
 	bool encrypted = options->tls_cert != NULL || options->behind_tls_proxy;
-	bool has_secrets = options->secret_file != NULL || options->credentials_file != NULL;
 
-	if (options->behind_tls_proxy && !has_secrets)
-		return usage_error("serve", "--behind-tls-proxy needs --secret-file or --credentials-file");
-	if (address_is_loopback(address->ai_addr) || (encrypted && has_secrets))
+	if (address_is_loopback(address->ai_addr) || (encrypted && !options->no_auth))
 		return EXIT_OK;
 	return usage_error(
 		"serve",

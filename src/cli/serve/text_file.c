@@ -12,8 +12,9 @@
 #include "cli/common/message.h"
 
 #define MAX_FILE_BYTES 262144
+#define UTF8_MARK "\xEF\xBB\xBF"
 
-/* Returns the file's bytes with a NUL after them, or NULL after a message. */
+/* Returns the file's bytes, padded with NULs, or NULL after a message. */
 static char *
 read_file(const char *path, size_t *size)
 {
@@ -36,50 +37,40 @@ read_file(const char *path, size_t *size)
 	return NULL;
 }
 
-/*
- * Undoes what Windows does to ASCII text, in place: a byte order mark, or
- * UTF-16, which PowerShell's ">" writes. Other characters end up above 0x7F.
- * Returns the new size.
- */
-static size_t
-narrow_to_ascii(char *text, size_t size)
+/* The encoding that the file's byte order mark names, unless that is UTF-8. */
+static const char *
+find_other_encoding(const char *bytes)
 {
-	bool little_endian = strncmp(text, "\xFF\xFE", 2) == 0;
-	size_t length = 0;
-
-	if (strncmp(text, "\xEF\xBB\xBF", 3) == 0)
-	{
-		memmove(text, text + 3, size - 2);
-		return size - 3;
-	}
-	if (!little_endian && strncmp(text, "\xFE\xFF", 2) != 0)
-		return size;
-
-	for (size_t at = 2; at + 1 < size; at += 2)
-	{
-		if (text[little_endian ? at + 1 : at] == '\0')
-			text[length++] = text[little_endian ? at : at + 1];
-		else
-			text[length++] = '\xFF';
-	}
-	text[length] = '\0';
-	return length;
+	if (memcmp(bytes, "\xFF\xFE\0\0", 4) == 0 || memcmp(bytes, "\0\0\xFE\xFF", 4) == 0)
+		return "UTF-32";
+	if (memcmp(bytes, "\xFF\xFE", 2) == 0 || memcmp(bytes, "\xFE\xFF", 2) == 0)
+		return "UTF-16";
+	return NULL;
 }
 
 char *
 text_file_read(const char *path)
 {
 	size_t size;
-	char *text = read_file(path, &size);
+	char *bytes = read_file(path, &size);
+	char *text = NULL;
+	const char *encoding;
 
-	if (text == NULL)
+	if (bytes == NULL)
 		return NULL;
-	size = narrow_to_ascii(text, size);
-	if (strlen(text) == size)
-		return text;
-	message("\"%s\" is not text", path);
-	free(text);
-	return NULL;
+	encoding = find_other_encoding(bytes);
+	if (encoding != NULL)
+		message("\"%s\" is in %s; save it as UTF-8", path, encoding);
+	else if (strlen(bytes) != size)
+		message("\"%s\" has NUL bytes, so it is in UTF-16 or is not text; save it as UTF-8", path);
+	else
+	{
+		bool has_mark = strncmp(bytes, UTF8_MARK, strlen(UTF8_MARK)) == 0;
+
+		text = allocated(strdup(has_mark ? bytes + strlen(UTF8_MARK) : bytes));
+	}
+	free(bytes);
+	return text;
 }
 
 char *

@@ -2,7 +2,8 @@
  * text_file.h
  *		Reading the small files that hold secrets and certificates.
  *
- * Both return the text for the caller to free, or NULL after a message.
+ * They must be UTF-8. Both return the text, without a byte order mark, for
+ * the caller to free, or NULL after a message.
  */
 #ifndef LOCKFENCE_SERVE_TEXT_FILE_H
 #define LOCKFENCE_SERVE_TEXT_FILE_H

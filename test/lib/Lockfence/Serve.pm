@@ -29,9 +29,10 @@ END { kill 'KILL', keys %running; }
 delete @ENV{ grep { /_proxy$/i } keys %ENV };
 $SIG{PIPE} = 'IGNORE';
 
-# Patient with a slow machine, unless the options say otherwise.
+# Patient with a slow machine, and open to all, unless the options say otherwise.
 sub start {
 	my ($class, $conninfo, @options) = @_;
+	push @options, '--no-auth' if !grep { /^--(?:secret|credentials)-file$/ } @options;
 	return $class->start_command(qw(lockfence serve --timeout 90s -d), $conninfo, @options);
 }
 

@@ -6,7 +6,7 @@ use Encode qw(encode);
 use File::Temp;
 use IO::Select;
 use IPC::Run         ();
-use Lockfence::Serve qw(answer_on make_certificate outcome parse_answer);
+use Lockfence::Serve qw(answer_on make_certificate outcome parse_answer write_private);
 use Lockfence::Test  qw(:all);
 use PostgreSQL::Test::Utils qw(append_to_file);
 use Test::More;
@@ -37,6 +37,23 @@ sub refusal {
 	my (@options) = @_;
 	return Lockfence::Serve->refusal($database, @options);
 }
+
+subtest 'it starts only with secrets, or when told to do without' => sub {
+	like(refusal(@{$_}), qr/^64 .*--secret-file.*--credentials-file.*--no-auth/, "not with the options (@{$_})")
+	  for [], [qw(--pool 4)], \@tls, ['--behind-tls-proxy'];
+	like(refusal('--no-auth', $_, (secret_file("app $secret"))[1]), qr/^64 .*--no-auth cannot be given with/, "--no-auth contradicts $_")
+	  for qw(--secret-file --credentials-file);
+	like(refusal($_, q{}), qr/^64 .*could not read ""/, "$_ from a variable that is not set") for qw(--secret-file --credentials-file);
+	like(refusal('--no-auth=false'), qr/^64 .*takes no value/, '--no-auth has no value to get wrong');
+
+	my @key    = secret_file($secret);
+	my $server = Lockfence::Serve->start($database, @key);
+	write_private($key[1], q{});
+	like($server->reload, qr/is empty.*old ones stay/s, 'a reload refuses a file that was emptied');
+	is(join(q{ }, map { $_->inspect('x')->{status} } $server, map { $server->with_secret($_) } q{}, $secret),
+		'401 401 404', 'and lets nobody else in');
+	$server->stop;
+};
 
 subtest 'a web page cannot take locks' => sub {
 	my $server = Lockfence::Serve->start($database);
@@ -83,8 +100,7 @@ subtest 'the secret file, as people save it' => sub {
 		'no line end'        => $secret,
 		'CRLF'               => "$secret\r\n",
 		'blank space around' => "\n  $secret\t \n\n",
-		'a byte order mark'  => "\xEF\xBB\xBF$secret\r\n",
-		map { $_ => encode($_, "\x{FEFF}$secret\r\n") } qw(UTF-16LE UTF-16BE));
+		'a byte order mark'  => "\xEF\xBB\xBF$secret\r\n");
 	for my $form (sort keys %saved) {
 		my $server = Lockfence::Serve->start($database, secret_file($saved{$form}));
 		is(outcome(get_with($server, '/metrics', "Authorization: Bearer $secret")), '200', $form);
@@ -94,6 +110,12 @@ subtest 'the secret file, as people save it' => sub {
 	like(refusal(secret_file($_->[0])), qr/^64 .*$_->[1]/, $_->[1])
 	  for [ " \r\n", 'is empty' ], [ "one\ntwo\n", 'more than one line' ], [ "a\0b", 'not text' ],
 	  [ "caf\xC3\xA9", 'not printable ASCII' ], [ 'x' x 1025, 'longer than 1024' ];
+	like(refusal(secret_file("\xEF\xBB\xBF\r\n")), qr/^64 .*is empty/, 'nothing but a byte order mark');
+	for my $encoding (qw(UTF-16 UTF-32)) {
+		like(refusal(secret_file(encode("$encoding$_", "\x{FEFF}$secret\r\n"))), qr/^64 .*is in $encoding; save it as UTF-8/, "$encoding$_")
+		  for qw(LE BE);
+	}
+	like(refusal(secret_file(encode('UTF-16LE', $secret))), qr/^64 .*UTF-16.*save it as UTF-8/, 'UTF-16 without its mark');
 	like(refusal('--secret-file', "$directory/none"), qr/^64 .*No such file/, 'no file');
 
 	my @weak = secret_file('short');
@@ -123,8 +145,8 @@ subtest 'TLS' => sub {
 
 	my $other = File::Temp->newdir;
 	make_certificate($other);
-	like(refusal(@tls, '--tls-key', "$other/key.pem"), qr/^64 .*the certificate's/s, 'a foreign key');
-	like(refusal(@tls, '--tls-key', "$other/cert.pem"), qr/^64 .*no PRIVATE KEY/,    'no key');
+	like(refusal('--no-auth', @tls, '--tls-key', "$other/key.pem"), qr/^64 .*the certificate's/s, 'a foreign key');
+	like(refusal('--no-auth', @tls, '--tls-key', "$other/cert.pem"), qr/^64 .*no PRIVATE KEY/,    'no key');
 	like(refusal(@tls[ 0, 1 ]), qr/^64 .*together/, 'half of the pair');
 };
 
@@ -136,14 +158,14 @@ subtest 'other addresses need a secret and TLS' => sub {
 
 	for my $address ('0.0.0.0:0', '[::]:0') {
 		like($check->($address, @{$_}), qr/^64 .*not a loopback address/, "$address is refused")
-		  for [], \@key, \@tls;
+		  for ['--no-auth'], \@key, [ '--no-auth', @tls ];
 		like($check->($address, @key, @{$_}), qr/^64 .*invalid connection string/, 'or passes')
 		  for \@tls, ['--behind-tls-proxy'];
 	}
-	like($check->('0.0.0.0:0', '--behind-tls-proxy'), qr/^64 .*needs --secret-file/, 'a proxy alone');
-	like($check->($_), qr/^64 .*invalid connection string/, "$_ needs neither")
+	like($check->('0.0.0.0:0', '--no-auth', '--behind-tls-proxy'), qr/^64 .*needs --secret-file/, 'a proxy alone');
+	like($check->($_, '--no-auth'), qr/^64 .*invalid connection string/, "$_ needs neither")
 	  for qw(localhost:0 [::1]:0);
-	like($check->($_), qr/^64 .*an address and a port/, "--listen $_")
+	like($check->($_, '--no-auth'), qr/^64 .*an address and a port/, "--listen $_")
 	  for qw(8432 :8432 127.0.0.1 127.0.0.1:65536 127.0.0.1:http ::1:8432);
 };
 
@@ -151,10 +173,9 @@ subtest 'bad options' => sub {
 	like(refusal(@{$_}), qr/^64 .*\Q$_->[0]/, "@{$_}")
 	  for [qw(--pool 1)], [qw(--queue-pool x)], [qw(--timeout 0)], [qw(--client-timeout soon)],
 	  ['--unknown'];
-	like(refusal(qw(--c soon)), qr/^64 .*--client-timeout/, 'an abbreviation that 1.0.0 took');
 
 	my $server = Lockfence::Serve->start($database);
-	like(refusal('--listen', '127.0.0.1:' . $server->port), qr/^71 .*in use/, 'a port that is taken');
+	like(refusal('--no-auth', '--listen', '127.0.0.1:' . $server->port), qr/^71 .*in use/, 'a port that is taken');
 	$server->stop;
 };
 

@@ -208,7 +208,7 @@ subtest 'slow calls leave a connection to holders' => sub {
 };
 
 subtest 'more clients than descriptors' => sub {
-	my $front = Lockfence::Serve->start_command(qw(prlimit --nofile=72 lockfence serve -d),
+	my $front = Lockfence::Serve->start_command(qw(prlimit --nofile=72 lockfence serve --no-auth -d),
 		$database, @patient, qw(--pool 2 --queue-pool 2));
 	my ($room) = $front->output =~ /room for only (\d+) clients/;
 	my $token  = $front->hold('full');

@@ -131,7 +131,7 @@ subtest 'SIGHUP' => sub {
 		unlink $file;
 		$bad eq 'a pipe' ? mkfifo($file, oct 600) : write_private($file, $bad) if defined $bad;
 		like($server->reload, qr/\Q$file\E.*old ones stay/s, 'a bad file is named');
-		is(join(q{ }, map { $as{$_}->renew('reloaded', $token)->{status} } qw(billing fresh)), '200 401', 'and changes nothing');
+		is(join(q{ }, map { $_->renew('reloaded', $token)->{status} } @as{qw(billing fresh)}, $server), '200 401 401', 'and changes nothing');
 	}
 
 	unlink $file;
@@ -197,7 +197,7 @@ subtest 'the access log' => sub {
 	is(outcome($full->request(GET => '/healthz')), '200', 'a full disk stops no request') for 1 .. 3;
 	$full->stop;
 	is(scalar(() = $full->output =~ /could not write the access log/g), 1, 'and is reported once');
-	like(Lockfence::Serve->refusal($database, '--access-log', "$directory/no/log"), qr/^64 .*No such file/, 'no directory');
+	like(Lockfence::Serve->refusal($database, '--no-auth', '--access-log', "$directory/no/log"), qr/^64 .*No such file/, 'no directory');
 };
 
 subtest 'the file, as people save it' => sub {
@@ -211,8 +211,7 @@ subtest 'the file, as people save it' => sub {
 		'comments'          => "# role secret\n" . $text =~ s/\n/ # caf\xE9\n/gr,
 		'quotes'            => $text =~ s/(\S+)/"$1"/gr,
 		'repeated lines'    => $text x 2,
-		'a byte order mark' => "\xEF\xBB\xBF$text",
-		'UTF-16'            => encode('UTF-16LE', "\x{FEFF}$text"));
+		'a byte order mark' => "\xEF\xBB\xBF$text");
 
 	for my $form (sort keys %saved) {
 		write_private($file, $saved{$form});
@@ -240,7 +239,8 @@ subtest 'the file, as people save it' => sub {
 		like($refusal, qr/\A64 (?!.*sesame).*line 4 .*$fault->[1]/s, $fault->[1]);
 	}
 	like(Lockfence::Serve->refusal($database, '--credentials-file', write_private($file, $_->[0])), qr/^64 .*$_->[1]/, $_->[1])
-	  for [ "# none yet\n", 'has no line' ], [ join(q{}, map { "r $secret{own}$_\n" } 0 .. 1000), 'more than 1000' ];
+	  for [ "# none yet\n", 'has no line' ], [ encode('UTF-16LE', "\x{FEFF}$text"), 'is in UTF-16' ],
+	  [ join(q{}, map { "r $secret{own}$_\n" } 0 .. 1000), 'more than 1000' ];
 };
 
 done_testing();
