@@ -31,15 +31,12 @@ static const char for_programs[] =
 static int
 show_history(QueryCommand *command)
 {
-	DbLimit limit = query_command_limit(command);
 	PGresult *rows = NULL;
-	DbError error;
+	int code = query_command_ask(command, command->json ? for_programs : for_people, 1,
+								 &command->name, &rows);
 
-	if (db_require_1_1(&command->db, "history", &limit, &error) != DB_OK ||
-		db_query(&command->db, command->json ? for_programs : for_people, 1, &command->name, &limit,
-				 &rows, &error) != DB_OK)
-		return db_error_report(&command->db, &error);
-
+	if (code != EXIT_OK)
+		return code;
 	if (command->json)
 		rows_print_json(rows);
 	else

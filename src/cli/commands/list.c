@@ -26,10 +26,6 @@ static const char holders[] =
 	" coalesce(g.mode, 'exclusive') AS mode, g.max_holders, coalesce(g.grace, '0') AS grace"
 	" FROM lockfence.locks AS l FULL JOIN lockfence.grants AS g USING (name)";
 
-static const char holders_in_1_0[] =
-	"SELECT *, 'exclusive' AS mode, NULL::integer AS max_holders, interval '0' AS grace"
-	" FROM lockfence.locks";
-
 static const char columns_for_people[] =
 	"name, holder, token, owner,"
 	" CASE WHEN expires_in < '1 minute' THEN round(extract(epoch FROM expires_in), 1)::text || 's'"
@@ -41,18 +37,6 @@ static const char columns_for_programs[] =
 	" to_json(acquired_at) #>> '{}' AS acquired_at, to_json(expires_at) #>> '{}' AS expires_at,"
 	" round(extract(epoch FROM expires_in), 3)::float8 AS expires_in, waiters,"
 	" mode, max_holders, extract(epoch FROM grace)::float8 AS grace";
-
-static DbStatus
-read_holders(QueryCommand *command, const char *source, PGresult **rows, DbError *error)
-{
-	char *sql = format_text("SELECT %s FROM (%s) AS holders ORDER BY name, token",
-							command->json ? columns_for_programs : columns_for_people, source);
-	DbLimit limit = query_command_limit(command);
-	DbStatus status = db_query(&command->db, sql, 0, NULL, &limit, rows, error);
-
-	free(sql);
-	return status;
-}
 
 /* The last column, the mode, shows only if there is a shared lock to tell from the others. */
 static int
@@ -69,15 +53,14 @@ columns_to_show(const PGresult *rows)
 static int
 list_holders(QueryCommand *command)
 {
+	char *sql = format_text("SELECT %s FROM (%s) AS holders ORDER BY name, token",
+							command->json ? columns_for_programs : columns_for_people, holders);
 	PGresult *rows = NULL;
-	DbError error;
-	DbStatus status = read_holders(command, holders, &rows, &error);
+	int code = query_command_ask(command, sql, 0, NULL, &rows);
 
-	if (status != DB_OK && db_error_is_missing_object(&error))
-		status = read_holders(command, holders_in_1_0, &rows, &error);
-	if (status != DB_OK)
-		return db_error_report(&command->db, &error);
-
+	free(sql);
+	if (code != EXIT_OK)
+		return code;
 	if (command->json)
 		rows_print_json(rows);
 	else

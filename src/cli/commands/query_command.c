@@ -100,7 +100,7 @@ connect_for(const QuerySyntax *syntax, QueryCommand *command)
 int
 query_command_main(const QuerySyntax *syntax, int argc, char **argv)
 {
-	QueryCommand command = {0};
+	QueryCommand command = {.db.takes_any_version = syntax->takes_any_version};
 	const char *conninfo = NULL;
 	int code = read_arguments(syntax, argc, argv, &command, &conninfo);
 

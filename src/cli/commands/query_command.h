@@ -19,6 +19,7 @@ typedef struct QuerySyntax
 	NameArgument name;
 	bool takes_json;
 	bool reads_views; /* so a standby can answer, and it takes --standby */
+	bool takes_any_version;
 	bool needs_force; /* and takes --token */
 	int (*execute)(QueryCommand *command);
 } QuerySyntax;

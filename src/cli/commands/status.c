@@ -59,7 +59,7 @@ warn_of_publications(QueryCommand *command)
 
 	for (int row = 0; row < PQntuples(rows); row++)
 		message("warning: publication \"%s\" includes the tables of schema lockfence, so it stalls "
-				"any subscriber that lacks lockfence 1.1.0 or has an older version than this "
+				"any subscriber that lacks lockfence or has an older version than this "
 				"database: publish your own tables instead, with FOR TABLE or FOR TABLES IN SCHEMA",
 				PQgetvalue(rows, row, 0));
 	PQclear(rows);
@@ -88,6 +88,22 @@ add_failed_item(PGresult *items, const char *item, const char *detail)
 	for (int column = 0; column < COLUMN_COUNT; column++)
 		if (!PQsetvalue(items, row, column, (char *) values[column], (int) strlen(values[column])))
 			(void) allocated(NULL);
+}
+
+/* The other commands refuse another major version, even on a server that is healthy. */
+static void
+compare_versions(QueryCommand *command, PGresult *items)
+{
+	DbLimit limit = query_command_limit(command);
+	DbError error;
+	char *detail;
+
+	if (db_check_version(&command->db, &limit, &error) == DB_OK)
+		return;
+	detail = format_text("The other commands fail: %s%s%s", error.message, *error.hint ? ": " : "",
+						 error.hint);
+	add_failed_item(items, "program", detail);
+	free(detail);
 }
 
 /* A standby that hangs still counts as streaming, so health alone cannot tell. */
@@ -134,6 +150,7 @@ check_deployment(QueryCommand *command)
 		return code;
 	}
 	warn_of_publications(command);
+	compare_versions(command, items);
 	if (!command->on_standby)
 		try_confirmation(command, items);
 
@@ -151,8 +168,11 @@ check_deployment(QueryCommand *command)
 int
 status_main(int argc, char **argv)
 {
-	const QuerySyntax syntax = {
-		.help = help, .takes_json = true, .reads_views = true, .execute = check_deployment};
+	const QuerySyntax syntax = {.help = help,
+								.takes_json = true,
+								.reads_views = true,
+								.takes_any_version = true,
+								.execute = check_deployment};
 
 	return query_command_main(&syntax, argc, argv);
 }

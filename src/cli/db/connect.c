@@ -225,18 +225,15 @@ run_race(Db *db, Race *race, const DbLimit *limit, FILE *reasons)
 	return DB_UNREACHABLE;
 }
 
-DbStatus
-db_connect(Db *db, const DbLimit *limit, DbError *error)
+static DbStatus
+find_primary(Db *db, const DbLimit *limit, DbError *error)
 {
-	Race *race;
+	Race *race = create_race(db->target);
 	FILE *reasons;
 	char *text = NULL;
 	size_t size = 0;
 	DbStatus status;
 
-	if (db->conn != NULL)
-		return DB_OK;
-	race = create_race(db->target);
 	if (race == NULL)
 		return db_fail(error, DB_UNREACHABLE, strerror(errno));
 
@@ -247,6 +244,27 @@ db_connect(Db *db, const DbLimit *limit, DbError *error)
 	if (status != DB_OK)
 		db_fail(error, status, allocated(text));
 	free(text);
+	return status;
+}
+
+/*
+ * The version is checked until it has been right once.  After that, connecting
+ * again is on the way of a renewal, which has no time for another round trip.
+ */
+DbStatus
+db_connect(Db *db, const DbLimit *limit, DbError *error)
+{
+	DbStatus status;
+
+	if (db->conn != NULL)
+		return DB_OK;
+	status = find_primary(db, limit, error);
+	if (status != DB_OK || db->takes_any_version || db->target->has_own_version)
+		return status;
+
+	status = db_check_version(db, limit, error);
+	if (status != DB_OK)
+		db_close(db);
 	return status;
 }
 

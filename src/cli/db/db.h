@@ -31,8 +31,9 @@ typedef struct Db
 {
 	PGconn *conn; /* NULL while closed */
 	DbTarget *target;
-	int host; /* which of the target's hosts conn leads to */
-	PGresult *answer; /* what db_receive has read of a statement that has not ended yet */
+	int host;				/* which of the target's hosts conn leads to */
+	bool takes_any_version; /* db_connect then leaves the version unchecked */
+	PGresult *answer;		/* what db_receive has read of a statement that has not ended yet */
 } Db;
 
 /* What ends a wait: the deadline, or an event on one of the descriptors. */
@@ -81,6 +82,7 @@ extern Millis db_target_connect_time(const DbTarget *target);
 
 /*
  * Connects db, whose target is set, to the primary.  Does nothing if it is open.
+ * Fails, as db_check_version does, on a database that the program cannot use.
  * Text travels as UTF-8, except that a SQL_ASCII database sends whatever bytes
  * it was given: write them out through text.h.
  */
@@ -141,11 +143,18 @@ typedef struct DbGrantEnd
 	char summary[512];	/* all of that, as a clause for a message */
 } DbGrantEnd;
 
-/* False if it knows nothing, or cannot be read: on a 1.0.0 server, or without the right. */
+/* False if it knows nothing, or the role may not read it. */
 extern bool db_find_grant_end(Db *db, const char *name, const char *token, const DbLimit *limit,
 							  DbGrantEnd *end);
 
 /* version.c */
+
+/*
+ * Fails with SQLSTATE_NEEDS_UPDATE, which is not transient, if the database has
+ * the extension in another major version than the program's.  One that has no
+ * extension passes: the error of the next statement says what to do about that.
+ */
+extern DbStatus db_check_version(Db *db, const DbLimit *limit, DbError *error);
 
 /*
  * Fails with SQLSTATE_NEEDS_UPDATE, "FEATURE needs lockfence 1.1.0 on the

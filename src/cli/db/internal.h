@@ -13,9 +13,10 @@ struct DbTarget
 {
 	Millis connect_time;
 	int host_count;
-	char **conninfos;		   /* a complete connection string for each host */
-	atomic_int first_host;	   /* where the next connection starts looking */
-	_Atomic(Millis) next_look; /* when a queued call may next check which host is the primary */
+	char **conninfos;			 /* a complete connection string for each host */
+	atomic_int first_host;		 /* where the next connection starts looking */
+	atomic_bool has_own_version; /* db_check_version has found the program's major version */
+	_Atomic(Millis) next_look;	 /* when a queued call may next check which host is the primary */
 };
 
 /* Waits for events on fd: DB_OK, DB_TIMED_OUT or DB_INTERRUPTED. */

@@ -99,7 +99,7 @@ find_earlier_grant(Acquisition *wanted)
 
 /* PostgreSQL checks a wait's rights before the role is set, and so checks the server's. */
 static DbStatus
-check_rights_and_version(Acquisition *wanted, Db *db)
+check_rights(Acquisition *wanted, Db *db)
 {
 	const Role *role = &wanted->request->role;
 	Statement statement = wanted->statement;
@@ -107,7 +107,7 @@ check_rights_and_version(Acquisition *wanted, Db *db)
 	PGresult *result;
 	DbStatus status;
 
-	if (role->name[0] == '\0' && statement.new_feature == NULL)
+	if (role->name[0] == '\0')
 		return DB_OK;
 	statement.sql = wanted->mode->rights_sql;
 	status = call_query(db, role, &statement, &limit, &result, &wanted->error);
@@ -119,7 +119,7 @@ static Outcome
 call_wait_for(Acquisition *wanted, Db *db)
 {
 	const Role *role = &wanted->request->role;
-	DbStatus status = check_rights_and_version(wanted, db);
+	DbStatus status = check_rights(wanted, db);
 	Millis end = wanted->arrival + wanted->wait;
 	DurationText wait = duration_format(millis_max(end - clock_now(), 0));
 	Statement statement = acquisition_wait_statement(wanted, wait.text);
@@ -152,7 +152,7 @@ queue_in_database(Acquisition *wanted)
 	if (status != DB_OK)
 	{
 		call_log(&db, &wanted->error);
-		return status == DB_TIMED_OUT ? OUTCOME_FAILED : OUTCOME_NOT_QUEUED;
+		return status == DB_UNREACHABLE ? OUTCOME_NOT_QUEUED : OUTCOME_FAILED;
 	}
 	outcome = call_wait_for(wanted, &db);
 	pool_return(CALL_WAITING, &db);

@@ -49,10 +49,7 @@ read_grace(Acquisition *wanted)
 		return false;
 
 	if (grace >= 0)
-	{
 		wanted->statement.grace = digits_of(&wanted->grace_text, grace);
-		wanted->statement.new_feature = "\"grace\"";
-	}
 	return true;
 }
 
@@ -82,13 +79,11 @@ read_mode(Acquisition *wanted)
 	{
 		wanted->mode = &once_mode;
 		statement->values[4] = run;
-		statement->new_feature = "\"run\"";
 	}
 	else if (shared)
 	{
 		wanted->mode = &shared_mode;
 		statement->values[4] = digits_of(&wanted->max_holders_text, max_holders);
-		statement->new_feature = max_holders > 0 ? "\"max_holders\"" : "\"shared\"";
 	}
 	else
 	{

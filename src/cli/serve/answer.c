@@ -34,7 +34,7 @@ static const ProblemKind problem_kinds[] = {
 	[PROBLEM_NOT_JSON] = {415, "/problems/not-json", "The body is not JSON"},
 	[PROBLEM_TOO_MANY_WAITERS] = {429, "/problems/too-many-waiters",
 								  "Too many requests are waiting"},
-	[PROBLEM_NEEDS_UPDATE] = {501, "/problems/needs-update", "The extension is too old"},
+	[PROBLEM_NEEDS_UPDATE] = {501, "/problems/needs-update", "The extension has another version"},
 	[PROBLEM_NO_QUORUM] = {503, "/problems/no-quorum", "The quorum did not confirm"},
 	[PROBLEM_NO_DATABASE] = {503, "/problems/no-database", "The database is unavailable"},
 	[PROBLEM_SHUTTING_DOWN] = {503, "/problems/shutting-down", "The server is shutting down"},

@@ -21,9 +21,6 @@ const Role server_role = {""};
 
 static Millis database_timeout;
 
-/* Spares most statements the question. */
-static atomic_bool server_had_1_1;
-
 const char *
 digits_of(Digits *digits, int64_t number)
 {
@@ -73,8 +70,7 @@ static bool
 is_clients_concern(const Role *role, const DbError *error)
 {
 	return is_forbidden(role, error) || db_error_is(error, SQLSTATE_CLASS_BAD_VALUE) ||
-		   db_error_is(error, SQLSTATE_NEEDS_UPDATE) || db_error_is(error, SQLSTATE_STALE_TOKEN) ||
-		   db_error_is(error, SQLSTATE_RUN_COMPLETE);
+		   db_error_is(error, SQLSTATE_STALE_TOKEN) || db_error_is(error, SQLSTATE_RUN_COMPLETE);
 }
 
 bool
@@ -82,12 +78,8 @@ call_failed(const Db *db, const Role *role, const DbError *error)
 {
 	if (!is_clients_concern(role, error))
 		call_log(db, error);
-	if (db_error_is(error, SQLSTATE_BAD_AUTHORIZATION))
+	if (db->conn != NULL || db_error_is(error, SQLSTATE_BAD_AUTHORIZATION))
 		return false;
-
-	/* An older database may have taken its place. */
-	if (db->conn != NULL)
-		return db_error_is_missing_object(error) && atomic_exchange(&server_had_1_1, false);
 	pool_forget_host(db->host);
 	return error->status != DB_TIMED_OUT && !db_error_is(error, SQLSTATE_NO_QUORUM);
 }
@@ -149,26 +141,6 @@ begin_as(Db *db, const Role *role, const char *grace, const DbLimit *limit, DbEr
 	return error->status;
 }
 
-/* 1.0.0 accepts a grace and ignores it, so for a new feature the server is always asked. */
-static DbStatus
-choose_sql(Db *db, const Statement *statement, const DbLimit *limit, const char **sql,
-		   DbError *error)
-{
-	DbStatus status;
-
-	*sql = statement->sql;
-	if (statement->new_feature != NULL)
-		return db_require_1_1(db, statement->new_feature, limit, error);
-	if (statement->sql_for_1_0 == NULL || server_had_1_1)
-		return DB_OK;
-	status = db_require_1_1(db, "the statement", limit, error);
-	server_had_1_1 = status == DB_OK;
-	if (status != DB_REFUSED || !db_error_is(error, SQLSTATE_NEEDS_UPDATE))
-		return status;
-	*sql = statement->sql_for_1_0;
-	return DB_OK;
-}
-
 DbStatus
 call_prepare(Db *db, const Role *role, const char *grace, const DbLimit *limit, DbError *error)
 {
@@ -183,15 +155,13 @@ DbStatus
 call_query(Db *db, const Role *role, const Statement *statement, const DbLimit *limit,
 		   PGresult **result, DbError *error)
 {
-	const char *sql;
-	DbStatus status = choose_sql(db, statement, limit, &sql, error);
+	DbStatus status = call_prepare(db, role, statement->grace, limit, error);
 
 	*result = NULL;
-	if (status == DB_OK)
-		status = call_prepare(db, role, statement->grace, limit, error);
 	if (status != DB_OK)
 		return status;
-	return db_query(db, sql, count_values(statement), statement->values, limit, result, error);
+	return db_query(db, statement->sql, count_values(statement), statement->values, limit, result,
+					error);
 }
 
 PGresult *

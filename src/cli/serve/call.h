@@ -18,10 +18,6 @@ typedef struct Statement
 	const char *sql;
 	const char *values[CALL_MAX_VALUES + 1]; /* the parameters, up to the first NULL */
 	const char *grace;						 /* in milliseconds; NULL for the session's */
-
-	/* On a 1.0.0 server, the call fails in the name of a feature, or runs another text. */
-	const char *new_feature;
-	const char *sql_for_1_0;
 } Statement;
 
 /*

@@ -53,6 +53,8 @@ handle_health(Request *request)
 		answer_problem(&request->answer, PROBLEM_SHUTTING_DOWN, "send requests to another server");
 	else if (can_grant(&error))
 		answer_json(&request->answer, MHD_HTTP_OK, json_pack("{s:s}", "status", "ok"));
+	else if (db_error_is(&error, SQLSTATE_NEEDS_UPDATE))
+		answer_problem(&request->answer, PROBLEM_NO_DATABASE, "%s", error.message);
 	else
 		call_answer_failure(&request->answer, &server_role, &error);
 }

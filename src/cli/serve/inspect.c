@@ -52,8 +52,6 @@ answer_lock(Request *request, const char *newest_token, const char *newest_holde
 		.sql = "SELECT holder, token, " SECONDS_LEFT ", mode, owner,"
 			   " pg_catalog.trim_scale(extract(epoch FROM grace)), max_holders"
 			   " FROM lockfence.grants WHERE name = $1 AND token <= $2 ORDER BY token",
-		.sql_for_1_0 = "SELECT holder, token, " SECONDS_LEFT ", 'exclusive', owner, 0, NULL"
-					   " FROM lockfence.locks WHERE name = $1 AND token <= $2",
 		.values = {request->name, newest_token}};
 	DbError error;
 	PGresult *rows = call_database(&request->role, CALL_SHORT, &statement, &error);

@@ -11,8 +11,6 @@
 #include "cli/serve/call.h"
 
 #define HISTORY_TIME 2000
-#define SECONDS_LEFT_IN(view)                                                                      \
-	"SELECT " SECONDS_LEFT " FROM lockfence." view " WHERE name = $1 AND token = $2"
 
 /* The statement gets the name as $1, the token as $2, and "extra", unless NULL, as $3. */
 static PGresult *
@@ -29,8 +27,8 @@ call_on_grant(const Request *request, Statement statement, const char *extra, Db
 int64_t
 lease_seconds_left(const Request *request)
 {
-	const Statement statement = {.sql = SECONDS_LEFT_IN("grants"),
-								 .sql_for_1_0 = SECONDS_LEFT_IN("locks")};
+	const Statement statement = {.sql = "SELECT " SECONDS_LEFT
+										" FROM lockfence.grants WHERE name = $1 AND token = $2"};
 	DbError error;
 	PGresult *result = call_on_grant(request, statement, NULL, &error);
 	int64_t seconds = call_integer(result, 0);
@@ -68,8 +66,7 @@ find_end(const Request *request, DbGrantEnd *end)
 	if (pool_take(CALL_BY_HOLDER, &db, &limit, &error) != DB_OK)
 		return false;
 	limit.deadline = millis_min(limit.deadline, clock_now() + HISTORY_TIME);
-	found = db_require_1_1(&db, "the history", &limit, &error) == DB_OK &&
-			call_prepare(&db, &request->role, NULL, &limit, &error) == DB_OK &&
+	found = call_prepare(&db, &request->role, NULL, &limit, &error) == DB_OK &&
 			db_find_grant_end(&db, request->name, digits_of(&token, request->token), &limit, end);
 	pool_return(CALL_BY_HOLDER, &db);
 	return found;
@@ -144,8 +141,7 @@ complete_run(Request *request, const char *run)
 {
 	/* complete() takes any role's token. renew() does not, and this one shortens nothing. */
 	const Statement complete = {
-		.sql = "SELECT lockfence.complete($1, $3, $2) WHERE lockfence.renew($1, $2, '10ms')",
-		.new_feature = "\"complete\""};
+		.sql = "SELECT lockfence.complete($1, $3, $2) WHERE lockfence.renew($1, $2, '10ms')"};
 	const Statement find_record = {
 		.sql = "SELECT token = $2 FROM lockfence.runs WHERE name = $1 AND run = $3"};
 	DbError error;

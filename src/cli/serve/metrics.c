@@ -21,9 +21,7 @@ enum
 };
 
 static const Statement read_samples = {
-	.sql = "SELECT name, labels, value FROM lockfence.metrics WHERE value IS NOT NULL",
-	.sql_for_1_0 = "SELECT 'lockfence_' || key || '_total', '{}', value FROM lockfence.stats,"
-				   " pg_catalog.json_each_text(pg_catalog.to_json(stats))"};
+	.sql = "SELECT name, labels, value FROM lockfence.metrics WHERE value IS NOT NULL"};
 
 /* The length of the name without the suffix, or 0 if it has no such suffix. */
 static size_t

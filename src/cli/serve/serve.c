@@ -136,7 +136,7 @@ serve(const ServeOptions *options, const DbTarget *target, int listener, const T
 		return tls->cert != NULL ? EXIT_USAGE : EXIT_SYSTEM;
 	announce(listener, tls);
 	if (!can_grant(&error))
-		message("requests will get 503 until the database can grant locks");
+		message("requests will fail until the database can grant locks");
 
 	run_until_shutdown(options);
 	drain(daemon);

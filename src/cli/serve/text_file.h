@@ -2,8 +2,8 @@
  * text_file.h
  *		Reading the small files that hold secrets and certificates.
  *
- * They must be UTF-8. Both return the text, without a byte order mark, for
- * the caller to free, or NULL after a message.
+ * The files must be UTF-8. Both functions return the text without its byte order
+ * mark, for the caller to free, or NULL after a message.
  */
 #ifndef LOCKFENCE_SERVE_TEXT_FILE_H
 #define LOCKFENCE_SERVE_TEXT_FILE_H

@@ -99,19 +99,6 @@ subtest 'history' => sub {
 	is(lockfence(qw(history a b))->code, 64, 'it takes one name at most');
 };
 
-subtest 'a database that has 1.0.0' => sub {
-	sql($node, 'CREATE DATABASE old');
-	sql($node, q{CREATE EXTENSION lockfence VERSION '1.0.0'; SELECT lockfence.acquire('a', 'h', '1 hour')}, db => 'old');
-	local $ENV{PGDATABASE} = 'old';
-
-	is(decode_json(lockfence(qw(list --json))->out)->[0]{mode}, 'exclusive', 'list works');
-	my $status = lockfence(qw(status --json));
-	is($status->err . join(q{ }, map { $_->{ok} ? () : $_->{item} } @{ decode_json($status->out) }),
-		'fsync version', 'so does status');
-	my $history = lockfence('history');
-	like($history->code . $history->err, qr/\A69.*history needs lockfence 1[.]1[.]0/, 'history names what it needs');
-};
-
 subtest 'other encodings' => sub {
 	for my $encoding (qw(SQL_ASCII LATIN1)) {
 		my $db = lc $encoding;

@@ -19,7 +19,7 @@ sql($node, 'CREATE ROLE app LOGIN');
 sql($node, 'CREATE EXTENSION lockfence; GRANT USAGE ON SCHEMA lockfence TO app', db => 'app');
 sql($node, doc_block($PAGE, 'sql'), db => 'app');
 sql($node, 'CREATE DATABASE old');
-sql($node, q{CREATE EXTENSION lockfence VERSION '1.0.0'}, db => 'old');
+sql($node, q{CREATE EXTENSION lockfence VERSION '1.1.0'}, db => 'old');
 @ENV{qw(PGHOST PGPORT)} = ($node->host, $node->port);
 
 my $directory = File::Temp->newdir;
@@ -144,8 +144,6 @@ subtest 'the answers are as described' => sub {
 	conforms(200, $fresh, GET => $lock);
 	sql($node, q{SELECT lockfence.force_release('x')});
 	conforms(409, $fresh, DELETE => $lock, token => 2);
-	conforms(501, $old,   POST   => $lock, body  => { holder => 'a', run => 'r' });
-	conforms(501, $old,   DELETE => $lock, token => '1&complete=r');
 	conforms(400, $fresh, $_ => $lock, name    => '%00') for methods_of($lock);
 	conforms(413, $fresh, $_ => $lock, body    => q{ } x 20_000) for qw(POST PUT);
 	conforms(415, $fresh, $_ => $lock, headers => { 'Content-Type' => 'text/plain' }) for qw(POST PUT);
@@ -155,6 +153,7 @@ subtest 'the answers are as described' => sub {
 			conforms($paths->{$path}{ lc $method }{security} ? 200 : 401, $guarded, $method, $path);
 			conforms(403, $fresh,   $method, $path, headers => { Origin => 'null' });
 			conforms(503, $cut_off, $method, $path);
+			conforms($path eq '/healthz' ? 503 : 501, $old, $method, $path);
 		}
 	}
 	$_->stop for $fresh, $cut_off, $guarded, $old;
