@@ -11,7 +11,10 @@
 
 #include "access/genam.h"
 #include "access/heapam.h"
+#include "executor/executor.h"
 #include "lib/dshash.h"
+#include "optimizer/clauses.h"
+#include "optimizer/optimizer.h"
 #include "replication/walsender_private.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
@@ -150,5 +153,44 @@ compat_join_flush_queue(PGPROC *waiter, int mode)
 #else
 #define compat_process_status(number) (&pgstat_fetch_stat_local_beentry(number)->backendStatus)
 #endif
+
+/* The clauses of a MERGE that act on rows which exist. Any other statement has none. */
+static inline List *
+compat_merge_clauses_for_old_rows(const ResultRelInfo *target)
+{
+#if PG_VERSION_NUM >= 170000
+	return list_concat_copy(target->ri_MergeActions[MERGE_WHEN_MATCHED],
+							target->ri_MergeActions[MERGE_WHEN_NOT_MATCHED_BY_SOURCE]);
+#else
+	return target->ri_matchedMergeAction;
+#endif
+}
+
+/*
+ * The clause of a MERGE that is updating a row now, or NULL if there is no telling. Before 17
+ * the executor keeps no record. Its conditions are then tested again, on the rows that it has
+ * tested them on, provided that they must give the same result.
+ */
+static inline const MergeActionState *
+compat_running_merge_clause(const ModifyTableState *merge, const ResultRelInfo *target)
+{
+#if PG_VERSION_NUM >= 170000
+	return merge->mt_merge_action;
+#else
+	const ListCell *cell;
+
+	foreach(cell, target->ri_matchedMergeAction)
+	{
+		const MergeActionState *clause = lfirst(cell);
+
+		if (contain_mutable_functions(clause->mas_action->qual) ||
+			contain_subplans(clause->mas_action->qual))
+			return NULL;
+		if (ExecQual(clause->mas_whenqual, merge->ps.ps_ExprContext))
+			return clause;
+	}
+	return NULL;
+#endif
+}
 
 #endif

@@ -8,13 +8,13 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/sysattr.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 
 #include "common/errors.h"
 #include "common/settings.h"
 #include "fence/admit.h"
+#include "fence/assignment.h"
 #include "fence/writers.h"
 #include "fence/pending.h"
 #include "fence/planned_token.h"
@@ -30,6 +30,7 @@ typedef struct RowState
 {
 	Fence fence;
 	UnfencedStatement *unfenced; /* NULL if a token is required */
+	StatementAssignment assignment;
 	ItemPointerData last_updated;
 } RowState;
 
@@ -101,7 +102,7 @@ begin_rows(const TriggerData *event, MemoryContext lifetime)
 	MemoryContext caller_context = MemoryContextSwitchTo(lifetime);
 	Relation rel = event->tg_relation;
 	const Trigger *trigger = event->tg_trigger;
-	RowState *state = palloc(sizeof(RowState));
+	RowState *state = palloc0(sizeof(RowState));
 
 	state->fence = lf_read_fence(rel, trigger);
 	state->unfenced = lf_unfenced_statement(&state->fence, lifetime);
@@ -128,19 +129,43 @@ read_token_column(const TriggerData *event, const Fence *fence, HeapTuple row, i
 }
 
 static bool
-assigns_token_column(const TriggerData *event, const RowState *state, int64 value)
+update_assigns_token(const TriggerData *event, RowState *state, int64 value)
+{
+	Assignment assignment = lf_token_assignment(event, &state->fence, &state->assignment);
+	int64 stored;
+
+	if (assignment == LF_TOKEN_ASSIGNED || assignment == LF_TOKEN_NOT_ASSIGNED)
+		return assignment == LF_TOKEN_ASSIGNED;
+
+	/* A value that the row did not have cannot be inherited. */
+	if (!read_token_column(event, &state->fence, event->tg_trigtuple, &stored) || stored != value)
+		return true;
+
+	/* Also where the token is optional, since this may be a stale one. */
+	if (assignment == LF_TOKEN_UNCERTAIN)
+		ereport(ERROR, errcode(ERRCODE_LF_NO_TOKEN),
+				errmsg("cannot tell whether write to protected table \"%s\" has a fencing token",
+					   RelationGetRelationName(event->tg_relation)),
+				errdetail("Column \"%s\" keeps its value, and may not have been assigned.",
+						  state->fence.token_column),
+				errhint("Call lockfence.use_token in this transaction, or assign the token in "
+						"every UPDATE clause."));
+	return false;
+}
+
+static bool
+assigns_token_column(const TriggerData *event, RowState *state, int64 value)
 {
 	const UnfencedStatement *unfenced = state->unfenced;
 
 	if (TRIGGER_FIRED_BY_UPDATE(event->tg_event))
-		return bms_is_member(state->fence.token_attnum - FirstLowInvalidHeapAttributeNumber,
-							 event->tg_updatedcols);
+		return update_assigns_token(event, state, value);
 	return unfenced == NULL || !unfenced->is_moving_row || unfenced->moving_token != value;
 }
 
 /* Settles the token of a row that is about to be stored, and returns the row that carries it. */
 static HeapTuple
-stamp(const TriggerData *event, const RowState *state, HeapTuple row, const char *key, int64 *token)
+stamp(const TriggerData *event, RowState *state, HeapTuple row, const char *key, int64 *token)
 {
 	int attnum = state->fence.token_attnum;
 	int64 in_column;
