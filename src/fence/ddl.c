@@ -22,6 +22,7 @@
 #include "fence/admit.h"
 #include "fence/install.h"
 #include "fence/marks.h"
+#include "fence/own_tables.h"
 #include "fence/seed.h"
 #include "fence/unfenced.h"
 
@@ -244,13 +245,15 @@ after_rename(const RenameStmt *statement)
 	lf_rename_column_in_triggers(table, statement->subname, statement->newname);
 }
 
-/* Rows may have been written since an earlier trigger was dropped, which left its marks. */
 static void
 after_create_trigger(const CreateTrigStmt *statement)
 {
 	Oid table = named_table(statement->relation);
 	Fence fence;
 
+	lf_check_new_trigger(table, statement->trigname);
+
+	/* Rows may have been written since an earlier trigger was dropped, which left its marks. */
 	if (statement->row && strcmp(strVal(llast(statement->funcname)), "fence") == 0 &&
 		find_fence(table, &fence) && fence.table == table)
 		reseed(&fence, table, fence.key_column == NULL);
