@@ -2,9 +2,9 @@
  * deferred.c
  *		Requests that are posted when the transaction ends.
  *
- * That is after the commit has become visible, so that the next holder sees
- * this one's writes. Nothing may fail by then, so they get their memory when
- * they are asked for. Like any lock call, they outlive a rollback, to a
+ * That is after the commit has become visible and its cache invalidations have
+ * been sent, so that the next holder sees all that this one did. Nothing may fail by then, so they
+ *get their memory when they are asked for. Like any lock call, they outlive a rollback, to a
  * savepoint or altogether.
  */
 #include "postgres.h"
@@ -44,7 +44,12 @@ at_transaction_event(XactEvent event, void *argument)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot PREPARE a transaction that has a pending lock release"),
 				errhint("Release the lock after COMMIT PREPARED."));
-	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
+}
+
+static void
+at_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
+{
+	if (!transaction_is_over(phase))
 		return;
 
 	/* Callbacks run in no useful order, and our guards would hold up the next grant. */
@@ -70,7 +75,10 @@ watch_transactions(void)
 	static bool registered;
 
 	if (!registered)
+	{
 		RegisterXactCallback(at_transaction_event, NULL);
+		RegisterResourceReleaseCallback(at_resource_release, NULL);
+	}
 	registered = true;
 }
 

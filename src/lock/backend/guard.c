@@ -3,8 +3,9 @@
  *		A transaction's guards.
  *
  * The check that counts is made in the pre-commit callback. That runs after
- * deferred triggers, and nothing that a user does can move it earlier. Guards
- * never wait for the keeper: they read the lock table themselves.
+ * deferred triggers, and nothing that a user does can move it earlier. It runs
+ * before postgres_fdw commits on other servers. Guards never wait for the keeper:
+ * they read the lock table themselves.
  */
 #include "postgres.h"
 
@@ -16,6 +17,7 @@
 #include "common/name_map.h"
 #include "common/stats.h"
 #include "lock/backend/call.h"
+#include "lock/backend/first_at_commit.h"
 #include "lock/backend/guard.h"
 #include "lock/ipc/clock.h"
 #include "lock/ipc/guard_registry.h"
@@ -28,6 +30,7 @@ typedef struct Guard
 	SubTransactionId subtransaction;
 	slist_node link;
 	struct Guard *earlier; /* on the same lock */
+	bool may_commit;	   /* it has passed the check that counts, which is made only once */
 
 	/* The grant is known to be live until then, unless the keeper commits. */
 	TimestampTz live_until;
@@ -47,10 +50,19 @@ is_guarded(void)
 	return !slist_is_empty(&guards);
 }
 
+/* A write to a foreign table takes no transaction id, but it does use up a command id. */
 bool
 transaction_has_work(void)
 {
-	return TransactionIdIsValid(GetTopTransactionIdIfAny()) || is_guarded();
+	return TransactionIdIsValid(GetTopTransactionIdIfAny()) ||
+		   GetCurrentCommandId(false) != FirstCommandId || is_guarded();
+}
+
+bool
+transaction_is_over(ResourceReleasePhase phase)
+{
+	return phase == RESOURCE_RELEASE_AFTER_LOCKS &&
+		   CurrentResourceOwner == TopTransactionResourceOwner;
 }
 
 static const char *
@@ -139,9 +151,12 @@ check_for_commit(void)
 	{
 		Guard *guard = slist_container(Guard, link, iter.cur);
 
+		if (guard->may_commit)
+			continue;
 		if (!guard_begin_commit(guard->shared))
 			raise_stale(guard);
 		check_in_table(guard);
+		guard->may_commit = true;
 	}
 }
 
@@ -169,6 +184,7 @@ void
 lf_drop_guards(void)
 {
 	drop_guards_since(InvalidSubTransactionId);
+	first_at_commit(NULL);
 	newest_by_name = NULL; /* it goes with the transaction's memory */
 }
 
@@ -181,7 +197,14 @@ at_transaction_event(XactEvent event, void *argument)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot PREPARE a transaction that is guarded by a lock"),
 				errdetail("The lease could end between PREPARE and COMMIT PREPARED."));
-	else if (event != XACT_EVENT_PRE_PREPARE && event != XACT_EVENT_PARALLEL_PRE_COMMIT)
+	else if (event == XACT_EVENT_ABORT)
+		lf_drop_guards();
+}
+
+static void
+at_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
+{
+	if (transaction_is_over(phase))
 		lf_drop_guards();
 }
 
@@ -202,8 +225,10 @@ start_guarding(void)
 	{
 		RegisterXactCallback(at_transaction_event, NULL);
 		RegisterSubXactCallback(at_subtransaction_event, NULL);
+		RegisterResourceReleaseCallback(at_resource_release, NULL);
 		registered = true;
 	}
+	first_at_commit(check_for_commit);
 	newest_by_name = name_map_create(TopTransactionContext, 8);
 }
 

@@ -21,6 +21,25 @@ subtest 'a waiter that a new policy bars' => sub {
 	is($member->sqlstate,   '00000', 'and keeps no member from a free lock');
 };
 
+my %bars = (
+	'sets a policy' => q{SELECT lockfence.set_policy('handed/', roles => '{team}')},
+	'revokes a role' => 'REVOKE team FROM outsider',
+);
+for my $how (sort keys %bars) {
+	subtest "the releasing transaction $how" => sub {
+		my $name = "handed/$how";
+
+		$server->run(q{SELECT lockfence.drop_policy('handed/'); REVOKE team FROM outsider});
+		$server->run(q{GRANT team TO outsider; SELECT lockfence.set_policy('handed/', roles => '{team}')})
+			if $how =~ /role/;
+		my $token    = $server->hold($name);
+		my $outsider = $server->enqueue_with($server->session(user => 'outsider'), q{CALL lockfence.wait_for($1, 'x')}, $name);
+
+		$server->run("BEGIN; $bars{$how}; SELECT lockfence.release('$name', $token); COMMIT");
+		is($outsider->sqlstate, '42501', 'the barred waiter does not get the lock');
+	};
+}
+
 subtest 'durable => false under a delay' => sub {
 	$server->run(q{SELECT lockfence.set_policy('slow', delay => '1 hour')});
 	$server->run(q{SELECT lockfence.acquire('reserves-tokens', 'x', durable => false)});
