@@ -44,10 +44,14 @@ else ifneq (,$(filter-out no,$(with_asserts)))
 $(error with_asserts must be yes or no)
 endif
 
-# The released scripts, and the update to this version.  A fresh install runs them all in turn.
-SCRIPT_PARTS := $(sort $(wildcard sql/$(LOCKFENCE_VERSION)/*.sql))
+# A fresh install runs one script, joined from sql/schema.  The update shares some of its parts.
 PREVIOUS_VERSION = 1.1.0
-DATA_built = lockfence--$(PREVIOUS_VERSION)--$(LOCKFENCE_VERSION).sql
+SCHEMA_SCRIPT = lockfence--$(LOCKFENCE_VERSION).sql
+UPDATE_SCRIPT = lockfence--$(PREVIOUS_VERSION)--$(LOCKFENCE_VERSION).sql
+SCHEMA_PARTS := $(sort $(wildcard sql/schema/*.sql))
+UPDATE_PARTS = sql/update/begin.sql sql/update/tables.sql sql/schema/62_standby_memory.sql \
+	sql/schema/65_health.sql sql/schema/80_repack.sql sql/update/rights.sql sql/update/end.sql
+DATA_built = $(SCHEMA_SCRIPT) $(UPDATE_SCRIPT)
 DATA := $(wildcard sql/lockfence--*.sql)
 
 # The program.  PGXS's PROGRAM would share OBJS and the server's headers with the library.
@@ -73,8 +77,10 @@ include src/cli/client.mk
 $(OBJS): %.o: %.c .library-flags
 	$(CC) $(CFLAGS) $(CPPFLAGS) $(ASSERT_CPPFLAGS) -MMD -MP -c -o $@ $<
 
-$(DATA_built): $(SCRIPT_PARTS) sql/$(LOCKFENCE_VERSION)
-	cat $(SCRIPT_PARTS) >$@
+$(SCHEMA_SCRIPT): $(SCHEMA_PARTS) sql/schema
+	cat $(SCHEMA_PARTS) >$@
+$(UPDATE_SCRIPT): $(UPDATE_PARTS) Makefile
+	cat $(UPDATE_PARTS) >$@
 
 # A property test names the objects it tests on a comment line, " * Links: src/a.o src/b.o".
 property-tests: $(PROPERTY_TESTS)

@@ -96,6 +96,19 @@ compat_heap_update(Relation table, ItemPointer old, HeapTuple row)
 	index_beginscan(heap, index, snapshot, nkeys, 0)
 #endif
 
+/* For a sender that runs, under its mutex. Only a logical one is connected to a database. */
+static inline bool
+compat_sender_is_physical(const WalSnd *sender)
+{
+#if PG_VERSION_NUM >= 160000
+	return sender->kind == REPLICATION_KIND_PHYSICAL;
+#else
+	const PGPROC *process = (PGPROC *) ((char *) sender->latch - offsetof(PGPROC, procLatch));
+
+	return !OidIsValid(process->databaseId);
+#endif
+}
+
 /*
  * Puts a process on the queue of those that wait for a standby's flush, at its
  * place in LSN order. For this and the next, the caller holds SyncRepLock.

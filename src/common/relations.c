@@ -17,6 +17,8 @@ static const char *const names[LF_RELATION_COUNT] = {
 	[LF_LEASES] = "leases",
 	[LF_LEASES_INDEX] = "leases_name",
 	[LF_TOKENS] = "tokens",
+	[LF_ORIGIN] = "origin",
+	[LF_STANDBY_MEMORY] = "standby_memory",
 	[LF_MARKS] = "fence_marks",
 	[LF_HISTORY] = "ended_grants",
 	[LF_HISTORY_NUMBER_INDEX] = "ended_grants_number",
@@ -40,26 +42,20 @@ on_relation_change(Datum argument, Oid changed)
 	}
 }
 
-bool
-lf_relation_exists(LfRelation relation)
+Oid
+lf_relation_oid(LfRelation relation)
 {
 	static bool registered;
 
 	if (OidIsValid(known[relation]))
-		return true;
+		return known[relation];
 	if (!registered)
 		CacheRegisterRelcacheCallback(on_relation_change, (Datum) 0);
 	registered = true;
 
 	known[relation] = get_relname_relid(names[relation], get_namespace_oid(LF_SCHEMA, true));
 	look_ups[relation]++;
-	return OidIsValid(known[relation]);
-}
-
-Oid
-lf_relation_oid(LfRelation relation)
-{
-	if (!lf_relation_exists(relation))
+	if (!OidIsValid(known[relation]))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("relation \"%s.%s\" does not exist", LF_SCHEMA, names[relation]),
 				errhint("The extension must be installed, and its objects must keep their names."));

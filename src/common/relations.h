@@ -12,9 +12,9 @@ typedef enum LfRelation
 	LF_LEASES,
 	LF_LEASES_INDEX,
 	LF_TOKENS,
+	LF_ORIGIN,
+	LF_STANDBY_MEMORY,
 	LF_MARKS,
-
-	/* A catalog of 1.0.0 lacks the rest. */
 	LF_HISTORY,
 	LF_HISTORY_NUMBER_INDEX,
 	LF_HISTORY_TOKEN_INDEX,
@@ -36,7 +36,6 @@ typedef struct LfInstall
 } LfInstall;
 
 /* All of these may read the catalogs, so they need a transaction. */
-extern bool lf_relation_exists(LfRelation relation);
 extern Oid lf_relation_oid(LfRelation relation);
 extern LfInstall lf_current_install(void);
 

@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "access/parallel.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -21,6 +22,9 @@
 #include "common/settings.h"
 
 #define RECHECK_INTERVAL MILLISECONDS(500)
+#define MIN_GRACE_MS 1000
+#define GRACE_DETAIL "A grace is 0, or at least one second."
+#define GRACE_HINT "A bare number is milliseconds. Give a unit, as in '5min'."
 #define MAX_GRACE_MS (SECS_PER_HOUR * 1000)
 
 typedef struct AdminSetting
@@ -40,17 +44,15 @@ typedef struct AdminSetting
 } AdminSetting;
 
 int lf_timeout = 5000;
-int lf_grace;
 
-/* Does nothing. Configuration files written for 1.0.0 may name it. */
-static int auto_shrink;
-static const struct config_enum_entry auto_shrink_values[] = {
-	{"standalone", 0, false}, {"off", 1, false}, {"on", 2, false}, {"false", 1, true},
-	{"true", 2, true},		  {"no", 1, true},	 {"yes", 2, true}, {"0", 1, true},
-	{"1", 2, true},			  {NULL, 0, false},
-};
+static int grace;
+static bool settings_are_defined;
 
-static AdminSetting min_standbys = {.name = "lockfence.min_standbys", .max = 100};
+static AdminSetting min_standbys = {.name = "lockfence.min_standbys",
+									.default_value = LF_AUTOMATIC_STANDBYS,
+									.session_value = LF_AUTOMATIC_STANDBYS,
+									.min = LF_AUTOMATIC_STANDBYS,
+									.max = 100};
 static AdminSetting evict_after = {.name = "lockfence.evict_after",
 								   .default_value = 1000,
 								   .session_value = 1000,
@@ -110,6 +112,27 @@ assign_history_rows(int value, void *extra)
 }
 
 static bool
+lacks_unit(int milliseconds)
+{
+	return milliseconds > 0 && milliseconds < MIN_GRACE_MS;
+}
+
+/*
+ * If we refused a value that was set before the library was loaded, the session
+ * would go on with no grace at all. So that one is kept, and fails each acquire.
+ */
+static bool
+/* NOLINTNEXTLINE(readability-non-const-parameter): the hook's type */
+check_grace(int *value, void **extra, GucSource source)
+{
+	if (!settings_are_defined || InitializingParallelWorker || !lacks_unit(*value))
+		return true;
+	GUC_check_errdetail(GRACE_DETAIL);
+	GUC_check_errhint(GRACE_HINT);
+	return false;
+}
+
+static bool
 check_token(char **value, void **extra, GucSource source)
 {
 	int64 token;
@@ -146,7 +169,8 @@ define_admin_setting(AdminSetting *setting, const char *description, GucIntAssig
 void
 lf_define_settings(void)
 {
-	define_admin_setting(&min_standbys, "Synchronous standbys that must confirm a lock call.",
+	define_admin_setting(&min_standbys,
+						 "Synchronous standbys that must confirm a lock call; -1 for automatic.",
 						 assign_min_standbys);
 	define_admin_setting(&evict_after,
 						 "Time after which a superseded transaction is terminated; -1 for never.",
@@ -155,16 +179,15 @@ lf_define_settings(void)
 						 assign_history_rows);
 	DefineCustomIntVariable(
 		"lockfence.grace", "Longest time for which outages extend this session's new grants.", NULL,
-		&lf_grace, 0, 0, MAX_GRACE_MS, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
+		&grace, 0, 0, MAX_GRACE_MS, PGC_USERSET, GUC_UNIT_MS, check_grace, NULL, NULL);
 	DefineCustomIntVariable(
 		"lockfence.timeout", "Longest time a lock call waits for the keeper and the quorum.", NULL,
 		&lf_timeout, 5000, 1, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
-	DefineCustomEnumVariable("lockfence.auto_shrink", "Has no effect.", NULL, &auto_shrink, 0,
-							 auto_shrink_values, PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomStringVariable("lockfence.token", "Fencing token for writes to protected tables.",
 							   NULL, &token_text, "", PGC_USERSET, 0, check_token, assign_token,
 							   NULL);
 	MarkGUCPrefixReserved("lockfence");
+	settings_are_defined = true;
 }
 
 static bool
@@ -223,6 +246,16 @@ int
 lf_history_rows(void)
 {
 	return value_in_force(&history_rows);
+}
+
+int64
+lf_session_grace(void)
+{
+	if (lacks_unit(grace))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value for parameter \"lockfence.grace\": %d", grace),
+				errdetail(GRACE_DETAIL), errhint(GRACE_HINT));
+	return MILLISECONDS(grace);
 }
 
 bool

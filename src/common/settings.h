@@ -8,8 +8,7 @@
 /* lockfence.timeout, in milliseconds. */
 extern int lf_timeout;
 
-/* lockfence.grace, in milliseconds. */
-extern int lf_grace;
+#define LF_AUTOMATIC_STANDBYS (-1)
 
 extern void lf_define_settings(void);
 
@@ -17,9 +16,12 @@ extern void lf_define_settings(void);
  * The values in force, which never come from the session. These read the
  * catalogs, so they need a transaction.
  */
-extern int lf_min_standbys(void);
-extern int lf_evict_after(void); /* milliseconds, or -1 for never */
+extern int lf_min_standbys(void); /* or LF_AUTOMATIC_STANDBYS */
+extern int lf_evict_after(void);  /* milliseconds, or -1 for never */
 extern int lf_history_rows(void);
+
+/* lockfence.grace, in microseconds. Raises 22023 if it is too short to have been meant. */
+extern int64 lf_session_grace(void);
 
 /* Whether lockfence.token is set, and to what. */
 extern bool lf_session_token(int64 *token);

@@ -24,7 +24,7 @@
 #include "common/shared.h"
 
 /* Raise it in any release that changes a shared structure, or the meaning of one. */
-#define LAYOUT 2
+#define LAYOUT 3
 #define ROOT_SIZE 256
 
 typedef struct Root

@@ -49,6 +49,7 @@ typedef struct History
 	TimestampTz renewed_end;
 	int64 ttl;
 	bool has_had_outage; /* since the last renewal */
+	bool has_restarted;	 /* likewise */
 } History;
 
 /* Whole seconds, so that times often coincide. */
@@ -68,7 +69,7 @@ renew(History *history)
 	if (history->end > history->renewed_end)
 		history->ttl = history->end - history->at.now;
 	history->renewed_end = history->end;
-	history->has_had_outage = false;
+	history->has_had_outage = history->has_restarted = false;
 	lease_renew(&history->lease, ttl, history->at);
 	check(RENEWAL_NEVER_SHORTENS, lease_end(&history->lease, history->at) >= end_before);
 }
@@ -92,6 +93,10 @@ suffer_outage(History *history)
 
 	at->outage.ended = at->now;
 	back_by = at->now + Min(history->ttl, 30 * USECS_PER_SEC);
+	if (one_in(3))
+		history->has_restarted = history->lease.predates_start = true;
+	if (history->has_restarted)
+		back_by = Max(back_by, at->now + 20 * USECS_PER_SEC);
 	history->end = Max(history->end, Min(back_by, limit));
 	history->has_had_outage = true;
 }

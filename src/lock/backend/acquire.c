@@ -11,9 +11,9 @@
 #include "executor/spi.h"
 #include "nodes/parsenodes.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 
 #include "common/arguments.h"
-#include "common/monotonic.h"
 #include "common/result_row.h"
 #include "common/settings.h"
 #include "lock/backend/call_arguments.h"
@@ -45,12 +45,7 @@ read_terms(Call *call, FunctionCallInfo fcinfo, Manner manner, int holder_at, in
 						  ? WAIT_FOREVER
 						  : lf_duration_arg(fcinfo, ttl_at + 1, "wait", 0);
 	terms->durable = true;
-
-	terms->grace = MILLISECONDS(lf_grace);
-	if (terms->grace > 0 && !lf_relation_exists(LF_RUNS))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("lockfence.grace needs version 1.1.0 of the extension"),
-				errhint("Run ALTER EXTENSION lockfence UPDATE."));
+	terms->grace = lf_session_grace();
 }
 
 static int32
@@ -83,6 +78,9 @@ acquire(Call *call)
 	call_keeper(call);
 	raise_on_failure(call);
 	ephemeral_after_acquire(call);
+
+	/* The last holder may have changed functions, rights or tables that we have cached. */
+	AcceptInvalidationMessages();
 	return own;
 }
 

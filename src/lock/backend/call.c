@@ -18,6 +18,7 @@
 #include "tcop/tcopprot.h"
 #include "utils/snapmgr.h"
 
+#include "common/catalog_version.h"
 #include "common/compat.h"
 #include "common/stats.h"
 #include "lock/backend/call.h"
@@ -53,6 +54,7 @@ call_mailbox(void)
 				errmsg("cannot use locks on a standby"),
 				errhint("Connect to the primary: list every host, and add "
 						"target_session_attrs=primary."));
+	lf_require_current_catalog();
 	return mailbox_of(lf_current_install());
 }
 
@@ -226,6 +228,8 @@ static void
 copy_results(const Request *request, Call *call)
 {
 	call->reply = request->reply;
+	call->untied = request->untied;
+	call->quorum = request->quorum;
 	for (int i = 0; i < call->count; i++)
 	{
 		call->items[i].succeeded = request->items[i].succeeded;
@@ -279,15 +283,19 @@ take_reply(Pending *pending, Call *call)
 
 /* Returns when to give up, and what to say then. */
 static TimestampTz
-read_deadline(const Pending *pending, Outcome *outcome)
+read_deadline(const Pending *pending, Call *call)
 {
 	const Request *request = pending->request;
+	Outcome *outcome = &call->reply.outcome;
 	TimestampTz deadline;
 
 	LWLockAcquire(&pending->mailbox->lock, LW_SHARED);
 	deadline = lf_time_after(request_deadline(request), DEADLINE_MARGIN);
 	if (request->stage >= STAGE_DECIDED || request->arguments.operation == OP_UNDO)
+	{
 		*outcome = OUTCOME_UNCONFIRMED;
+		call->quorum = request->quorum;
+	}
 	else if (pending->mailbox->keeper == NULL && pending->mailbox->lacks_slot)
 		*outcome = OUTCOME_NO_WORKER_SLOT;
 	else
@@ -346,7 +354,7 @@ await_reply(Pending *pending, Call *call)
 			return;
 
 		now = lf_clock_now();
-		deadline = read_deadline(pending, &call->reply.outcome);
+		deadline = read_deadline(pending, call);
 		if (seems_answered(pending))
 			continue;
 		if (now >= deadline)

@@ -23,9 +23,12 @@ typedef struct Call
 	int count;
 	CallItem *items;
 	Reply reply;
+	bool untied;   /* as in the request */
+	Quorum quorum; /* that had to confirm the reply */
 } Call;
 
-/* This database's mailbox. Raises 25006 on a standby. */
+/* This database's mailbox. Raises 25006 on a standby, and LF004 on the catalog of another version.
+ */
 extern Mailbox *call_mailbox(void);
 
 /* Waits for the keeper's reply. An interrupt takes the request back. */

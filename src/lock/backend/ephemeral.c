@@ -3,8 +3,12 @@
  *		Grants that end with this session.
  *
  * The session lists their locks, and posts their release as it exits. The list
- * may say too much: the lock table knows to which session a grant belongs now,
- * and the keeper goes by that.
+ * may say too much: the lock table knows whether a grant still belongs to the
+ * session, and the keeper goes by that.
+ *
+ * A grant that a second connection has asked for by its request_id belongs to no
+ * session. A delayed original looks just like a retry, so nobody can tell which
+ * of the two connections has the holder.
  */
 #include "postgres.h"
 
@@ -119,8 +123,7 @@ list(CallItem *item, bool shared)
 void
 ephemeral_before_acquire(Call *call)
 {
-	/* A retry becomes ephemeral if the call that it repeats was. */
-	if (!call->arguments.ephemeral && call->arguments.terms.request_id[0] == '\0')
+	if (!call->arguments.ephemeral)
 		return;
 
 	if (listed == NULL)
@@ -147,6 +150,14 @@ ephemeral_after_acquire(const Call *call)
 		if (item->newly_listed && !(item->succeeded && call->reply.ephemeral))
 			unlist(name_map_get(listed, item->name));
 	}
+
+	if (call->reply.outcome == OUTCOME_YES && !call->reply.ephemeral &&
+		(call->arguments.ephemeral || call->untied))
+		ereport(
+			WARNING,
+			errmsg("grant with token %lld is not ephemeral", (long long) call->reply.token),
+			errdetail("Its request_id has been used by more than one call. Only a release or the "
+					  "end of its lease now ends it."));
 }
 
 void

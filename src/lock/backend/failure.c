@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "commands/dbcommands.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
 #include "utils/timestamp.h"
 
@@ -51,6 +53,21 @@ errdetail_unconfirmed(const Call *call)
 	}
 }
 
+/* An operator who has set nothing may not expect a call to wait for a standby at all. */
+static int
+errhint_unconfirmed(const Call *call, const char *usual_hint)
+{
+	if (call->quorum.standbys > 0 || call->quorum.successor == SUCCESSOR_NOT_NEEDED)
+		return errhint("%s", usual_hint);
+	return errhint("Lock calls wait for a standby, because %s. Bring a standby back. Or, if no "
+				   "standby will take this server's place, run ALTER DATABASE %s SET "
+				   "lockfence.min_standbys = 0.",
+				   call->quorum.successor == SUCCESSOR_ALWAYS
+					   ? "this database has had a synchronous one"
+					   : "one is connected",
+				   quote_identifier(get_database_name(MyDatabaseId)));
+}
+
 void
 raise_role_not_admitted(const char *name, Oid role)
 {
@@ -95,8 +112,9 @@ raise_on_failure(const Call *call)
 			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
 					errmsg("lock call was not confirmed by the quorum in time"),
 					errdetail_unconfirmed(call),
-					errhint("See the view lockfence.health. This server may have lost its "
-							"standbys, or been replaced as the primary."));
+					errhint_unconfirmed(
+						call, "See the view lockfence.health. This server may have lost its "
+							  "standbys, or been replaced as the primary."));
 			break;
 		case OUTCOME_LEASE_TOO_SHORT:
 			ereport(
@@ -104,7 +122,8 @@ raise_on_failure(const Call *call)
 				call->count > 1
 					? errmsg("lease of one of the locks ended before it was confirmed")
 					: errmsg("lease of lock \"%s\" ended before it was confirmed", name_of(call)),
-				errhint("Ask for a longer ttl, and see the view lockfence.health."));
+				errhint_unconfirmed(call,
+									"Ask for a longer ttl, and see the view lockfence.health."));
 			break;
 		case OUTCOME_GUARDED:
 			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),

@@ -14,8 +14,6 @@
 #include "lock/backend/failure.h"
 #include "lock/backend/guard.h"
 
-#define MAX_ADVANCE (INT64CONST(1) << 52)
-
 /* Returns whether any item has succeeded. */
 static bool
 ask(Call *call)
@@ -171,9 +169,9 @@ lockfence_advance_tokens(PG_FUNCTION_ARGS)
 
 	call_begin(&call, OP_ADVANCE_TOKENS);
 	call.arguments.above = DatumGetInt64(lf_required_arg(fcinfo, 0, "above"));
-	if (call.arguments.above < 0 || call.arguments.above > MAX_ADVANCE)
+	if (call.arguments.above < 0 || call.arguments.above > LF_MAX_ADVANCE)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("above must be between 0 and %lld", (long long) MAX_ADVANCE));
+				errmsg("above must be between 0 and %lld", (long long) LF_MAX_ADVANCE));
 	(void) ask(&call);
 	PG_RETURN_INT64(call.reply.number);
 }

@@ -17,10 +17,7 @@
 #include "replication/logicallauncher.h"
 #include "replication/syncrep.h"
 #include "replication/walreceiver.h"
-#include "replication/walsender.h"
-#include "replication/walsender_private.h"
 #include "storage/proc.h"
-#include "storage/procarray.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -28,6 +25,7 @@
 #include "common/result_row.h"
 #include "common/settings.h"
 #include "lock/ipc/launch.h"
+#include "lock/ipc/receivers.h"
 
 /* Who is at the other end of this server's WAL senders. */
 typedef struct Receivers
@@ -75,55 +73,20 @@ count_listed_standbys(void)
 	return listed;
 }
 
-/* Only logical replication connects its sender to a database. */
-static bool
-is_logical_sender(pid_t pid)
-{
-	const PGPROC *proc = BackendPidGetProc(pid);
-
-	return proc != NULL && OidIsValid(proc->databaseId);
-}
-
-static void
-count_receiver(WalSnd *sender, Receivers *receivers)
-{
-	pid_t pid;
-	bool streaming;
-	bool diverged;
-	bool synchronous;
-	bool replays;
-	bool promotable;
-
-	SpinLockAcquire(&sender->mutex);
-	pid = sender->pid;
-	streaming = sender->state == WALSNDSTATE_STREAMING || sender->state == WALSNDSTATE_STOPPING;
-	diverged = sender->flush > sender->sentPtr;
-	synchronous = sender->sync_standby_priority > 0 && sender->flush != InvalidXLogRecPtr;
-	replays = sender->apply != InvalidXLogRecPtr;
-	SpinLockRelease(&sender->mutex);
-
-	/* A node that has forked off streams for a moment, and reports WAL of its own. */
-	if (pid == 0 || !streaming || diverged)
-		return;
-
-	/* pg_receivewal stores WAL, and so never reports a replay position. */
-	promotable = replays && !is_logical_sender(pid);
-	if (promotable)
-		receivers->standbys++;
-	if (synchronous)
-		receivers->synchronous++;
-	if (synchronous && !promotable)
-		accumArrayResult(receivers->unpromotable, Int32GetDatum(pid), false, INT4OID,
-						 CurrentMemoryContext);
-}
-
 static Receivers
 count_receivers(void)
 {
 	Receivers receivers = {.unpromotable = initArrayResult(INT4OID, CurrentMemoryContext, false)};
+	Receiver receiver;
 
-	for (int i = 0; i < max_wal_senders; i++)
-		count_receiver(&WalSndCtl->walsnds[i], &receivers);
+	for (int slot = 0; receivers_next(&slot, &receiver);)
+	{
+		receivers.standbys += receiver.is_promotable;
+		receivers.synchronous += receiver.is_synchronous;
+		if (receiver.is_synchronous && !receiver.is_promotable)
+			accumArrayResult(receivers.unpromotable, Int32GetDatum(receiver.sender_pid), false,
+							 INT4OID, CurrentMemoryContext);
+	}
 	return receivers;
 }
 
@@ -182,9 +145,10 @@ lockfence_health_facts(PG_FUNCTION_ARGS)
 {
 	Receivers receivers = count_receivers();
 	WorkerSlots slots = count_worker_slots();
+	int32 min_standbys = lf_min_standbys();
 	Datum values[] = {
 		CStringGetTextDatum(LOCKFENCE_VERSION),
-		Int32GetDatum(lf_min_standbys()),
+		Int32GetDatum(Max(min_standbys, 0)),
 		Int32GetDatum(configured_confirmations()),
 		Int32GetDatum(count_listed_standbys()),
 		Int32GetDatum(receivers.standbys),
@@ -198,4 +162,11 @@ lockfence_health_facts(PG_FUNCTION_ARGS)
 	bool nulls[lengthof(values)] = {false};
 
 	PG_RETURN_DATUM(lf_result_row(fcinfo, lengthof(values), values, nulls));
+}
+
+PG_FUNCTION_INFO_V1(lockfence_standbys_are_automatic);
+Datum
+lockfence_standbys_are_automatic(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(lf_min_standbys() == LF_AUTOMATIC_STANDBYS);
 }

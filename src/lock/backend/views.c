@@ -52,7 +52,8 @@ lockfence_lease_end(PG_FUNCTION_ARGS)
 		if (lease.terms.grace > 0)
 			at = mailbox_moment(mailbox);
 	}
-	if (row_epoch != epoch)
+	lease.predates_start = row_epoch != epoch;
+	if (lease.predates_start)
 		lease.expires_at = lease_end_after_restart(lease.expires_at, lease.last_ttl, epoch);
 	PG_RETURN_TIMESTAMPTZ(lease_end(&lease, at));
 }

@@ -21,6 +21,8 @@ initialize_mailbox(void *state)
 	pg_atomic_init_u64(&mailbox->generation, 0);
 	bell_init(&mailbox->bell);
 	pg_atomic_init_u64(&mailbox->unserved_since, NEVER);
+	pg_atomic_init_u64(&mailbox->updated_at, (uint64) DT_NOBEGIN);
+	mailbox->counter_rose_at = DT_NOBEGIN;
 
 	/* The first keeper finds out when the server really came back. */
 	mailbox->well_at = DT_NOBEGIN;

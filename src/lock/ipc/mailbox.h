@@ -36,6 +36,12 @@ typedef struct Mailbox
 	/* Since when requests have waited without a batch that served any, or NEVER. */
 	pg_atomic_uint64 unserved_since;
 
+	/* When ALTER EXTENSION UPDATE let lock calls in again, or DT_NOBEGIN. */
+	pg_atomic_uint64 updated_at;
+
+	/* The time of the batch in which the token counter last rose. See keeper/tokens.c. */
+	TimestampTz counter_rose_at;
+
 	/* Only the keeper writes these. See keeper/outage.c. */
 	TimestampTz well_at; /* of the latest confirmed commit; DT_NOBEGIN before the first */
 	XLogRecPtr awaited;	 /* the oldest commit not known to be confirmed, or invalid */

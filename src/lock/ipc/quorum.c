@@ -6,60 +6,72 @@
  * well after a cancel, or when synchronous_standby_names is emptied. So the
  * server's queue serves only to wake the keeper, and the verdict always comes
  * from the positions that the standbys have reported.
+ *
+ * synchronous_standby_names may be empty, or be satisfied by a receiver that
+ * cannot take over. So unless lockfence.min_standbys is 0, a commit must also be
+ * on a standby that could be promoted, if the database is known to have one.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 #include "nodes/pg_list.h"
 #include "replication/syncrep.h"
-#include "replication/walsender.h"
 #include "utils/backend_status.h"
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
 #include "common/settings.h"
 #include "lock/ipc/quorum.h"
+#include "lock/ipc/receivers.h"
+
+/* How many receivers of each kind have flushed a position. */
+typedef struct Tally
+{
+	int synchronous;
+	int promotable;
+	int both;
+	bool promotable_streams; /* whatever it has flushed */
+} Tally;
+
+static Tally
+tally_at(XLogRecPtr position)
+{
+	Tally tally = {0};
+	Receiver receiver;
+
+	for (int slot = 0; receivers_next(&slot, &receiver);)
+	{
+		tally.promotable_streams |= receiver.is_promotable;
+		if (receiver.flushed < position)
+			continue;
+		tally.synchronous += receiver.is_synchronous;
+		tally.promotable += receiver.is_promotable;
+		tally.both += receiver.is_synchronous && receiver.is_promotable;
+	}
+	return tally;
+}
+
+bool
+quorum_has_synchronous_standby(void)
+{
+	return tally_at(InvalidXLogRecPtr).both > 0;
+}
 
 Quorum
-quorum_required(void)
+quorum_required(bool has_had_synchronous_standby)
 {
-	Quorum quorum = {.standbys = lf_min_standbys()};
+	int min_standbys = lf_min_standbys();
+	Quorum quorum = {0};
 
 	if (SyncRepStandbyNames != NULL && SyncRepStandbyNames[0] != '\0' && SyncRepConfig != NULL)
-	{
 		quorum.configured = SyncRepConfig->num_sync;
-		quorum.standbys = Max(quorum.standbys, quorum.configured);
-	}
+	quorum.standbys = Max(min_standbys, quorum.configured);
+
+	if (has_had_synchronous_standby)
+		quorum.successor = SUCCESSOR_ALWAYS;
+	else if (min_standbys != 0 && tally_at(InvalidXLogRecPtr).promotable_streams)
+		quorum.successor = SUCCESSOR_WHILE_ONE_STREAMS;
 	return quorum;
-}
-
-/*
- * The sender's pid, or 0. A node whose timeline has forked from ours streams for
- * a moment at each try, and reports as flushed the WAL that it wrote itself. So
- * the position must also have been sent.
- */
-static pid_t
-confirming_sender(WalSnd *sender, XLogRecPtr position)
-{
-	pid_t pid = 0;
-
-	SpinLockAcquire(&sender->mutex);
-	if (sender->sync_standby_priority > 0 && sender->flush >= position &&
-		sender->sentPtr >= position &&
-		(sender->state == WALSNDSTATE_STREAMING || sender->state == WALSNDSTATE_STOPPING))
-		pid = sender->pid;
-	SpinLockRelease(&sender->mutex);
-	return pid;
-}
-
-static int
-standbys_at(XLogRecPtr position)
-{
-	int count = 0;
-
-	for (int i = 0; i < max_wal_senders; i++)
-		count += confirming_sender(&WalSndCtl->walsnds[i], position) != 0;
-	return count;
 }
 
 static bool
@@ -76,20 +88,30 @@ server_has_confirmed(XLogRecPtr position)
 bool
 quorum_reached(Quorum quorum, XLogRecPtr position)
 {
-	if (quorum.standbys == 0)
+	Tally tally;
+
+	if (!quorum_needs_standby(quorum))
 		return true;
 	if (quorum.configured > 0 && !server_has_confirmed(position))
 		return false;
-	return standbys_at(position) >= quorum.standbys;
+
+	tally = tally_at(position);
+	if (tally.synchronous < quorum.standbys)
+		return false;
+	if (quorum.successor == SUCCESSOR_NOT_NEEDED || tally.promotable > 0)
+		return true;
+	return quorum.successor == SUCCESSOR_WHILE_ONE_STREAMS && !tally.promotable_streams;
 }
 
 static bool
-is_confirming_sender(pid_t pid)
+is_confirming_sender(Quorum quorum, pid_t pid)
 {
-	for (int i = 0; i < max_wal_senders; i++)
+	Receiver receiver;
+
+	for (int slot = 0; receivers_next(&slot, &receiver);)
 	{
-		if (confirming_sender(&WalSndCtl->walsnds[i], InvalidXLogRecPtr) == pid)
-			return true;
+		if (receiver.sender_pid == pid)
+			return quorum.standbys > 0 ? receiver.is_synchronous : receiver.is_promotable;
 	}
 	return false;
 }
@@ -105,6 +127,7 @@ TimestampTz
 quorum_present_since(Quorum quorum)
 {
 	TimestampTz since = PgStartTime;
+	int needed = Max(quorum.standbys, quorum.successor == SUCCESSOR_ALWAYS);
 	List *senders = NIL;
 
 	pgstat_clear_backend_activity_snapshot();
@@ -116,14 +139,14 @@ quorum_present_since(Quorum quorum)
 		if (process->st_backendType == B_WAL_WRITER)
 			since = process->st_proc_start_timestamp;
 		else if (process->st_backendType == B_WAL_SENDER &&
-				 is_confirming_sender(process->st_procpid))
+				 is_confirming_sender(quorum, process->st_procpid))
 			senders = lappend(senders, process);
 	}
 
 	list_sort(senders, earlier_start_first);
-	if (quorum.standbys > 0 && list_length(senders) >= quorum.standbys)
+	if (needed > 0 && list_length(senders) >= needed)
 	{
-		const PgBackendStatus *last_needed = list_nth(senders, quorum.standbys - 1);
+		const PgBackendStatus *last_needed = list_nth(senders, needed - 1);
 
 		since = Max(since, last_needed->st_proc_start_timestamp);
 	}
@@ -164,7 +187,7 @@ quorum_request_wakeup(Quorum quorum, XLogRecPtr position)
 	LWLockRelease(SyncRepLock);
 
 	/* If the standbys got there just now, look again at once. */
-	if (!ahead && standbys_at(position) >= quorum.standbys)
+	if (!ahead && quorum_reached(quorum, position))
 		SetLatch(MyLatch);
 	return ahead;
 }

@@ -57,9 +57,9 @@ request_forget_decision(Request *request)
 	request->reply = (Reply){0};
 	request->proof = PROOF_NONE;
 	request->position = InvalidXLogRecPtr;
-	request->withdrawable = request->moved_session = false;
+	request->withdrawable = false;
 	foreach_item(item, request)
-		item->succeeded = item->moved_session = false;
+		item->succeeded = false;
 }
 
 bool

@@ -133,9 +133,7 @@ typedef struct RequestItem
 {
 	int32 name_offset; /* from the item itself */
 	bool succeeded;
-	bool moved_session; /* a retry took its grant over from former_session */
-	int64 token;		/* given, or granted */
-	int64 former_session;
+	int64 token; /* given, or granted */
 
 	/* Addresses in the keeper, while the request waits. */
 	struct Request *request;
@@ -172,8 +170,8 @@ typedef struct Request
 	Quorum quorum;
 	TimestampTz decided_at;
 	TimestampTz confirm_by;
-	bool withdrawable;	/* it made grants that nobody has been told of */
-	bool moved_session; /* for some item */
+	bool withdrawable; /* it made grants that nobody has been told of */
+	bool untied;	   /* it has repeated an ephemeral request of another session */
 
 	/* These mean something to the present keeper alone. */
 	Waiting waiting;

@@ -199,7 +199,7 @@ static void
 grant_selected(Batch *batch, Request *request)
 {
 	Terms terms = request->arguments.terms;
-	int64 token = tokens_next(terms.durable, &batch->must_flush);
+	int64 token = tokens_next(batch, terms.durable);
 
 	if (!request->arguments.ephemeral)
 		terms.session = 0;
@@ -236,12 +236,12 @@ repeat_selected(Batch *batch, Request *request)
 		if (grant->lease.acquired_at == batch->at.now)
 			terms->ttl = asked->ttl;
 		grant_renew(batch, grant, asked->ttl);
-		if (request->arguments.ephemeral || terms->session != 0)
+
+		/* Nobody can tell which of the two connections has the holder, so neither may end it. */
+		if (terms->session != 0 && terms->session != asked->session)
 		{
-			item->moved_session = terms->session != asked->session;
-			item->former_session = terms->session;
-			request->moved_session |= item->moved_session;
-			terms->session = asked->session;
+			terms->session = 0;
+			request->untied = true;
 		}
 		grant_report(batch, request, grant, proof_of_change(grant));
 	}
@@ -365,12 +365,14 @@ examine_acquire(Batch *batch, Request *request)
 		return;
 	}
 
-	/* The caller may have lost a role during the wait. */
-	if (request->has_slept && !passes_policies(batch, request))
+	/* The caller may have lost a role in the wait, or by a commit that the guards have just let go.
+	 */
+	if ((batch_refresh_rights(batch) || request->has_slept) && !passes_policies(batch, request))
 		return;
 	if (repeats)
 		repeat_selected(batch, request);
 	else
 		grant_selected(batch, request);
+	require_proof(request, tokens_proof(batch));
 	queue_decide(batch, request, OUTCOME_YES);
 }

@@ -12,11 +12,13 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "storage/sinval.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "common/catalog_version.h"
 #include "common/settings.h"
 #include "lock/ipc/clock.h"
 #include "lock/ipc/gather.h"
@@ -24,6 +26,7 @@
 #include "lock/keeper/batch.h"
 #include "lock/keeper/outage.h"
 #include "lock/keeper/retention.h"
+#include "lock/keeper/standby_memory.h"
 #include "lock/keeper/vacuum.h"
 #include "lock/model/policies.h"
 
@@ -41,9 +44,10 @@ lock_tables(Oid leases)
 
 	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(leases)))
 		return BATCH_TABLE_GONE;
-	if (locked && !store_is_original(leases))
-		locked = ConditionalLockRelationOid(lf_relation_oid(LF_HISTORY), RowExclusiveLock) &&
-				 ConditionalLockRelationOid(lf_relation_oid(LF_POLICIES), AccessShareLock);
+	if (locked && !lf_catalog_is_current())
+		return BATCH_OTHER_VERSION;
+	locked = locked && ConditionalLockRelationOid(lf_relation_oid(LF_HISTORY), RowExclusiveLock) &&
+			 ConditionalLockRelationOid(lf_relation_oid(LF_POLICIES), AccessShareLock);
 	return locked ? BATCH_STARTED : BATCH_TABLE_BUSY;
 }
 
@@ -76,17 +80,24 @@ batch_begin(Batch *batch, Mailbox *mailbox)
 	AcceptInvalidationMessages();
 	*batch = (Batch){.mailbox = mailbox,
 					 .version = lf_relation_version(LF_LEASES),
-					 .original_catalog = store_is_original(leases),
-					 .quorum = quorum_required()};
+					 .history_rows = lf_history_rows(),
+					 .invalidations = SharedInvalidMessageCounter};
 	PushActiveSnapshot(GetTransactionSnapshot());
+	batch->quorum = quorum_required(standby_memory_review(&batch->must_flush));
 	store_open(&batch->store, leases, mailbox->epoch);
 	dlist_init(&batch->changed);
-	if (!batch->original_catalog)
-	{
-		batch->history_rows = lf_history_rows();
-		policies_refresh();
-	}
+	policies_refresh();
 	batch->at = outage_begin_batch(batch->quorum);
+}
+
+bool
+batch_refresh_rights(const Batch *batch)
+{
+	AcceptInvalidationMessages();
+	if (SharedInvalidMessageCounter == batch->invalidations)
+		return false;
+	policies_refresh();
+	return true;
 }
 
 void

@@ -16,8 +16,8 @@ typedef struct Batch
 	Moment at; /* at which all of it happens */
 	Quorum quorum;
 	Store store;
-	uint64 version;		   /* of the lock table */
-	bool original_catalog; /* that of 1.0.0: no history, policies or runs */
+	uint64 version;		  /* of the lock table */
+	uint64 invalidations; /* how many this process had received when the batch began */
 	int history_rows;
 	History history;
 
@@ -35,6 +35,7 @@ typedef enum BatchStart
 {
 	BATCH_STARTED,
 	BATCH_TABLE_BUSY,
+	BATCH_OTHER_VERSION, /* the extension has yet to be updated */
 	BATCH_TABLE_GONE
 } BatchStart;
 
@@ -43,6 +44,10 @@ extern BatchStart batch_lock_tables(Mailbox *mailbox);
 
 /* Sees all that was committed until now, so collect the requests first. */
 extern void batch_begin(Batch *batch, Mailbox *mailbox);
+
+/* Takes in what has been committed to policies and roles during the batch. False if nothing can
+ * have. */
+extern bool batch_refresh_rights(const Batch *batch);
 
 /* Has the grant's row written. */
 extern void batch_note_change(Batch *batch, Grant *grant);

@@ -83,33 +83,18 @@ take(Mailbox *mailbox, Stage stage, int slice, List **requests)
 	return items;
 }
 
-/* A retry that was abandoned has a tie to give back. Nothing may overtake that undo. */
-static bool
-undo_is_coming(const Mailbox *mailbox)
-{
-	foreach_request(request, mailbox, STAGE_DECIDED)
-	{
-		if (request->given_up && request->moved_session)
-			return true;
-	}
-	return false;
-}
-
 List *
 collect_requests(Mailbox *mailbox)
 {
 	List *requests = NIL;
-	int items = 0;
+	int slice;
+	int items;
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	mailbox->batches++;
-	if (!undo_is_coming(mailbox))
-	{
-		int slice = last_batch_was_long && has_one_that_cannot_wait(mailbox) ? 0 : SLICE_ITEMS;
-
-		items = take(mailbox, STAGE_POSTED, slice, &requests);
-		items += take(mailbox, STAGE_BACKLOG, slice, &requests);
-	}
+	slice = last_batch_was_long && has_one_that_cannot_wait(mailbox) ? 0 : SLICE_ITEMS;
+	items = take(mailbox, STAGE_POSTED, slice, &requests);
+	items += take(mailbox, STAGE_BACKLOG, slice, &requests);
 	LWLockRelease(&mailbox->lock);
 
 	last_batch_was_long = items >= SLICE_ITEMS / 2;

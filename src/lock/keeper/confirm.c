@@ -20,7 +20,7 @@
 #include "lock/ipc/gather.h"
 #include "lock/keeper/confirm.h"
 
-/* For standbys beyond the configured quorum, whose progress sets no latch. */
+/* For standbys that the server itself does not wait for, whose progress sets no latch. */
 #define STANDBY_POLL_INTERVAL MILLISECONDS(1)
 
 typedef struct Pass
@@ -101,33 +101,6 @@ pass_grants_on(const Mailbox *mailbox, const Request *request, int64 token)
 	return false;
 }
 
-/* If a later retry has taken the tie from this one and fails too, it must skip this session. */
-static void
-leave_chain_of_ties(const Mailbox *mailbox, const Request *request, int64 token)
-{
-	int64 former_session = 0;
-
-	foreach_item(item, request)
-	{
-		if (item->moved_session)
-			former_session = item->former_session;
-	}
-	for (Stage stage = STAGE_POSTED; stage <= STAGE_ANSWERED; stage++)
-	{
-		foreach_request(other, mailbox, stage)
-		{
-			if (!other->moved_session || other->arrival < request->arrival)
-				continue;
-			foreach_item(item, other)
-			{
-				if (item->token == token &&
-					item->former_session == request->arguments.terms.session)
-					item->former_session = former_session;
-			}
-		}
-	}
-}
-
 static void
 decide_again(Pass *pass, Request *request)
 {
@@ -155,21 +128,17 @@ fail(Pass *pass, Request *request, Outcome outcome)
 
 	pass->quorum_failures += !request->given_up;
 	request->reply = (Reply){.outcome = outcome};
-	if (request->withdrawable && pass_grants_on(pass->mailbox, request, token))
-		request->withdrawable = false;
-	if (token == 0 || !(request->withdrawable || request->moved_session))
+	if (token == 0 || !request->withdrawable || pass_grants_on(pass->mailbox, request, token))
 	{
+		request->withdrawable = false;
 		answer(pass, request);
 		return;
 	}
 
-	if (request->moved_session)
-		leave_chain_of_ties(pass->mailbox, request, token);
 	request->arguments.operation = OP_UNDO;
 	mailbox_move_to_front(pass->mailbox, request, STAGE_POSTED);
 	pass->again_at = pass->now;
-	if (request->withdrawable)
-		recall_replies(pass, token);
+	recall_replies(pass, token);
 }
 
 static bool
@@ -177,9 +146,7 @@ is_confirmed(Pass *pass, const Request *request)
 {
 	if (XLogRecPtrIsInvalid(request->position))
 		return true;
-	if (request->position != pass->judged ||
-		request->quorum.standbys != pass->judged_quorum.standbys ||
-		request->quorum.configured != pass->judged_quorum.configured)
+	if (request->position != pass->judged || !quorum_equals(request->quorum, pass->judged_quorum))
 	{
 		pass->judged = request->position;
 		pass->judged_quorum = request->quorum;

@@ -41,6 +41,7 @@
 #define HOUSEKEEPING_INTERVAL MILLISECONDS(250)
 #define RETENTION_INTERVAL MILLISECONDS(5) /* while there is more to remove */
 #define BUSY_TABLE_RETRY_INTERVAL MILLISECONDS(5)
+#define UPDATE_POLL_INTERVAL MILLISECONDS(100)
 
 PGDLLEXPORT void lockfence_keeper_main(Datum argument);
 
@@ -57,6 +58,9 @@ lock_tables(void)
 		case BATCH_TABLE_BUSY:
 			table_busy_until = lf_clock_now() + BUSY_TABLE_RETRY_INTERVAL;
 			return false;
+		case BATCH_OTHER_VERSION:
+			table_busy_until = lf_clock_now() + UPDATE_POLL_INTERVAL;
+			return false;
 		case BATCH_TABLE_GONE:
 			break;
 	}
@@ -71,6 +75,7 @@ begin(Batch *batch)
 	static uint64 policies_version;
 
 	batch_begin(batch, mailbox);
+	tokens_review(batch);
 
 	/* A waiter that a new policy bars must not keep its place. */
 	if (policies_version != policies_current_version())
@@ -94,7 +99,6 @@ start_serving(void)
 	if (!lock_tables())
 		return false;
 	begin(&batch);
-	tokens_start();
 	sweep_start(batch.at.now);
 
 	/* This commit stands for all that earlier keepers may have left unconfirmed. */
@@ -162,11 +166,8 @@ keep_house(void)
 		begin(&batch);
 		worker_belong_to_database_owner();
 		vacuum_if_needed(mailbox->install);
-		if (!batch.original_catalog)
-		{
-			has_more = retention_trim_history(batch.history_rows, 0);
-			has_more |= retention_purge_runs(batch.at.now);
-		}
+		has_more = retention_trim_history(batch.history_rows, 0);
+		has_more |= retention_purge_runs(batch.at.now);
 		batch_commit(&batch);
 		sweep_note_writes(&batch);
 	}

@@ -137,6 +137,16 @@ force_release(Batch *batch, Request *request)
 	batch_decide(batch, request, item->succeeded ? OUTCOME_YES : OUTCOME_NO);
 }
 
+static void
+advance_tokens(Batch *batch, Request *request)
+{
+	bool advanced = tokens_advance(batch, request->arguments.above, &request->reply.number);
+
+	if (advanced)
+		require_proof(request, PROOF_NEW_COMMIT);
+	batch_decide(batch, request, advanced ? OUTCOME_YES : OUTCOME_NO_ANSWER);
+}
+
 /* Nobody waits for the quorum to have this, but a crash should not bring the grant back. */
 static void
 end_in_background(Batch *batch, const Request *request, Lock *lock, Grant *grant, EndReason reason)
@@ -159,22 +169,6 @@ end_session(Batch *batch, const Request *request, Lock *lock)
 }
 
 static void
-undo(Batch *batch, const Request *request, const RequestItem *item, Grant *grant)
-{
-	Terms *terms = &grant->lease.terms;
-
-	if (request->withdrawable)
-		end_in_background(batch, request, item->lock, grant, END_WITHDRAWN);
-	else if (item->moved_session && terms->session == request->arguments.terms.session)
-	{
-		/* A retry that failed must not take the grant down with its session. */
-		terms->session = item->former_session;
-		batch_note_change(batch, grant);
-		batch->must_flush |= terms->durable;
-	}
-}
-
-static void
 run_in_background(Batch *batch, Request *request)
 {
 	Operation operation = request->arguments.operation;
@@ -190,7 +184,7 @@ run_in_background(Batch *batch, Request *request)
 		else if (operation == OP_DEFERRED_RELEASE && grant != NULL)
 			end_in_background(batch, request, item->lock, grant, END_RELEASED);
 		else if (operation == OP_UNDO && grant != NULL && item->succeeded)
-			undo(batch, request, item, grant);
+			end_in_background(batch, request, item->lock, grant, END_WITHDRAWN);
 	}
 
 	/* An undo keeps the outcome of the call that it cleans up after. */
@@ -227,9 +221,9 @@ apply_request(Batch *batch, Request *request)
 			force_release(batch, request);
 			break;
 		case OP_ADVANCE_TOKENS:
+			advance_tokens(batch, request);
+			break;
 		case OP_PING:
-			if (request->arguments.operation == OP_ADVANCE_TOKENS)
-				request->reply.number = tokens_advance(request->arguments.above);
 			require_proof(request, PROOF_NEW_COMMIT);
 			batch_decide(batch, request, OUTCOME_YES);
 			break;

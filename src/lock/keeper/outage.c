@@ -6,7 +6,7 @@
  * confirmed. An outage is taken to have begun at the last such time, if
  *
  *	- a second passes in which no commit that waits for the quorum is confirmed,
- *	- the server or its quorum turns out to have come back since then, or
+ *	- the server, its quorum or its catalog turns out to have come back since then, or
  *	- a second passes without a batch, while a keeper runs or one is needed.
  *
  * An idle keeper writes nothing, and so knows nothing. Before it ends a lease
@@ -122,12 +122,13 @@ look_for_comeback(TimestampTz now)
 {
 	TimestampTz since = quorum_present_since(quorum);
 	TimestampTz back_at = since + (lf_clock_now() - GetCurrentTimestamp());
+	TimestampTz updated_at = (TimestampTz) pg_atomic_read_u64(&mailbox->updated_at);
 
 	/* The system clock stamped it. Once that has been set, an old one can seem new, or lie ahead.
 	 */
 	if (mailbox->well_at == DT_NOBEGIN ||
 		(since != mailbox->present_since && back_at > mailbox->well_at && back_at <= now))
-		note_outage(mailbox->well_at, Min(back_at, now));
+		note_outage(mailbox->well_at, Min(Max(back_at, updated_at), now));
 	mailbox->present_since = since;
 }
 
@@ -175,7 +176,7 @@ write_probe(void)
 static void
 probe(TimestampTz time)
 {
-	outage_note_flush(quorum.standbys > 0 ? write_probe() : GetFlushRecPtr(NULL), time);
+	outage_note_flush(quorum_needs_standby(quorum) ? write_probe() : GetFlushRecPtr(NULL), time);
 	for (;;)
 	{
 		TimestampTz wake_at = outage_review();

@@ -19,7 +19,7 @@
 static pairingheap *asleep;
 static pairingheap *due;
 
-/* Watchers go last, to see the batch's grants. The latest retry goes last, to keep the tie. */
+/* Watchers go last, to see the batch's grants. A retry goes behind its original. */
 static bool
 goes_before(const Request *a, const Request *b)
 {
@@ -89,6 +89,16 @@ is_retry_of(const Request *request, const Request *original)
 	return true;
 }
 
+/* The grant that these calls will share must not end with either's session. */
+static void
+untie(Request *retry, Request *original)
+{
+	if (!retry->arguments.ephemeral && !original->arguments.ephemeral)
+		return;
+	retry->arguments.ephemeral = original->arguments.ephemeral = false;
+	retry->untied = true;
+}
+
 static void
 inherit_place(Request *request)
 {
@@ -96,13 +106,13 @@ inherit_place(Request *request)
 
 	dlist_foreach(iter, &request->items[0].lock->waiters)
 	{
-		const Request *original = queued_request(iter.cur);
+		Request *original = queued_request(iter.cur);
 
-		if (is_retry_of(request, original))
-		{
-			request->place = Min(request->place, original->place);
-			request->arguments.ephemeral |= original->arguments.ephemeral;
-		}
+		if (!is_retry_of(request, original))
+			continue;
+		request->place = Min(request->place, original->place);
+		if (!original->given_up)
+			untie(request, original);
 	}
 }
 

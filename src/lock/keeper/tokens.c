@@ -7,23 +7,32 @@
  * disk, a block of tokens is reserved ahead; while it lasts, all grants draw
  * from it, to stay in order. What is left of it dies with the keeper.
  *
- * A promoted standby, a recovered backup and a restored dump may each have
- * missed tokens that were issued. So when the keeper finds that the database
- * has moved, it first leaps over all that it can have missed.
+ * A database that has gone back in time has missed tokens that were issued, and
+ * a server cannot tell a restored disk from a crash. So after each start the
+ * counter rises past all that any copy can have issued since it was recorded.
+ *
+ * After a promotion or a restore it leaps on top of that, to get ahead of the
+ * old server, which may still run. That server's counter rises with the time
+ * too, so ours rises every hour to keep the lead. No token is reported until the
+ * quorum has confirmed a rise, which a deposed primary cannot get.
  */
 #include "postgres.h"
 
-#include "access/xlog.h"
 #include "commands/sequence.h"
-#include "executor/spi.h"
+#include "storage/lmgr.h"
 #include "utils/fmgrprotos.h"
+#include "utils/timestamp.h"
 
-#include "common/shared.h"
+#include "lock/keeper/origin.h"
 #include "lock/keeper/tokens.h"
 
 #define LEAP INT64CONST(10000000000)
 #define BLOCK_SIZE 10000
 
+/* Well under the 2.8 hours that a leap is worth. */
+#define RISE_INTERVAL USECS_PER_HOUR
+
+static Origin origin;
 static Oid sequence;
 static int64 block_next = 1;
 static int64 block_last;
@@ -67,84 +76,9 @@ draw_from_sequence(void)
 	return block_next;
 }
 
-static void
-run_sql(const char *sql)
-{
-	if (SPI_execute(sql, false, 0) < 0)
-		elog(ERROR, "could not run \"%s\"", sql);
-}
-
+/* Never lowers the counter, and returns it. */
 static int64
-result_at(uint64 row, int column)
-{
-	bool isnull;
-
-	return DatumGetInt64(
-		SPI_getbinval(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, column, &isnull));
-}
-
-/*
- * One leap for a restore or pg_upgrade, and one for each timeline on top: a
- * deposed primary that owes the former too must stay below its successor.
- */
-static int64
-leaps_owed(int64 cluster, int64 timeline)
-{
-	int64 recorded = 0;
-	int64 leaps;
-
-	run_sql("SELECT system_identifier, timeline FROM lockfence.origin");
-	for (uint64 row = 0; row < SPI_processed; row++)
-	{
-		if (result_at(row, 1) == cluster && (recorded == 0 || result_at(row, 2) < recorded))
-			recorded = result_at(row, 2);
-	}
-
-	leaps = SPI_processed != 1 || recorded == 0;
-	recorded = Max(recorded, 1);
-	return timeline == recorded ? leaps : leaps + Max(1, timeline - recorded);
-}
-
-void
-tokens_start(void)
-{
-	int64 cluster = (int64) GetSystemIdentifier();
-	int64 timeline = GetWALInsertionTimeLine();
-	int64 leaps;
-
-	sequence = lf_relation_oid(LF_TOKENS);
-	SPI_connect();
-	leaps = leaps_owed(cluster, timeline);
-	if (leaps > 0)
-	{
-		run_sql("DELETE FROM lockfence.origin");
-		run_sql(psprintf("INSERT INTO lockfence.origin VALUES (%lld, %lld)", (long long) cluster,
-						 (long long) timeline));
-		set_sequence(read_sequence() + leaps * LEAP);
-		ereport(LOG, errmsg("lockfence advanced its tokens by %lld", (long long) (leaps * LEAP)),
-				errdetail("The database has been promoted, recovered, restored or upgraded."));
-	}
-	SPI_finish();
-}
-
-int64
-tokens_next(bool durable, bool *must_flush)
-{
-	if (!block_has_tokens())
-	{
-		*must_flush = true;
-		block_next = block_last = draw_from_sequence();
-		if (!durable)
-		{
-			block_last += BLOCK_SIZE - 1;
-			set_sequence(block_last);
-		}
-	}
-	return block_next++;
-}
-
-int64
-tokens_advance(int64 above)
+raise_counter(int64 above)
 {
 	if (block_has_tokens() && above < block_last)
 		block_next = Max(block_next, above + 1);
@@ -157,4 +91,102 @@ tokens_advance(int64 above)
 		set_sequence(block_last);
 	}
 	return block_next - 1;
+}
+
+static int64
+rise_and_record(Batch *batch, int64 at_least, TimestampTz now)
+{
+	Origin last = origin_read(now);
+	int64 projection = origin_projection(last, now);
+	int64 leap = last.leaps_owed * LEAP;
+	int64 counter = raise_counter(Max(projection, at_least));
+
+	if (leap > 0)
+	{
+		counter = raise_counter(counter + leap);
+		ereport(LOG, errmsg("lockfence advanced its tokens by %lld", (long long) leap),
+				errdetail("The database has been promoted, recovered, restored or upgraded."));
+	}
+	origin = origin_write(counter, now);
+	batch->must_flush = batch->changes_durable_grant = true;
+	batch->mailbox->counter_rose_at = batch->at.now;
+	return counter;
+}
+
+static bool
+try_to_lock_origin(void)
+{
+	return ConditionalLockRelationOid(lf_relation_oid(LF_ORIGIN), RowExclusiveLock);
+}
+
+/* A database that was created since the server started has missed nothing, and begins at 1. */
+static bool
+may_have_missed_tokens(const Mailbox *mailbox)
+{
+	bool is_new = origin.counter == 0 && origin.recorded_at >= PgStartTime;
+
+	return origin.leaps_owed > 0 || (mailbox->well_at == DT_NOBEGIN && !is_new);
+}
+
+/* A record from the future would keep the next start from rising. */
+static bool
+record_is_outdated(TimestampTz now)
+{
+	return now < origin.recorded_at ||
+		   (origin.counter > 0 && origin.recorded_at <= now - RISE_INTERVAL);
+}
+
+void
+tokens_review(Batch *batch)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	bool is_first = !OidIsValid(sequence);
+
+	if (is_first)
+	{
+		sequence = lf_relation_oid(LF_TOKENS);
+		origin = origin_read(now);
+	}
+	if ((is_first && may_have_missed_tokens(batch->mailbox)) ||
+		(record_is_outdated(now) && try_to_lock_origin()))
+		(void) rise_and_record(batch, 0, now);
+}
+
+Proof
+tokens_proof(const Batch *batch)
+{
+	const Mailbox *mailbox = batch->mailbox;
+
+	return mailbox->well_at >= mailbox->counter_rose_at ? PROOF_NONE : PROOF_DURABLE_COMMITS;
+}
+
+int64
+tokens_next(Batch *batch, bool durable)
+{
+	if (!block_has_tokens())
+	{
+		batch->must_flush = true;
+		block_next = block_last = draw_from_sequence();
+		if (!durable)
+		{
+			block_last += BLOCK_SIZE - 1;
+			set_sequence(block_last);
+		}
+	}
+	return block_next++;
+}
+
+/* A counter that gets ahead of the time is recorded, or a later snapshot would fall short of it. */
+bool
+tokens_advance(Batch *batch, int64 above, int64 *counter)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (above <= origin_projection(origin, now))
+		*counter = raise_counter(above);
+	else if (try_to_lock_origin())
+		*counter = rise_and_record(batch, above, now);
+	else
+		return false;
+	return true;
 }

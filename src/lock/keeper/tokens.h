@@ -1,17 +1,21 @@
 /*
  * tokens.h
- *		The token counter. For the keeper only, inside a transaction.
+ *		The token counter. For the keeper only, inside a batch.
  */
 #ifndef LOCKFENCE_TOKENS_H
 #define LOCKFENCE_TOKENS_H
 
-/* Once, before any token is issued. The transaction must be flushed. */
-extern void tokens_start(void);
+#include "lock/keeper/batch.h"
 
-/* Sets *must_flush if the token is safe only once this transaction is on disk. */
-extern int64 tokens_next(bool durable, bool *must_flush);
+/* Raises the counter if that is due. Call it at the start of every batch. */
+extern void tokens_review(Batch *batch);
 
-/* Returns the counter. */
-extern int64 tokens_advance(int64 above);
+/* What the quorum must have before any token is reported, even one that is not durable. */
+extern Proof tokens_proof(const Batch *batch);
+
+extern int64 tokens_next(Batch *batch, bool durable);
+
+/* Gives the counter in *counter. Returns false, and does nothing, if a table is locked. */
+extern bool tokens_advance(Batch *batch, int64 above, int64 *counter);
 
 #endif

@@ -170,8 +170,6 @@ history_find(const char *name, int64 token, Ending *ending)
 	ScanKeyData key;
 	HeapTuple row;
 
-	if (!lf_relation_exists(LF_HISTORY))
-		return false;
 	table = open_table(AccessShareLock);
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	ScanKeyInit(&key, COLUMN_TOKEN + 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(token));

@@ -24,6 +24,14 @@ has_grace(const Lease *lease)
 	return lease->terms.grace > 0 && !lease->released && lease->expires_at != LEASE_ENDED;
 }
 
+static int64
+time_to_come_back(const Lease *lease)
+{
+	int64 shortest = lease->predates_start ? SHORTEST_EXTENSION_AFTER_START : 0;
+
+	return Max(shortest, Min(lease->last_ttl, LONGEST_EXTENSION));
+}
+
 TimestampTz
 lease_end(const Lease *lease, Moment at)
 {
@@ -33,7 +41,7 @@ lease_end(const Lease *lease, Moment at)
 		return lease->expires_at;
 
 	/* For an outage before the last renewal, this is no later than expires_at. */
-	back_by = Min(at.outage.ended, at.now) + Min(lease->last_ttl, LONGEST_EXTENSION);
+	back_by = Min(at.outage.ended, at.now) + time_to_come_back(lease);
 	return Max(lease->expires_at, Min(back_by, lease->expires_at + lease->terms.grace));
 }
 
@@ -108,7 +116,7 @@ lease_grant(Lease *lease, const Terms *terms, int64 token, TimestampTz now)
 	lease->acquired_at = now;
 	lease->expires_at = now + terms->ttl;
 	lease->last_ttl = terms->ttl;
-	lease->released = lease->delayed = false;
+	lease->released = lease->delayed = lease->predates_start = false;
 }
 
 void
@@ -125,6 +133,7 @@ lease_renew(Lease *lease, int64 ttl, Moment at)
 		lease->expires_at = end;
 		lease->last_ttl = end - at.now;
 	}
+	lease->predates_start = false;
 }
 
 void

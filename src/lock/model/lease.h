@@ -11,6 +11,9 @@
 #define LF_MAX_REQUEST_ID_BYTES 128
 #define LF_MAX_HOLDERS 10000
 
+/* Neither advance_tokens nor the time takes the token counter past this. */
+#define LF_MAX_ADVANCE (INT64CONST(1) << 52)
+
 #define NEVER DT_NOEND
 
 /* As expires_at: the end is on record, and no clock can take it back. */
@@ -18,6 +21,9 @@
 
 /* The most time that a holder gets to come back after an outage. */
 #define LONGEST_EXTENSION (30 * USECS_PER_SEC)
+
+/* The least after a restart or a failover: poolers wait 15 s before they reconnect. */
+#define SHORTEST_EXTENSION_AFTER_START (20 * USECS_PER_SEC)
 
 /* What a caller asks a grant to be. Durations are in microseconds. */
 typedef struct Terms
@@ -41,6 +47,7 @@ typedef struct Lease
 	int64 last_ttl;			/* of the call that last set expires_at */
 	bool released;			/* the token is dead, though the lock may still be held back */
 	bool delayed;			/* by a policy, and not by a min_hold */
+	bool predates_start;	/* its holder has not renewed since the restart or failover */
 	Terms terms;
 } Lease;
 

@@ -40,15 +40,14 @@ typedef enum Column
 	COLUMN_HOLDER,
 	COLUMN_REQUEST_ID,
 
-	/* 1.0.0 lacks these. They are NULL for a plain grant, and so take no room. */
+	/* These are NULL for a plain grant, and so take no room. */
 	COLUMN_SHARED,
 	COLUMN_MAX_HOLDERS,
 	COLUMN_GRACE,
 	COLUMN_DELAYED,
+	COLUMN_RESERVED,
 	COLUMN_COUNT
 } Column;
-
-#define ORIGINAL_COLUMN_COUNT COLUMN_SHARED
 
 /* Under half, since each version also needs a line pointer. */
 #define MOVED_ROWS_FILLFACTOR 45
@@ -71,31 +70,15 @@ static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_MAX_HOLDERS] = INT4OID,
 	[COLUMN_GRACE] = INT8OID,
 	[COLUMN_DELAYED] = BOOLOID,
+	[COLUMN_RESERVED] = BOOLOID,
 };
-
-static bool
-is_original(Relation table)
-{
-	return RelationGetNumberOfAttributes(table) == ORIGINAL_COLUMN_COUNT;
-}
-
-bool
-store_is_original(Oid leases)
-{
-	Relation table = table_open(leases, NoLock);
-	bool original = is_original(table);
-
-	table_close(table, NoLock);
-	return original;
-}
 
 void
 store_open(Store *store, Oid leases, TimestampTz epoch)
 {
 	Relation table = table_open(leases, AccessShareLock);
 
-	table_check_columns(table, column_types,
-						is_original(table) ? ORIGINAL_COLUMN_COUNT : COLUMN_COUNT);
+	table_check_columns(table, column_types, COLUMN_COUNT);
 	*store = (Store){.table = table,
 					 .snapshot = RegisterSnapshot(GetLatestSnapshot()),
 					 .epoch = epoch,
@@ -154,7 +137,8 @@ store_decode(const Store *store, HeapTuple row, Lease *lease)
 		text_to_cstring_buffer(DatumGetTextPP(values[COLUMN_REQUEST_ID]), terms->request_id,
 							   sizeof(terms->request_id));
 
-	if (DatumGetTimestampTz(values[COLUMN_EPOCH]) != store->epoch)
+	lease->predates_start = DatumGetTimestampTz(values[COLUMN_EPOCH]) != store->epoch;
+	if (lease->predates_start)
 		lease->expires_at =
 			lease_end_after_restart(lease->expires_at, lease->last_ttl, store->epoch);
 }
@@ -299,12 +283,15 @@ encode(const Store *store, const Grant *grant)
 		[COLUMN_DELAYED] = BoolGetDatum(true),
 	};
 	bool nulls[COLUMN_COUNT] = {
-		[COLUMN_SESSION] = terms->session == 0, [COLUMN_REQUEST_ID] = terms->request_id[0] == '\0',
-		[COLUMN_SHARED] = !terms->shared,		[COLUMN_MAX_HOLDERS] = terms->max_holders == 0,
-		[COLUMN_GRACE] = terms->grace == 0,		[COLUMN_DELAYED] = !lease->delayed,
+		[COLUMN_SESSION] = terms->session == 0,
+		[COLUMN_REQUEST_ID] = terms->request_id[0] == '\0',
+		[COLUMN_SHARED] = !terms->shared,
+		[COLUMN_MAX_HOLDERS] = terms->max_holders == 0,
+		[COLUMN_GRACE] = terms->grace == 0,
+		[COLUMN_DELAYED] = !lease->delayed,
+		[COLUMN_RESERVED] = true,
 	};
 
-	Assert(!is_original(store->table) || (!terms->shared && terms->grace == 0 && !lease->delayed));
 	return heap_form_tuple(RelationGetDescr(store->table), values, nulls);
 }
 

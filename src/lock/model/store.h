@@ -42,9 +42,6 @@ typedef struct Store
 	TimestampTz earliest_end;
 } Store;
 
-/* Whether the SQL objects are still those of 1.0.0. The caller has locked the table. */
-extern bool store_is_original(Oid leases);
-
 /* Sees all that is committed now, whatever the isolation level. Holds its lock until closed. */
 extern void store_open(Store *store, Oid leases, TimestampTz epoch);
 extern void store_close(Store *store);

@@ -8,6 +8,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "commands/trigger.h"
+#include "executor/spi.h"
 #include "replication/logicalworker.h"
 #include "utils/inval.h"
 
@@ -54,6 +55,13 @@ table_try_delete(Relation table, ItemPointer row, bool wait)
 
 	return heap_delete(table, row, GetCurrentCommandId(true), InvalidSnapshot, wait, &failure,
 					   false) == TM_Ok;
+}
+
+void
+table_run_sql(const char *sql)
+{
+	if (SPI_execute(sql, false, 0) < 0)
+		elog(ERROR, "could not run \"%s\"", sql);
 }
 
 static const TriggerData *

@@ -21,4 +21,7 @@ extern Relation table_open_checked(LfRelation relation, LOCKMODE mode, const Oid
 /* False if another transaction has changed the row, or has locked it and "wait" is false. */
 extern bool table_try_delete(Relation table, ItemPointer row, bool wait);
 
+/* For the few rows that go through the executor. The caller has connected to SPI. */
+extern void table_run_sql(const char *sql);
+
 #endif

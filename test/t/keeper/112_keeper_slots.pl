@@ -42,7 +42,7 @@ subtest 'a parallel query that takes every free slot' => sub {
 	);
 	is(
 		$hog->outcome(
-			q{SELECT count(*) FROM numbers WHERE lockfence.is_held('kept', n) AND n < 100}),
+			"SELECT count(*) FROM numbers WHERE lockfence.is_held('kept', $token - 1 + n) AND n < 100"),
 		1,
 		'a lock call works where a plan might be parallel'
 	);

@@ -14,7 +14,6 @@ my $BATCH    = 500;
 # away the room whose reuse is tested here.
 my $node = new_node('main', conf => <<~'CONF');
 	autovacuum = off
-	lockfence.auto_shrink = off
 	log_statement = none
 	CONF
 my $session = session($node);

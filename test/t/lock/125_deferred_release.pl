@@ -205,4 +205,16 @@ subtest 'a retry does not overtake an original that waits behind its backlog' =>
 	is($server->is_held('retried', $token), 't', q{which outlasts the original's session});
 };
 
+subtest 'the next holder sees a function that the last one replaced' => sub {
+	my $rate  = q{CREATE OR REPLACE FUNCTION rate() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN ''%s''; END'};
+	my $token = $server->hold('rates');
+	my $next  = $server->session;
+
+	$server->run(sprintf $rate, 'old');
+	$next->run('SELECT rate()');
+	$server->enqueue_with($next, q{SELECT rate() FROM lockfence.acquire('rates', 'next', wait => '1 hour')});
+	$server->run('BEGIN; ' . sprintf($rate, 'new') . "; SELECT lockfence.release('rates', $token); COMMIT");
+	is($next->finish, 'new', 'even in the statement that waited');
+};
+
 done_testing();

@@ -10,6 +10,14 @@ my $server    = Lockfence::Server->new;
 my $call      = q{SELECT lockfence.acquire('job', 'worker', '1 hour', '1 hour', request_id => 'r')};
 my $tied_call = $call =~ s/[)]$/, ephemeral => true)/r;
 
+my @warnings;
+local $SIG{__WARN__} = sub { push @warnings, @_ };
+
+sub was_warned {
+	my $count = grep { /is not ephemeral.*Only a release or the end of its lease/s } splice @warnings;
+	return $count;
+}
+
 sub end_session {
 	my ($session) = @_;
 
@@ -39,6 +47,15 @@ sub answer_frozen {
 	$server->thaw($keeper);
 	$server->is_held('other', 1);
 	return;
+}
+
+# Tests that no session's end takes the grant, and then releases it.
+sub outlives {
+	my ($token, @sessions) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	end_session($_) for @sessions;
+	return is($server->release('job', $token), 't', 'the grant outlives the sessions');
 }
 
 # Cancels an answered call before the keeper can learn of it. Returns the keeper, frozen.
@@ -170,19 +187,42 @@ subtest 'both calls are cancelled before either reports it' => sub {
 	is($server->release('job', $queue{last}->finish), 't', 'the grant is withdrawn');
 };
 
-subtest 'a retry that fails after the keeper has answered it' => sub {
-	my ($original, $retry) = map { $server->session } 1 .. 2;
-	my $token = $original->run($tied_call);
+subtest 'an ephemeral grant is repeated on another connection' => sub {
+	for my $repeat ($tied_call, $call) {
+		my ($holder, $late, $third) = map { $server->session } 1 .. 3;
+		my $token = $holder->run($tied_call);
 
-	answer_frozen($retry, $tied_call);
-	cancel_frozen($retry);
-	end_session($retry);
-	is($server->is_held('job', $token), 't', 'does not revoke the delivered grant');
-	end_session($original);
-	is($server->is_held('job', $token), 'f', 'or keep its tie');
+		is(was_warned(), 0, 'the first call gets no warning');
+		is($late->run($repeat), $token, 'a delayed original, or a retry, gets the token');
+		is(was_warned(), 1, 'and a warning');
+		end_session($late);
+		is($server->is_held('job', $token), 't', 'its exit leaves the holder alone');
+		is($third->run($tied_call), $token, 'so does a third call');
+		is(was_warned(), 1, 'which cannot make it ephemeral again');
+		outlives($token, $third, $holder);
+	}
 };
 
-subtest "a failed retry's session ends while the keeper stalls" => sub {
+subtest 'it is repeated on its own connection' => sub {
+	my $holder = $server->session;
+	my $token  = $holder->run($tied_call);
+
+	is($holder->run($_), $token, 'the same token') for $tied_call, $call;
+	is(was_warned(), 0, 'with no warning');
+	end_session($holder);
+	is($server->is_held('job', $token), 'f', 'it still ends with the session');
+};
+
+subtest 'an ordinary grant is repeated as an ephemeral one' => sub {
+	my $late  = $server->session;
+	my $token = $server->run($call);
+
+	$late->run($tied_call);
+	is(was_warned(), 1, 'the repeat is warned');
+	outlives($token, $late);
+};
+
+subtest 'a retry fails after the keeper has answered it' => sub {
 	my ($original, $retry) = map { $server->session } 1 .. 2;
 	my $token  = $original->run($tied_call);
 	my $keeper = abandon_in_stall($retry, $tied_call);
@@ -190,22 +230,7 @@ subtest "a failed retry's session ends while the keeper stalls" => sub {
 	$server->terminate($retry->pid);
 	$server->thaw($keeper);
 	is($server->is_held('job', $token), 't', 'the delivered grant stands');
-	end_session($original);
-	is($server->is_held('job', $token), 'f', 'and the tie is back with the original');
-};
-
-subtest 'a failed retry is sent again while the keeper stalls' => sub {
-	my ($original, $retry) = map { $server->session } 1 .. 2;
-	my $token  = $original->run($tied_call);
-	my $keeper = abandon_in_stall($retry, $tied_call);
-
-	$server->await_sleep($retry->start($tied_call), 'Extension');
-	$server->thaw($keeper);
-	is($retry->finish, $token, 'and succeeds');
-	end_session($original);
-	is($server->is_held('job', $token), 't', 'the original has no tie');
-	end_session($retry);
-	is($server->is_held('job', $token), 'f', 'the retry has it');
+	outlives($token, $original);
 };
 
 subtest 'a holder is terminated in a call while the keeper stalls' => sub {
@@ -227,31 +252,23 @@ subtest 'retries of a set that list its names in different orders' => sub {
 
 	$server->release('job', $token);
 	$token = $_->finish for $original, $earlier, $later;
-	end_session($_) for $original, $earlier;
-	is($server->is_held('job', $token), 't', 'the earlier calls have no tie');
-	end_session($later);
-	is($server->is_held('job', $token), 'f', 'the last one has it');
+	outlives($token, $original, $earlier, $later);
+	$server->release('other', $token);
 };
 
-subtest 'the ephemeral tie' => sub {
-	my ($original, $retry) = map { $server->session } 1 .. 2;
-	my $token = $original->run($tied_call);
+subtest 'a waiting ephemeral request is repeated' => sub {
+	for my $gone (qw(original retry)) {
+		my %queue = queue_with_retry($tied_call);
+		my $stays = $queue{ $gone eq 'retry' ? 'original' : 'retry' };
 
-	is($retry->run($tied_call), $token, 'a retry from another session');
-	end_session($original);
-	is($server->is_held('job', $token), 't', 'unties the original');
-	my $next = $server->enqueue('job', 'next');
-	end_session($retry);
-	is($server->release('job', $next->finish), 't', 'and ties its own');
-
-	my %queue = queue_with_retry($tied_call);
-	serve_first(%queue);
-	$token = $queue{retry}->finish;
-	$queue{original}->finish;
-	end_session($queue{original});
-	is($server->is_held('job', $token), 't', 'so does a retry in the queue');
-	end_session($queue{retry});
-	is($server->release('job', $queue{last}->finish), 't', 'whose end frees the lock');
+		was_warned();
+		end_session($queue{$gone});
+		serve_first(%queue);
+		my $token = $stays->finish;
+		is(was_warned(), 1, "the $gone leaves, and the other is warned");
+		outlives($token, $stays);
+		$server->release('job', $queue{last}->finish);
+	}
 };
 
 subtest 'two retries in one batch' => sub {
@@ -267,51 +284,8 @@ subtest 'two retries in one batch' => sub {
 		$original->finish if $released;
 		$token = $later->finish;
 		is($earlier->finish, $token, $released ? 'share a new grant' : 'repeat the grant');
-		end_session($_) for $original, $earlier;
-		is($server->is_held('job', $token), 't', 'the earlier calls have no tie');
-		end_session($later);
-		is($server->is_held('job', $token), 'f', 'the last one has it');
+		outlives($token, $original, $earlier, $later);
 	}
-};
-
-subtest 'a queued retry is cancelled after the grant' => sub {
-	my %queue = queue_with_retry($tied_call);
-
-	$server->freeze($queue{retry}->pid);
-	serve_first(%queue);
-	my $token = $queue{original}->finish;
-	cancel_frozen($queue{retry});
-	end_session($queue{retry});
-	is($server->is_held('job', $token), 't', 'the grant outlasts its session');
-	end_session($queue{original});
-	is($server->release('job', $queue{last}->finish), 't', 'the tie is back with the original');
-};
-
-subtest 'two retries are cancelled after the grant' => sub {
-	for my $order ([ 0, 1 ], [ 1, 0 ]) {
-		my $token = $server->hold('job');
-		my ($original, @retries) = map { $server->enqueue_with($server->session, $tied_call) } 1 .. 3;
-
-		$server->freeze($_->pid) for @retries;
-		$server->release('job', $token);
-		$token = $original->finish;
-		cancel_frozen($_) for @retries[ @{$order} ];
-		end_session($_)   for @retries;
-		is($server->is_held('job', $token), 't', 'the grant outlasts their sessions');
-		end_session($original);
-		is($server->release('job', $token), 'f', 'the tie is back with the original');
-	}
-};
-
-subtest 'only an earlier retry asked for ephemeral' => sub {
-	my $token = $server->hold('job');
-	my ($original, $earlier, $later) = map { $server->enqueue_with($server->session, $_) } $call, $tied_call, $call;
-
-	end_session($earlier);
-	$server->release('job', $token);
-	$token = $_->finish for $original, $later;
-	end_session($later);
-	is($server->release('job', $token), 'f', 'the later one inherits the tie');
 };
 
 subtest 'a queued retry with another ttl' => sub {
@@ -332,11 +306,12 @@ subtest 'a queued retry that leaves ephemeral out' => sub {
 	my $original = $server->enqueue_with($server->session, $tied_call);
 	my $retry    = $server->enqueue_with($server->session, $call);
 
+	was_warned();
 	end_session($original);
 	$server->release('job', $token);
 	$token = $retry->finish;
-	end_session($retry);
-	is($server->release('job', $token), 'f', 'inherits the tie');
+	is(was_warned(), 1, 'is warned');
+	outlives($token, $retry);
 };
 
 subtest "another role's call with the same id" => sub {

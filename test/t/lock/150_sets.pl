@@ -108,12 +108,11 @@ subtest 'a retry takes over a waiting set' => sub {
 	is($server->queue('b'), 'set behind', 'it has the same place');
 	$server->release('a', $token);
 	is($original->finish, $retry->finish, 'both get one token');
-	$original->quit;
-	$server->await_exit($original->pid);
-	is(held_by('set'), 'a,b', 'the locks outlive the first session');
-	$retry->quit;
+	$_->quit for $original, $retry;
+	$server->await_exit($_->pid) for $original, $retry;
+	is($server->holder($_), 'set', "$_ outlives both sessions") for qw(a b);
+	$server->run(q{SELECT lockfence.force_release('b')});
 	$behind->finish;
-	is(held_by('set'), q{}, 'and all end with the second');
 	release_everything();
 };
 

@@ -153,15 +153,21 @@ subtest 'unsound settings' => sub {
 		'two nodes of five confirm',
 		majority => qr/only 2 of 5 nodes.*Require 2 standbys/
 	);
+	set_names('ANY 2 (a, b, c, d, e)');
+	reports($primary, 'the automatic rule keeps only one of two', min_standbys => qr/is -1.*min_standbys = 2/);
+	acquire($admin, 'job');
 	set_names(q{});
+	reports($primary, 'the names are emptied', synchronous_standbys => qr/has had a synchronous standby/);
+	configure($standbys[0], synchronous_standby_names => q{});
+	reports($standbys[0], 'a standby would still wait for another');
+	$admin->run('ALTER DATABASE postgres SET lockfence.min_standbys = 1');
 	reports(
-		$primary, 'the names are emptied',
+		$primary, 'a synchronous standby is required',
 		synchronous_standbys => qr/lock calls fail/,
 		standbys_connected   => qr/0 streaming/
 	);
-	$admin->run('ALTER DATABASE postgres RESET lockfence.min_standbys');
-	reports($primary, 'the standbys are asynchronous', synchronous_standbys => qr/second holder/);
-	configure($standbys[0], synchronous_standby_names => q{});
+	$admin->run('ALTER DATABASE postgres SET lockfence.min_standbys = 0');
+	reports($primary, 'none is', synchronous_standbys => qr/second holder/);
 	reports(
 		$standbys[0],
 		'a standby would be on its own',
@@ -170,7 +176,7 @@ subtest 'unsound settings' => sub {
 	set_names('ANY 1 (a, b, c)');
 	reports(
 		$primary,
-		'min_standbys is unset',
+		'min_standbys is 0',
 		min_standbys => qr/ALTER DATABASE postgres SET lockfence.min_standbys = 1/
 	);
 

@@ -143,11 +143,16 @@ subtest 'a subscriber that is updated before its publisher' => sub {
 		CREATE EXTENSION lockfence VERSION '1.0.0';
 		$TABLE;
 		CREATE PUBLICATION everything FOR ALL TABLES;
-		SELECT lockfence.acquire('job', 'h', '1 hour');
 		SQL
 	subscribe('old', 'everything', 'binary = true', 'old');
+
+	# This library serves no lock call there, so these stand for the old keeper's writes.
 	$source = session($publisher, db => 'old');
-	$source->run(q{SELECT lockfence.release('job', token), lockfence.acquire('other', 'h') FROM lockfence.locks});
+	$source->run(<<~'SQL');
+		INSERT INTO lockfence.leases VALUES (now(), 1, 1, NULL, 1, now(), now(), current_user::regrole, false, true, 'job', 'h');
+		UPDATE lockfence.leases SET released = true;
+		UPDATE lockfence.origin SET timeline = 2;
+		SQL
 	passes('goes on', 'old');
 };
 

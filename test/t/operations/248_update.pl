@@ -5,7 +5,7 @@ use strict;
 use warnings;
 
 use Lockfence::Server;
-use Lockfence::Test qw(doc_block doc_blocks wait_until);
+use Lockfence::Test qw(attempt doc_block doc_blocks wait_until);
 use PostgreSQL::Test::Utils qw(run_command);
 use Test::More;
 
@@ -16,29 +16,67 @@ my $server = Lockfence::Server->new;
 $server->run('CREATE ROLE app LOGIN; CREATE ROLE other LOGIN');
 
 sub old_database {
-	my ($name) = @_;
+	my ($name, $version) = @_;
+	$version //= '1.0.0';
 	local $ENV{LOCKFENCE_CREATE} =
-		q{CREATE EXTENSION lockfence VERSION '1.0.0'; GRANT USAGE ON SCHEMA lockfence TO app, other};
+		"CREATE EXTENSION lockfence VERSION '$version'; GRANT USAGE ON SCHEMA lockfence TO app, other";
 	return $server->new_database($name);
 }
 
-subtest 'lock calls go on while it waits' => sub {
-	my $admin = old_database('busy');
+for my $version (qw(1.0.0 1.1.0)) {
+	subtest "a catalog of $version" => sub {
+		my $database = 'at_' . $version =~ tr/./_/r;
+		my $admin    = old_database($database, $version);
+
+		$admin->run(q{CREATE TABLE tied (fence_token bigint); SELECT lockfence.protect('tied', lock => 'job')});
+		for my $call (q{acquire('job', 'a')}, (map { "$_('job', 1)" } qw(renew release is_held guard)), 'ping()') {
+			is($admin->sqlstate("SELECT lockfence.$call"), 'LF004', "$call is refused");
+			like($admin->error, qr/has version \Q$version\E.*ALTER EXTENSION lockfence UPDATE/s, 'with the statement to run');
+		}
+		is($admin->sqlstate('INSERT INTO tied VALUES (1)'), 'LF004', 'so is a write that needs a guard');
+		is($admin->run(q{SELECT item FROM lockfence.health WHERE NOT ok AND item <> 'fsync'}), 'version', 'health says why');
+
+		# A stale writer is evicted by a keeper, which must leave the old tables alone.
+		$admin->run(q{CREATE TABLE report (fence_token bigint); SELECT lockfence.protect('report')});
+		my $stale = $server->session(dbname => $database);
+		$stale->run('BEGIN; INSERT INTO report VALUES (1)');
+		is($admin->sqlstate('INSERT INTO report VALUES (2)'), '00000', 'DDL, the fence and eviction work');
+
+		is($admin->sqlstate("BEGIN; $UPDATE; SELECT lockfence.guard('job', 1)"), 'LF001', 'an update lets its own transaction in');
+		is($admin->sqlstate('ROLLBACK; SELECT lockfence.ping()'), 'LF004', 'until it is rolled back');
+		$server->session(dbname => $database)->run($UPDATE);
+		is($admin->outcome(q{SELECT lockfence.acquire('job', 'a')}), 1, "another session's update ends the refusals");
+	};
+}
+
+subtest 'it waits for readers, and holds none of them up' => sub {
+	my $admin = old_database('busy', '1.1.0');
 	my ($reader, $updater) = map { $server->session(dbname => 'busy') } 1, 2;
 
-	$admin->run(q{SET lockfence.timeout = '10s'});
-	for my $statement ((map { "TABLE lockfence.$_" } qw(locks waiters fences health marks stats leases)),
-		map { "LOCK lockfence.$_" } qw(fence_marks origin))
-	{
-		$admin->run('SELECT lockfence.ping()');
+	for my $statement ((map { "TABLE lockfence.$_" } qw(locks health leases)), map { "LOCK lockfence.$_" } qw(fence_marks origin)) {
 		$reader->run("BEGIN; $statement");
 		$updater->start("BEGIN; $UPDATE; ROLLBACK");
-		wait_until('the update waits or ends',
-			sub { !$updater->busy || $server->run('SELECT pg_blocking_pids($1)', $updater->pid) ne '{}' });
-		is($admin->sqlstate('SELECT lockfence.ping()'), '00000', "behind $statement");
+		wait_until('the update waits', sub { $server->run('SELECT pg_blocking_pids($1)', $updater->pid) ne '{}' });
+		is($reader->sqlstate('TABLE lockfence.metrics'), '00000', "after $statement, a transaction reads on");
 		$reader->run('COMMIT');
-		is($updater->sqlstate, '00000', 'and it succeeds');
+		is($updater->sqlstate, '00000', 'and the update succeeds');
 	}
+};
+
+subtest 'the time until the update is an outage' => sub {
+	my $admin = old_database('waiting', '1.1.0');
+
+	# As the old keeper left it before the restart.
+	$admin->run(<<~'SQL');
+		INSERT INTO lockfence.leases (epoch, ttl_us, last_ttl_us, token, acquired_at, expires_at, owner, released, durable, name, holder, grace_us)
+		VALUES ('2020-01-01', 1e6, 1e6, 1, now(), now(), current_user::regrole, false, true, 'job', 'holder', 3600e6)
+		SQL
+	my $before = $admin->run('SELECT lockfence.lease_clock()');
+	$admin->run($_) for $UPDATE, 'SELECT lockfence.ping()', 'SELECT lockfence.ping()';
+	is($admin->run(<<~'SQL', $before), 't', 'the time to come back runs from the update');
+		SELECT max(ends_at) >= $1::timestamptz + interval '20 s'
+		FROM (SELECT expires_at FROM lockfence.grants UNION ALL SELECT ended_at FROM lockfence.history) AS known (ends_at)
+		SQL
 };
 
 subtest 'a role that may create objects in the schema' => sub {
@@ -77,17 +115,73 @@ subtest 'a role that could read the counter is dropped afterwards' => sub {
 	unlike($dump, qr/^REVOKE/m, 'with no trace of the role');
 };
 
-subtest 'the views are closed as documented' => sub {
-	my $admin = old_database('private');
+my @NEW_VIEWS = qw(grants history metrics policies runs unfenced_writes);
+my @NEW_CALLS = qw(acquire_all acquire_any acquire_once acquire_shared complete forget release_all renew_all
+	try_acquire_all try_acquire_shared wait_for_all wait_for_shared);
+my $CLOSE_OLD = <<~'SQL';
+	REVOKE SELECT ON lockfence.locks, lockfence.waiters, lockfence.fences, lockfence.marks, lockfence.health, lockfence.stats FROM PUBLIC;
+	GRANT SELECT ON lockfence.locks, lockfence.waiters, lockfence.fences, lockfence.marks, lockfence.health, lockfence.stats TO app;
+	REVOKE EXECUTE ON FUNCTION lockfence.acquire, lockfence.try_acquire FROM PUBLIC;
+	GRANT EXECUTE ON FUNCTION lockfence.acquire, lockfence.try_acquire TO app;
+	SQL
+my $CLOSE_FEW = 'REVOKE SELECT ON lockfence.locks FROM PUBLIC; REVOKE EXECUTE ON FUNCTION lockfence.try_acquire FROM PUBLIC';
+my $TO_1_1    = q{ALTER EXTENSION lockfence UPDATE TO '1.1.0'};
 
-	$admin->run('REVOKE SELECT ON ALL TABLES IN SCHEMA lockfence FROM PUBLIC');
-	$admin->run(join q{}, doc_blocks($PAGE, 'sql', 'Rights'));
-	is($admin->run(<<~'SQL'), q{}, 'no new view is open');
-		SELECT relname FROM pg_class
-		WHERE relnamespace = 'lockfence'::regnamespace AND relkind = 'v' AND has_table_privilege('other', oid, 'SELECT')
+# Which of the views and calls that came with 1.1.0 the role may use.
+sub open_to {
+	my ($database, $role) = @_;
+	return $server->session(dbname => $database)->run(<<~'SQL', $role, '{' . join(q{,}, @NEW_VIEWS, @NEW_CALLS) . '}');
+		SELECT coalesce(string_agg(name, ' ' ORDER BY position), '')
+		FROM unnest($2::text[]) WITH ORDINALITY AS object (name, position)
+		WHERE coalesce(has_table_privilege($1, to_regclass('lockfence.' || name), 'SELECT'),
+			has_function_privilege($1, to_regproc('lockfence.' || name), 'EXECUTE'))
 		SQL
-	is($server->session(dbname => 'private', user => 'app')->sqlstate('TABLE lockfence.grants'),
-		'00000', 'but to the role that is named');
+}
+
+my %ways = (
+	from_1_0      => [ '1.0.0', $CLOSE_OLD ],
+	by_way_of_1_1 => [ '1.0.0', $CLOSE_OLD, $TO_1_1 ],
+	from_1_1      => [ '1.1.0', $CLOSE_OLD ],
+	generous      => [ '1.0.0', $CLOSE_OLD, 'ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO other' ],
+);
+for my $database (sort keys %ways) {
+	subtest "closed views and calls, $database" => sub {
+		my ($version, @steps) = @{ $ways{$database} };
+		my $admin = old_database($database, $version);
+
+		$admin->run($_) for @steps;
+		like(attempt($server->node, $UPDATE, db => $database)->{err}, qr/WARNING.*closed.*grants, history/s, 'the update says what it closes');
+
+		$server->run("CREATE DATABASE ${database}_restored");
+		my ($dump) = run_command([ 'pg_dump', $server->node->connstr($database) ]);
+		is(attempt($server->node, $dump, db => "${database}_restored")->{state}, '00000', 'a dump restores');
+		is(open_to($database, 'other'), q{}, 'nothing new is open to a role that was shut out');
+		is(open_to("${database}_restored", 'other'), q{}, 'nor in the dump');
+		is(open_to($_, 'app'), "@NEW_VIEWS @NEW_CALLS", "all of it is open to the one that was let in: $_")
+			for $database, "${database}_restored";
+	};
+}
+
+subtest 'a few are closed' => sub {
+	old_database('few')->run("$CLOSE_FEW; $UPDATE");
+	is(open_to('few', 'other'), 'unfenced_writes', 'on 1.0.0, their siblings follow');
+
+	my $admin = old_database('few_earlier');
+	$admin->run($_) for $CLOSE_FEW, $TO_1_1, 'GRANT SELECT ON lockfence.runs TO other', $UPDATE;
+	is(open_to('few_earlier', 'other'), 'runs unfenced_writes', "also after an earlier update, but for the administrator's own grant");
+
+	$admin = old_database('few_chosen', '1.1.0');
+	$admin->run($_) for $CLOSE_FEW, $UPDATE;
+	is(open_to('few_chosen', 'other'), "@NEW_VIEWS @NEW_CALLS", 'a choice that was made on 1.1.0 stands');
+};
+
+subtest 'nothing is closed' => sub {
+	old_database('public');
+	is(attempt($server->node, $UPDATE, db => 'public')->{err}, q{}, 'the update says nothing');
+	is(open_to('public', 'other'), "@NEW_VIEWS @NEW_CALLS", 'and closes nothing');
+
+	$server->session(dbname => 'public')->run(join q{}, doc_blocks($PAGE, 'sql', 'Rights'));
+	is(open_to('public', 'other'), "@NEW_CALLS", "the manual's statement closes every new view");
 };
 
 done_testing();

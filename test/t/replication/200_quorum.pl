@@ -17,6 +17,7 @@ my @standbys = $cluster->standbys;
 # "names_only" from synchronous_standby_names alone.
 my @databases = qw(postgres names_only);
 $primary->safe_psql('postgres',   'CREATE DATABASE names_only');
+$primary->safe_psql('postgres',   'ALTER DATABASE names_only SET lockfence.min_standbys = 0');
 $primary->safe_psql('names_only', 'CREATE EXTENSION lockfence');
 $primary->safe_psql('postgres',   'ALTER DATABASE names_only SET synchronous_commit = off');
 my %admin = map { $_ => Lockfence::Session->new($primary, dbname => $_) } @databases;
@@ -178,7 +179,7 @@ subtest 'emptying synchronous_standby_names does not confirm a waiting grant' =>
 	all_fail_with('LF003', %calls);
 
 	like($admin{names_only}->outcome(q{SELECT lockfence.acquire('alone', 'x')}),
-		qr/^\d+$/, 'without min_standbys, later calls need no standby');
+		qr/^\d+$/, 'with min_standbys at 0, later calls need no standby');
 };
 
 done_testing();

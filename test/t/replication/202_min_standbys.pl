@@ -106,7 +106,7 @@ subtest 'set on the database' => \&no_caller_lowers_it;
 subtest 'set in the configuration file' => sub {
 	$admin->run('ALTER DATABASE postgres RESET lockfence.min_standbys');
 	sleep 1;    # the time that a change may take
-	like(try_lock($admin)->finish, qr/^\d+$/, 'unset, it asks for no standby');
+	like(try_lock($admin)->finish, qr/^\d+$/, 'unset, it is content with an asynchronous standby');
 
 	$primary->append_conf('postgresql.conf', 'lockfence.min_standbys = 1');
 	$primary->reload;

@@ -97,8 +97,8 @@ for my $round (0, 1) {
 			'ERROR LF001', 'an earlier one not');
 		like(
 			$admin->outcome(q{SELECT detail FROM lockfence.health WHERE item = 'min_standbys'}),
-			qr/min_standbys is 1\b/,
-			'min_standbys came along'
+			qr/has had a synchronous standby/,
+			'the memory of the standbys came along'
 		);
 		$cluster->rejoin($old);
 	};

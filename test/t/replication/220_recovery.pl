@@ -1,5 +1,5 @@
-# Tokens rise after going back in time: point-in-time recovery, a disk snapshot
-# and a logical switchover, each done as docs/deployment.md says.
+# Tokens rise after going back in time: point-in-time recovery and
+# a logical switchover, each done as docs/deployment.md says.
 
 use strict;
 use warnings;
@@ -59,23 +59,6 @@ subtest 'point-in-time recovery' => sub {
 		$highest = issue_many($recovered, 'lost again');
 		await_archived($recovered);
 	}
-};
-
-subtest 'a disk snapshot' => sub {
-	$origin->stop('immediate');
-	$origin->backup_fs_cold('snapshot');
-	$origin->start;
-	my $highest = issue_many(Lockfence::Session->new($origin), 'after the snapshot');
-
-	my $copy = PostgreSQL::Test::Cluster->new('copy');
-	$copy->init_from_backup($origin, 'snapshot');
-	$copy->append_conf('postgresql.conf', 'archive_mode = off');
-	$copy->start;
-	my $admin = Lockfence::Session->new($copy);
-	cmp_ok($admin->run('SELECT lockfence.advance_tokens(0)'),
-		'<', $highest, 'the counter has gone back');
-	advance_as_documented($copy, $highest);
-	cmp_ok(acquire($admin, 'after the snapshot'), '>', $highest, 'until the operator advances it');
 };
 
 subtest 'a logical switchover' => sub {

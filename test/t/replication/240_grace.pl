@@ -9,7 +9,9 @@ use Lockfence::Test qw(session wait_until);
 use Time::HiRes     qw(time);
 use Test::More;
 
-my $TTL     = 6;
+my $TTL         = 6;
+my $AFTER_START = 20;
+
 my $cluster = Lockfence::Cluster->new(conf => "lockfence.timeout = '180s'");
 my $admin   = session($cluster->primary);
 
@@ -102,7 +104,7 @@ for my $outage (@in_order) {
 		my ($begin, $end, $meanwhile) = @{ $outages{$outage} };
 		my $token = take("$outage 1,$outage 2", '5min');
 
-		take("$outage $_->[0]", $_->[1]) for [ dead => '5min' ], [ plain => 0 ], [ brief => '500ms' ];
+		take("$outage $_->[0]", $_->[1]) for [ dead => '5min' ], [ plain => 0 ], [ brief => '1s' ];
 		my $taken_at = time;
 
 		# Unless it is replaced, the keeper must notice by itself: nobody calls while the quorum is away.
@@ -121,10 +123,16 @@ for my $outage (@in_order) {
 			'the holder renews with its token');
 
 		is(lifetime("$outage plain") + 0, $TTL, 'a lease without grace has ended on time');
-		cmp_ok(lifetime("$outage brief"), '<=', $TTL + 0.5, 'grace is a limit');
+		cmp_ok(lifetime("$outage brief"), '<=', $TTL + 1, 'grace is a limit');
 		my $left = $admin->run(
 			'SELECT extract(epoch FROM max(expires_in)) FROM lockfence.grants WHERE name = $1', "$outage dead");
-		ok($left eq 'NULL' || $left <= $TTL, 'a dead holder has one ttl from the end of the outage');
+		my $to_come_back = $outage =~ /restart|failover/ ? $AFTER_START : $TTL;
+		ok($left eq 'NULL' || $left <= $to_come_back, "a dead holder has $to_come_back s from the end of the outage");
+		ok($admin->run(<<~'SQL', "$outage dead") >= $AFTER_START, 'and no less') if $to_come_back == $AFTER_START;
+			SELECT extract(epoch FROM max(ends_at) - pg_postmaster_start_time())
+			FROM (SELECT expires_at FROM lockfence.grants WHERE name = $1
+				UNION ALL SELECT ended_at FROM lockfence.history WHERE name = $1) AS known (ends_at)
+			SQL
 	};
 }
 
@@ -175,13 +183,25 @@ subtest 'a rival that comes long after a restart' => sub {
 	take('unasked', '5min', 1);
 	$cluster->stop($cluster->primary);
 	$cluster->start($cluster->primary);
-	outlast(time, 1.5);
+	outlast(time, 3);
 	$admin = session($cluster->primary);
 	my $first_call_at = $admin->run('SELECT lockfence.lease_clock()');
 
-	$admin->run(q{SELECT lockfence.acquire('unasked', 'rival', wait => '1 minute')});
-	is($admin->run(q{SELECT ended_at < $1 FROM lockfence.history WHERE name = 'unasked'}, $first_call_at),
-		't', 'finds that the outage ended with the restart, and not with its call');
+	$admin->run('SELECT lockfence.ping(); SELECT lockfence.ping()');
+	is($admin->run(<<~'SQL', $first_call_at, "$AFTER_START s"), 't', 'finds that the outage ended with the restart, and not with its call');
+		SELECT max(ends_at) < $1::timestamptz + $2::interval
+		FROM (SELECT expires_at FROM lockfence.grants WHERE name = 'unasked'
+			UNION ALL SELECT ended_at FROM lockfence.history WHERE name = 'unasked') AS known (ends_at)
+		SQL
+};
+
+subtest 'a grace that lacks its unit' => sub {
+	is($admin->sqlstate('SET lockfence.grace = 300'), '22023', 'is refused');
+	like($admin->error, qr/Give a unit/, 'with a hint');
+
+	my $early = session($cluster->primary, options => '-c lockfence.grace=300');
+	is($early->sqlstate(q{SELECT lockfence.acquire('unitless', 'holder')}), '22023', 'one set before the library was loaded fails the acquire');
+	is($early->sqlstate(q{SET lockfence.grace = 0; SELECT lockfence.acquire('unitless', 'holder')}), '00000', 'until it is mended');
 };
 
 done_testing();

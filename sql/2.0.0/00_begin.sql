@@ -1,1 +1,0 @@
-\echo Use "ALTER EXTENSION lockfence UPDATE" to load this file. \quit

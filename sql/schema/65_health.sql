@@ -1,0 +1,187 @@
+
+-- Health: does this configuration keep the guarantees?
+
+CREATE OR REPLACE VIEW lockfence.health (item, ok, detail) AS
+WITH facts AS MATERIALIZED (
+    SELECT f.*,
+           automatic,
+           (automatic OR min_standbys > 0) AND EXISTS (SELECT FROM lockfence.standby_memory) AS remembered,
+           pg_is_in_recovery() AS on_standby,
+           greatest(configured, min_standbys) AS required,
+           1 + greatest(listed, synchronous) AS nodes,
+           extract(epoch FROM clock_timestamp() - lockfence.lease_clock()) AS drift,
+           (SELECT extversion FROM pg_extension WHERE extname = 'lockfence') AS sql_version,
+           (SELECT string_agg(table_name::text, ', ' ORDER BY table_name::text)
+            FROM lockfence.fences WHERE enforced IS NOT TRUE) AS open_fences,
+           (SELECT string_agg(table_name::text, ', ' ORDER BY table_name::text)
+            FROM lockfence.tables_without_fence) AS without_fence,
+           (SELECT string_agg(format('%s (pid %s)', to_json(application_name), pid), ', ' ORDER BY pid)
+            FROM unnest(unpromotable) AS pid LEFT JOIN pg_stat_activity USING (pid)) AS mere_receivers,
+           ahead.*
+    FROM lockfence.health_facts() AS f,
+         lockfence.standbys_are_automatic() AS automatic,
+         (SELECT string_agg(table_name::text, ', ' ORDER BY table_name::text) AS ahead_of_counter,
+                 coalesce(bool_or(was_restored), false) AS counter_was_lost
+          FROM lockfence.tables_ahead_of_counter) AS ahead
+)
+SELECT verdict.item, verdict.ok, verdict.detail
+FROM facts,
+     -- How many standbys stay required if synchronous_standby_names is emptied, and how many should.
+     greatest(min_standbys, automatic::integer) AS kept_standbys,
+     least(configured, greatest(nodes / 2, 1)) AS needed_standbys,
+     LATERAL (VALUES
+    ('fsync', current_setting('fsync')::boolean, CASE
+        WHEN current_setting('fsync')::boolean THEN
+            'Commits are flushed to disk.'
+        ELSE
+            'fsync is off, so a power cut can lose grants and repeat tokens. Set fsync = on.'
+        END),
+
+    ('synchronous_standbys',
+        configured > 0 OR CASE WHEN on_standby THEN min_standbys > 0 OR remembered
+                               ELSE min_standbys = 0 AND standbys = 0 AND NOT remembered END, CASE
+        WHEN configured > 0 THEN
+            format('synchronous_standby_names is %L.', current_setting('synchronous_standby_names'))
+        WHEN on_standby THEN
+            'synchronous_standby_names is empty on this standby. Set it here too, unless a failover manager '
+            'sets it at promotion.'
+        WHEN min_standbys > 0 THEN
+            'synchronous_standby_names is empty, so no standby can confirm and lock calls fail. '
+            'Name the standbys in it.'
+        WHEN remembered THEN
+            'synchronous_standby_names is empty, but this database has had a synchronous standby. Lock calls '
+            'still wait for one standby, and your own commits do not. Name the standbys in it.'
+        WHEN standbys > 0 AND automatic THEN
+            'Every standby is asynchronous. Lock calls wait for one only while it streams, so a failover after it '
+            'has lost its connection can give a lock to a second holder. Name the standbys in synchronous_standby_names.'
+        WHEN standbys > 0 THEN
+            'Every standby is asynchronous, so a failover can forget a grant and give the lock to a second '
+            'holder. Name the standbys in synchronous_standby_names.'
+        ELSE
+            'This is a single server. Locks and tokens survive a crash and a restart, but not the loss of its '
+            'disk, and nobody can take or renew a lock while it is down.'
+        END),
+
+    ('standbys_connected',
+        CASE WHEN on_standby THEN receiving ELSE synchronous >= required AND (standbys > 0 OR NOT remembered) END, CASE
+        WHEN on_standby AND receiving THEN
+            'This is a standby, and it is streaming. Lock calls need the primary.'
+        WHEN on_standby THEN
+            'This is a standby, and it is not streaming, so its views may be out of date. '
+            'Check primary_conninfo and the primary.'
+        WHEN synchronous >= required AND remembered AND standbys = 0 THEN
+            format('No standby streams, and this database has had a synchronous one, so lock calls fail. Bring a '
+                   'standby back. Or, if no standby will take this server''s place, run '
+                   'ALTER DATABASE %I SET lockfence.min_standbys = 0.', current_database())
+        WHEN required = 0 AND automatic AND standbys > 0 THEN
+            format('Asynchronous standbys: %s streaming. Lock calls wait for one of them.', standbys)
+        WHEN required = 0 THEN
+            'No standby is required.'
+        ELSE
+            format('Synchronous standbys: %s streaming, %s required.', synchronous, required) || CASE
+                WHEN synchronous < required THEN
+                    ' Lock calls fail. Start the standbys, and check that synchronous_standby_names has their names.'
+                WHEN synchronous = required THEN
+                    ' If one stops, lock calls fail until another takes its place.'
+                ELSE ''
+                END
+        END),
+
+    ('majority', required >= nodes / 2, CASE
+        WHEN required = 0 AND automatic AND (remembered OR standbys > 0) THEN
+            'A grant is on this server and on one standby before it is reported.'
+        WHEN required = 0 THEN
+            'Only this server confirms a grant.'
+        WHEN required >= nodes / 2 THEN
+            format('A grant is on %s of %s nodes before it is reported.', required + 1, greatest(nodes, required + 1))
+        ELSE
+            format('A grant is on only %s of %s nodes before it is reported, so a majority can lack it. '
+                   'Require %s standbys in synchronous_standby_names. If that list includes this node, '
+                   'set cluster_name to its name there.', required + 1, nodes, nodes / 2)
+        END),
+
+    ('min_standbys', kept_standbys >= needed_standbys, CASE
+        WHEN kept_standbys < needed_standbys THEN
+            format('lockfence.min_standbys is %s, so a change to synchronous_standby_names can leave grants '
+                   'on too few nodes. Run ALTER DATABASE %I SET lockfence.min_standbys = %s.',
+                   CASE WHEN automatic THEN -1 ELSE min_standbys END, current_database(), needed_standbys)
+        WHEN NOT automatic THEN
+            format('lockfence.min_standbys is %s.', min_standbys)
+        ELSE
+            'lockfence.min_standbys is -1, automatic. ' || CASE
+                WHEN remembered THEN
+                    'This database has had a synchronous standby, so lock calls wait for a standby whatever '
+                    'synchronous_standby_names says.'
+                WHEN standbys > 0 THEN
+                    'A standby streams, so lock calls wait for one for as long as it does.'
+                ELSE
+                    'No standby streams, and none has been synchronous, so lock calls wait only for what '
+                    'synchronous_standby_names asks.'
+                END
+        END),
+
+    ('promotable_standbys', mere_receivers IS NULL, CASE
+        WHEN mere_receivers IS NULL THEN
+            'Nothing but a physical standby can confirm a grant.'
+        ELSE
+            format('These confirm grants but cannot be promoted: %s. '
+                   'List only physical standbys in synchronous_standby_names, by name.', mere_receivers)
+        END),
+
+    ('worker_slot', keeper_runs OR free_slots > 0 OR keepers > 0, CASE
+        WHEN keeper_runs THEN
+            'The keeper is running.'
+        WHEN free_slots > 0 THEN
+            format('The first lock call starts the keeper. Free worker slots: %s.', free_slots)
+        WHEN keepers > 0 THEN
+            'No worker slot is free, so this database takes turns with the keepers of others. '
+            'Raising max_worker_processes avoids that.'
+        ELSE
+            'No worker slot is free for the keeper, so lock calls fail. Raise max_worker_processes.'
+        END),
+
+    ('fences', open_fences IS NULL, CASE
+        WHEN open_fences IS NOT NULL THEN
+            format('The fence is not enforced on: %s. Enable the triggers, or call lockfence.protect again. '
+                   'If tokens were made optional, end that with lockfence.require_token.', open_fences)
+        WHEN without_fence IS NOT NULL THEN
+            format('No fence is disabled, but these have a column fence_token and no fence: %s. '
+                   'A dump made with -N lockfence or --schema restores them so. If that is the cause, restore '
+                   'a whole dump, or call lockfence.protect and lockfence.advance_tokens.', without_fence)
+        ELSE
+            'No fence is disabled or incomplete.'
+        END),
+
+    ('version', library_version = sql_version, CASE
+        WHEN library_version = sql_version THEN
+            format('The library and the SQL objects are version %s.', sql_version)
+        ELSE
+            format('The library is version %s and the SQL objects are version %s. '
+                   'Install the same package on every node, restart, and run ALTER EXTENSION lockfence UPDATE.',
+                   library_version, sql_version)
+        END),
+
+    ('clock', abs(drift) < 1, CASE
+        WHEN abs(drift) < 1 THEN
+            'The lease clock agrees with the system clock.'
+        ELSE
+            format('The system clock is %s seconds %s the lease clock. Leases are unaffected now, but a restart '
+                   'or failover can end or renew them. Correct the system clock or, if it is right, restart '
+                   'the server while no lock is held.',
+                   round(abs(drift)), CASE WHEN drift > 0 THEN 'ahead of' ELSE 'behind' END)
+        END),
+
+    ('tokens', NOT counter_was_lost, CASE
+        WHEN ahead_of_counter IS NULL THEN
+            'No protected table is ahead of the token counter.'
+        ELSE
+            format('These hold tokens above the counter, so they refuse new grants: %s. ', ahead_of_counter) || CASE
+                WHEN counter_was_lost THEN 'The database was restored without its counter, '
+                ELSE 'That is right if their tokens come from elsewhere. '
+                     'Otherwise the database may have been restored without its counter, '
+                END ||
+            'as by a dump made with -T ''lockfence.*'', -N lockfence, --schema or --table. Restore a whole '
+            'dump, or call lockfence.advance_tokens with the highest token ever issued.'
+        END)
+) AS verdict (item, ok, detail);
+COMMENT ON VIEW lockfence.health IS 'whether this configuration keeps the guarantees, and what to change';

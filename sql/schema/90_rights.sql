@@ -1,0 +1,30 @@
+
+-- The update shares the view's definition, and must leave its rights as they are.
+GRANT SELECT ON lockfence.health TO PUBLIC;
+
+-- ALTER DEFAULT PRIVILEGES is meant for the application's objects, but has just applied to ours.
+-- Take back all that it gave on the tables, views, sequence and administrators' functions, except
+-- the right to read, with which a backup role can dump them.
+DO $$
+DECLARE
+    revocation text;
+BEGIN
+    FOR revocation IN
+        SELECT format('REVOKE %s ON %s FROM %s', acl.privilege_type, object.name,
+                      CASE acl.grantee WHEN 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END)
+        FROM (SELECT 'TABLE ' || oid::regclass::text, relacl, relowner
+              FROM pg_class
+              WHERE relnamespace = 'lockfence'::regnamespace
+              UNION ALL
+              SELECT 'FUNCTION ' || oid::regprocedure::text, proacl, proowner
+              FROM pg_proc
+              WHERE pronamespace = 'lockfence'::regnamespace
+                AND proname IN ('force_release', 'advance_tokens', 'set_policy', 'drop_policy')
+             ) AS object (name, acl, owner),
+             aclexplode(object.acl) AS acl
+        WHERE acl.grantee <> object.owner AND acl.privilege_type <> 'SELECT'
+    LOOP
+        EXECUTE revocation;
+    END LOOP;
+END
+$$;

@@ -1,0 +1,22 @@
+
+-- The new default of lockfence.min_standbys changes what lock calls wait for.
+DO $$
+DECLARE
+    facts CONSTANT record := lockfence.health_facts();
+BEGIN
+    IF lockfence.standbys_are_automatic() AND (facts.configured > 0 OR facts.standbys > 0) THEN
+        RAISE WARNING 'lock calls in database "%" now wait for a standby by default', current_database()
+        USING DETAIL = CASE WHEN facts.configured > 0
+                  THEN 'Once it has had a synchronous standby, they fail while no standby streams, '
+                       'even if synchronous_standby_names is emptied.'
+                  ELSE 'They wait for an asynchronous standby for as long as one streams.' END,
+              HINT = format('To wait only for what synchronous_standby_names asks, run '
+                            'ALTER DATABASE %I SET lockfence.min_standbys = 0.', current_database());
+    END IF;
+END
+$$;
+
+CREATE FUNCTION lockfence.note_update() RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'lockfence_note_update';
+SELECT lockfence.note_update();
+DROP FUNCTION lockfence.note_update;

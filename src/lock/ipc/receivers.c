@@ -1,0 +1,55 @@
+/*
+ * receivers.c
+ *		Who is at the other end of this server's WAL senders.
+ */
+#include "postgres.h"
+
+#include "replication/walsender.h"
+
+#include "common/compat.h"
+#include "lock/ipc/receivers.h"
+
+/*
+ * A node whose timeline has forked from ours streams for a moment at each try,
+ * and reports as flushed the WAL that it wrote itself. It is told by having
+ * more than it was sent.
+ */
+static bool
+is_streaming(const WalSnd *sender)
+{
+	return sender->pid != 0 && sender->flush <= sender->sentPtr &&
+		   (sender->state == WALSNDSTATE_STREAMING || sender->state == WALSNDSTATE_STOPPING);
+}
+
+static bool
+read_receiver(WalSnd *sender, Receiver *receiver)
+{
+	bool streams;
+
+	SpinLockAcquire(&sender->mutex);
+	streams = is_streaming(sender);
+	if (streams)
+	{
+		receiver->sender_pid = sender->pid;
+		receiver->flushed = sender->flush;
+		receiver->is_synchronous =
+			sender->sync_standby_priority > 0 && !XLogRecPtrIsInvalid(sender->flush);
+
+		/* pg_receivewal and pg_basebackup only store WAL, so they report no replay position. */
+		receiver->is_promotable =
+			!XLogRecPtrIsInvalid(sender->apply) && compat_sender_is_physical(sender);
+	}
+	SpinLockRelease(&sender->mutex);
+	return streams;
+}
+
+bool
+receivers_next(int *slot, Receiver *receiver)
+{
+	while (*slot < max_wal_senders)
+	{
+		if (read_receiver(&WalSndCtl->walsnds[(*slot)++], receiver))
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,11 @@
+/*
+ * standby_memory.h
+ *		Whether this database has ever had a synchronous standby.
+ */
+#ifndef LOCKFENCE_STANDBY_MEMORY_H
+#define LOCKFENCE_STANDBY_MEMORY_H
+
+/* Brings the memory up to date, and returns it. Sets *must_flush if the transaction changes it. */
+extern bool standby_memory_review(bool *must_flush);
+
+#endif
