@@ -8,7 +8,7 @@ VERSION_CPPFLAGS = -DLOCKFENCE_VERSION='"$(LOCKFENCE_VERSION)"'
 # These targets set the machine up themselves, so they must work before PGXS is installed.
 STANDALONE = test demo sandbox lint format dist deb chaos bench model \
 	test-patroni test-drivers test-sanitize test-package test-deb test-upgrade test-pg-upgrade \
-	test-release
+	test-repack test-release
 
 # These need libpq and nothing of the server.
 CLIENT_GOALS = client install-client uninstall-client

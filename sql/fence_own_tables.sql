@@ -16,6 +16,12 @@ SELECT level, bool_or(takes_trigger(oid, level))
 FROM pg_class, unnest('{ROW, STATEMENT}'::text[]) AS level
 WHERE relnamespace = 'lockfence'::regnamespace AND relkind = 'r' GROUP BY level ORDER BY level;
 
+-- That error would end a run of pg_repack. So each table that it could take has the trigger for
+-- which it skips a table.
+SELECT bool_and(EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'repack_trigger'))
+FROM pg_class c JOIN pg_index ON indrelid = c.oid
+WHERE relnamespace = 'lockfence'::regnamespace AND indisunique;
+
 \set VERBOSITY sqlstate
 CREATE CONSTRAINT TRIGGER follow AFTER INSERT ON lockfence.fence_marks
     FOR EACH ROW EXECUTE FUNCTION follow();

@@ -55,6 +55,11 @@ test-deb:
 	@$(NEED) test/packages/test test/packages/release test/packages/deb
 	@$(STAGE) --with-git test/scripts/run-tests test/release/deb.pl
 
+# Apart from `make test`, which must also run on builds of PostgreSQL that have no pg_repack.
+test-repack:
+	@$(NEED) test/packages/test test/packages/repack
+	@$(STAGE) test/scripts/run-tests test/release/repack.pl
+
 # These replace the stage's files, so they take turns.
 test-upgrade test-pg-upgrade: export override JOBS = 1
 test-upgrade test-pg-upgrade: export override CATALOG = fresh
