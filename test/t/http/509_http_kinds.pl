@@ -139,7 +139,8 @@ subtest 'grace' => sub {
 			is($grace_of->($_, wait => $wait, @{$kind}, grace => 300), 300, "wait $wait, " . ($kind->[0] // 'exclusive')) for $own, $billing;
 			is($grace_of->($own, wait => $wait), 7, "the next caller has the session's");
 		}
-		is($grace_of->($own, wait => $wait, grace => $_), $_, "a grace of $_") for 0, '0.25', 3600;
+		is($grace_of->($own, wait => $wait, grace => $_), $_, "a grace of $_") for 0, '1.25', 3600;
+		like(explained($own->acquire('brief', wait => $wait, grace => 0.25)), qr/^400 bad-request: .*at least one second/, 'but not under a second');
 	}
 };
 
