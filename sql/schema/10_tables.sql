@@ -85,6 +85,10 @@ CREATE TABLE lockfence.origin (
 ALTER TABLE lockfence.origin REPLICA IDENTITY FULL;
 COMMENT ON TABLE lockfence.origin IS 'internal: where and when the counter was last recorded';
 
+CREATE TRIGGER announce_change AFTER INSERT ON lockfence.origin
+EXECUTE FUNCTION lockfence.announce_change();
+COMMENT ON TRIGGER announce_change ON lockfence.origin IS 'a keeper that runs must learn of a restore';
+ALTER TABLE lockfence.origin ENABLE ALWAYS TRIGGER announce_change;
 CREATE TRIGGER discard_replicated BEFORE INSERT OR UPDATE OR DELETE ON lockfence.origin
 FOR EACH ROW EXECUTE FUNCTION lockfence.discard_replicated();
 COMMENT ON TRIGGER discard_replicated ON lockfence.origin IS 'the counter belongs to one database';

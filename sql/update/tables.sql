@@ -8,3 +8,8 @@ ALTER TABLE lockfence.origin ADD counter bigint, ADD recorded_at timestamptz;
 COMMENT ON TABLE lockfence.origin IS 'internal: where and when the counter was last recorded';
 UPDATE lockfence.origin
 SET counter = (SELECT last_value - (NOT is_called)::integer FROM lockfence.tokens), recorded_at = clock_timestamp();
+
+CREATE TRIGGER announce_change AFTER INSERT ON lockfence.origin
+EXECUTE FUNCTION lockfence.announce_change();
+COMMENT ON TRIGGER announce_change ON lockfence.origin IS 'a keeper that runs must learn of a restore';
+ALTER TABLE lockfence.origin ENABLE ALWAYS TRIGGER announce_change;

@@ -49,19 +49,24 @@ read_sequence(void)
 	return nextval_internal(sequence, false) - 1;
 }
 
-/* A restore may have set the sequence under us. After setval(..., false) it has no last value. */
-static bool
-block_has_tokens(void)
+/* Draws nothing. After setval(..., false) the sequence has no last value, and this gives 0. */
+static int64
+peek_at_sequence(void)
 {
 	LOCAL_FCINFO(call, 1);
 	Datum last_value;
 
-	if (block_next > block_last)
-		return false;
 	InitFunctionCallInfoData(*call, NULL, 1, InvalidOid, NULL, NULL);
 	call->args[0] = (NullableDatum){.value = ObjectIdGetDatum(sequence)};
 	last_value = pg_sequence_last_value(call);
-	return !call->isnull && DatumGetInt64(last_value) == block_last;
+	return call->isnull ? 0 : DatumGetInt64(last_value);
+}
+
+/* A restore may have set the sequence under us. */
+static bool
+block_has_tokens(void)
+{
+	return block_next <= block_last && peek_at_sequence() == block_last;
 }
 
 /* Whoever has set the sequence back, our own tokens keep rising. */
@@ -119,13 +124,20 @@ try_to_lock_origin(void)
 	return ConditionalLockRelationOid(lf_relation_oid(LF_ORIGIN), RowExclusiveLock);
 }
 
+/* A restore adds its row to the record, and later sets the sequence back. */
+static bool
+has_moved_or_been_restored(void)
+{
+	return origin.leaps_owed > 0 || peek_at_sequence() < origin.counter;
+}
+
 /* A database that was created since the server started has missed nothing, and begins at 1. */
 static bool
-may_have_missed_tokens(const Mailbox *mailbox)
+has_just_started(const Mailbox *mailbox)
 {
 	bool is_new = origin.counter == 0 && origin.recorded_at >= PgStartTime;
 
-	return origin.leaps_owed > 0 || (mailbox->well_at == DT_NOBEGIN && !is_new);
+	return mailbox->well_at == DT_NOBEGIN && !is_new;
 }
 
 /* A record from the future would keep the next start from rising. */
@@ -139,16 +151,20 @@ record_is_outdated(TimestampTz now)
 void
 tokens_review(Batch *batch)
 {
+	static uint64 origin_version;
+	uint64 version = lf_relation_version(LF_ORIGIN);
 	TimestampTz now = GetCurrentTimestamp();
-	bool is_first = !OidIsValid(sequence);
+	bool is_first = origin_version == 0;
 
-	if (is_first)
-	{
-		sequence = lf_relation_oid(LF_TOKENS);
-		origin = origin_read(now);
-	}
-	if ((is_first && may_have_missed_tokens(batch->mailbox)) ||
-		(record_is_outdated(now) && try_to_lock_origin()))
+	/* A new keeper cannot serve without the record, so it alone waits for the table. */
+	if (!is_first &&
+		((version == origin_version && !record_is_outdated(now)) || !try_to_lock_origin()))
+		return;
+	sequence = lf_relation_oid(LF_TOKENS);
+	origin = origin_read(now);
+	origin_version = version;
+	if (has_moved_or_been_restored() || record_is_outdated(now) ||
+		(is_first && has_just_started(batch->mailbox)))
 		(void) rise_and_record(batch, 0, now);
 }
 

@@ -85,6 +85,22 @@ subtest 'a dump' => sub {
 	}
 };
 
+subtest 'a restore under a keeper that runs' => sub {
+	my ($dump) = run_command([ qw(pg_dump --data-only), $node->connstr('postgres') ]);
+	my ($early, $sequence) = $dump =~ /\A(.*)^(SELECT pg_catalog.setval.*?;)$/ms;
+	my $highest = last_of_many();
+
+	sql($node, 'CREATE DATABASE in_use');
+	sql($node, "$ENV{LOCKFENCE_CREATE}; SELECT lockfence.ping()", db => 'in_use');
+	sql($node, $early, db => 'in_use');
+	my $first = token($node, db => 'in_use');
+	cmp_ok($first, '>', $highest, 'issues higher tokens as soon as the record has arrived');
+
+	sql($node, $sequence, db => 'in_use');
+	terminate_keeper(session($node, db => 'in_use'));
+	cmp_ok(token($node, db => 'in_use'), '>', $first, 'and after the sequence has been set back');
+};
+
 subtest 'every hour' => sub {
 	my $before = token();
 
