@@ -63,6 +63,24 @@ subtest 'it waits for readers, and holds none of them up' => sub {
 	}
 };
 
+subtest 'writers whose transactions always overlap' => sub {
+	my $admin = old_database('written', '1.1.0');
+
+	$admin->run(q{CREATE TABLE report (fence_token bigint); SELECT lockfence.protect('report')});
+	my @writers = map { $server->session(dbname => 'written')->start(<<~"SQL") } 1 .. 4;
+		DO \$\$ BEGIN
+			WHILE to_regclass('lockfence.standby_memory') IS NULL LOOP
+				INSERT INTO report VALUES (1);
+				PERFORM pg_sleep(0.5 + $_ * 0.13);
+				COMMIT;
+			END LOOP;
+		END \$\$
+		SQL
+	$admin->await('SELECT count(*) >= 4 FROM report');
+	is($admin->sqlstate($UPDATE), '00000', 'do not starve the update');
+	is($_->sqlstate, '00000', 'and get no error') for @writers;
+};
+
 subtest 'the time until the update is an outage' => sub {
 	my $admin = old_database('waiting', '1.1.0');
 
