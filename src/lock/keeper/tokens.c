@@ -131,11 +131,14 @@ has_moved_or_been_restored(void)
 	return origin.leaps_owed > 0 || peek_at_sequence() < origin.counter;
 }
 
-/* A database that was created since the server started has missed nothing, and begins at 1. */
+/*
+ * A database that was created since the server started has missed nothing, and
+ * begins at 1. But one that has tokens before its first keeper is a copy of another.
+ */
 static bool
 has_just_started(const Mailbox *mailbox)
 {
-	bool is_new = origin.counter == 0 && origin.recorded_at >= PgStartTime;
+	bool is_new = peek_at_sequence() == 0 && origin.recorded_at >= PgStartTime;
 
 	return mailbox->well_at == DT_NOBEGIN && !is_new;
 }

@@ -64,11 +64,15 @@ subtest 'a copy of the data directory' => sub {
 	sql($node, $ENV{LOCKFENCE_CREATE}, db => 'later');
 	is(token($node, db => 'later'), 1, 'a database that is created afterwards begins at 1');
 
+	sql($node, 'CREATE DATABASE saved TEMPLATE later');
+	my $lost = token($node, db => 'later');
+	cmp_ok(token($node, db => 'saved'), '>', $lost, 'a copy of it that was made as a template does not');
+
 	sql($node, 'SELECT lockfence.advance_tokens(1000000000000)');
 	$node->backup('advanced');
 	my $highest = last_of_many();
 	restore('advanced');
-	cmp_ok(token(), '>', $highest, 'so does a copy made just after advance_tokens');
+	cmp_ok(token(), '>', $highest, 'a copy made just after advance_tokens issues higher tokens');
 };
 
 subtest 'a dump' => sub {
