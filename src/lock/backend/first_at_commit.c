@@ -11,6 +11,7 @@
 #include "access/xact.h"
 #include "executor/executor.h"
 #include "tcop/utility.h"
+#include "utils/resowner.h"
 
 #include "lock/backend/first_at_commit.h"
 
@@ -60,10 +61,20 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 	move_to_front();
 }
 
+/* The hook misses the utility statement during which it was installed, but a portal ends after
+ * that. */
+static void
+at_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
+{
+	if (is_commit && phase == RESOURCE_RELEASE_BEFORE_LOCKS)
+		move_to_front();
+}
+
 /* A session that never guards pays nothing for these. */
 static void
 install_hooks(void)
 {
+	RegisterResourceReleaseCallback(at_resource_release, NULL);
 	next_executor_end = ExecutorEnd_hook != NULL ? ExecutorEnd_hook : standard_ExecutorEnd;
 	ExecutorEnd_hook = executor_end;
 	next_process_utility =

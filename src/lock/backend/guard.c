@@ -54,6 +54,7 @@ is_guarded(void)
 bool
 transaction_has_work(void)
 {
+	CommandCounterIncrement(); /* so that the running statement counts too */
 	return TransactionIdIsValid(GetTopTransactionIdIfAny()) ||
 		   GetCurrentCommandId(false) != FirstCommandId || is_guarded();
 }

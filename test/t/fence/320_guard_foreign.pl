@@ -52,21 +52,34 @@ for my $how (sort keys %writes) {
 
 subtest 'a procedure that commits' => sub {
 	$admin->run('TRUNCATE ledger; INSERT INTO ledger VALUES (1)');
-	is(session($node)->sqlstate(sprintf <<~'SQL', take()), 'LF001', 'is refused');
-		DO $$ BEGIN
-			PERFORM lockfence.guard('job', %d);
-			INSERT INTO remote_ledger VALUES (2);
-			PERFORM lockfence.force_release('job');
-			COMMIT;
-		END $$
+	for my $how ('an INSERT', 'a COPY') {
+		is(session($node)->sqlstate(sprintf <<~'SQL', take(), $writes{$how}), 'LF001', "after $how, it is refused");
+			DO $$ BEGIN
+				PERFORM lockfence.guard('job', %d), lockfence.force_release('job');
+				%s;
+				COMMIT;
+			END $$
+			SQL
+		is(ledger(), '1', 'and has written nothing');
+	}
+};
+
+subtest "a session's first guard comes from a trigger of a COPY" => sub {
+	$admin->run(sprintf <<~'SQL', take());
+		CREATE TABLE routed (entry int) PARTITION BY LIST (entry);
+		CREATE FOREIGN TABLE routed_away PARTITION OF routed DEFAULT SERVER elsewhere OPTIONS (table_name 'ledger');
+		CREATE FUNCTION guard_and_lose() RETURNS trigger LANGUAGE plpgsql AS $$
+			BEGIN PERFORM lockfence.guard('job', %d), lockfence.force_release('job'); RETURN NULL; END $$;
+		CREATE TRIGGER guard BEFORE INSERT ON routed EXECUTE FUNCTION guard_and_lose();
 		SQL
+	is(session($node)->sqlstate(q{COPY routed FROM PROGRAM 'echo 2'}), 'LF001', 'it is refused');
 	is(ledger(), '1', 'and has written nothing');
 };
 
 subtest 'a release after nothing but a foreign write' => sub {
 	my ($holder, $token) = (session($node), take());
 
-	$holder->run("BEGIN; INSERT INTO remote_ledger VALUES (3); SELECT lockfence.release('job', $token)");
+	$holder->run("BEGIN; WITH w AS (INSERT INTO remote_ledger VALUES (3) RETURNING 1) SELECT lockfence.release('job', $token) FROM w");
 	is($admin->run(q{SELECT lockfence.try_acquire('job', 'next')}), 'NULL', 'waits for the commit');
 	$holder->run('COMMIT');
 	$admin->run(q{SELECT lockfence.acquire('job', 'next', wait => '1 minute')});
