@@ -118,14 +118,18 @@ lacks_unit(int milliseconds)
 }
 
 /*
- * If we refused a value that was set before the library was loaded, the session
- * would go on with no grace at all. So that one is kept, and fails each acquire.
+ * If we refused a value that a session starts with, or that was set before the
+ * library was loaded, the session would go on with no grace at all. So such a
+ * value is kept, and fails each acquire.
  */
 static bool
 /* NOLINTNEXTLINE(readability-non-const-parameter): the hook's type */
 check_grace(int *value, void **extra, GucSource source)
 {
-	if (!settings_are_defined || InitializingParallelWorker || !lacks_unit(*value))
+	bool is_being_set = settings_are_defined && !InitializingParallelWorker &&
+						(source == PGC_S_FILE || source >= PGC_S_INTERACTIVE);
+
+	if (!is_being_set || !lacks_unit(*value))
 		return true;
 	GUC_check_errdetail(GRACE_DETAIL);
 	GUC_check_errhint(GRACE_HINT);

@@ -202,6 +202,13 @@ subtest 'a grace that lacks its unit' => sub {
 	my $early = session($cluster->primary, options => '-c lockfence.grace=300');
 	is($early->sqlstate(q{SELECT lockfence.acquire('unitless', 'holder')}), '22023', 'one set before the library was loaded fails the acquire');
 	is($early->sqlstate(q{SET lockfence.grace = 0; SELECT lockfence.acquire('unitless', 'holder')}), '00000', 'until it is mended');
+
+	$admin->run('CREATE ROLE stored SUPERUSER LOGIN');
+	session($cluster->primary)->run('ALTER ROLE stored SET lockfence.grace = 300');
+	$cluster->primary->append_conf('postgresql.conf', 'shared_preload_libraries = lockfence');
+	$cluster->primary->restart;
+	is(session($cluster->primary, user => 'stored')->sqlstate(q{SELECT lockfence.acquire('preloaded', 'holder')}),
+		'22023', 'so does one that a role has, with the library preloaded');
 };
 
 done_testing();
