@@ -11,13 +11,14 @@ FOR EACH ROW EXECUTE FUNCTION lockfence.discard_replicated();
 COMMENT ON TRIGGER discard_replicated ON lockfence.standby_memory IS 'standbys belong to one server';
 ALTER TABLE lockfence.standby_memory ENABLE REPLICA TRIGGER discard_replicated;
 
-CREATE FUNCTION lockfence.standbys_are_automatic() RETURNS boolean
-LANGUAGE c VOLATILE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'lockfence_standbys_are_automatic';
-COMMENT ON FUNCTION lockfence.standbys_are_automatic IS 'internal: whether the min_standbys in force is -1';
-GRANT EXECUTE ON FUNCTION lockfence.standbys_are_automatic TO PUBLIC;
+CREATE FUNCTION lockfence.quorum_facts(
+    OUT automatic boolean,    -- the min_standbys in force is -1
+    OUT catching_up integer)  -- standbys that are connected, and do not stream yet
+LANGUAGE c VOLATILE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'lockfence_quorum_facts';
+COMMENT ON FUNCTION lockfence.quorum_facts IS 'internal: what the view health judges, besides health_facts';
+GRANT EXECUTE ON FUNCTION lockfence.quorum_facts TO PUBLIC;
 
 -- The keeper sees to this from now on, but it starts only with the first lock call.
 INSERT INTO lockfence.standby_memory
-SELECT FROM lockfence.health_facts()
-WHERE synchronous > pg_catalog.cardinality(unpromotable)
-  AND (min_standbys > 0 OR lockfence.standbys_are_automatic());
+SELECT FROM lockfence.health_facts(), lockfence.quorum_facts()
+WHERE synchronous > pg_catalog.cardinality(unpromotable) AND (automatic OR min_standbys > 0);

@@ -4,7 +4,7 @@
 CREATE OR REPLACE VIEW lockfence.health (item, ok, detail) AS
 WITH facts AS MATERIALIZED (
     SELECT f.*,
-           automatic,
+           quorum.*,
            (automatic OR min_standbys > 0) AND EXISTS (SELECT FROM lockfence.standby_memory) AS remembered,
            pg_is_in_recovery() AS on_standby,
            greatest(configured, min_standbys) AS required,
@@ -19,7 +19,7 @@ WITH facts AS MATERIALIZED (
             FROM unnest(unpromotable) AS pid LEFT JOIN pg_stat_activity USING (pid)) AS mere_receivers,
            ahead.*
     FROM lockfence.health_facts() AS f,
-         lockfence.standbys_are_automatic() AS automatic,
+         lockfence.quorum_facts() AS quorum,
          (SELECT string_agg(table_name::text, ', ' ORDER BY table_name::text) AS ahead_of_counter,
                  coalesce(bool_or(was_restored), false) AS counter_was_lost
           FROM lockfence.tables_ahead_of_counter) AS ahead
@@ -39,7 +39,7 @@ FROM facts,
 
     ('synchronous_standbys',
         configured > 0 OR CASE WHEN on_standby THEN min_standbys > 0 OR remembered
-                               ELSE min_standbys = 0 AND standbys = 0 AND NOT remembered END, CASE
+                               ELSE min_standbys = 0 AND standbys + catching_up = 0 AND NOT remembered END, CASE
         WHEN configured > 0 THEN
             format('synchronous_standby_names is %L.', current_setting('synchronous_standby_names'))
         WHEN on_standby THEN
@@ -57,6 +57,9 @@ FROM facts,
         WHEN standbys > 0 THEN
             'Every standby is asynchronous, so a failover can forget a grant and give the lock to a second '
             'holder. Name the standbys in synchronous_standby_names.'
+        WHEN catching_up > 0 THEN
+            'A standby is catching up, and lock calls do not wait for it yet. Do not promote it: it can give a '
+            'lock to a second holder. Name the standbys in synchronous_standby_names.'
         ELSE
             'This is a single server. Locks and tokens survive a crash and a restart, but not the loss of its '
             'disk, and nobody can take or renew a lock while it is down.'

@@ -3,8 +3,9 @@
 DO $$
 DECLARE
     facts CONSTANT record := lockfence.health_facts();
+    quorum CONSTANT record := lockfence.quorum_facts();
 BEGIN
-    IF lockfence.standbys_are_automatic() AND (facts.configured > 0 OR facts.standbys > 0) THEN
+    IF quorum.automatic AND facts.configured + facts.standbys + quorum.catching_up > 0 THEN
         RAISE WARNING 'lock calls in database "%" now wait for a standby by default', current_database()
         USING DETAIL = CASE WHEN facts.configured > 0
                   THEN 'Once it has had a synchronous standby, they fail while no standby streams, '

@@ -164,9 +164,13 @@ lockfence_health_facts(PG_FUNCTION_ARGS)
 	PG_RETURN_DATUM(lf_result_row(fcinfo, lengthof(values), values, nulls));
 }
 
-PG_FUNCTION_INFO_V1(lockfence_standbys_are_automatic);
+PG_FUNCTION_INFO_V1(lockfence_quorum_facts);
 Datum
-lockfence_standbys_are_automatic(PG_FUNCTION_ARGS)
+lockfence_quorum_facts(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_BOOL(lf_min_standbys() == LF_AUTOMATIC_STANDBYS);
+	Datum values[] = {BoolGetDatum(lf_min_standbys() == LF_AUTOMATIC_STANDBYS),
+					  Int32GetDatum(receivers_catching_up())};
+	bool nulls[lengthof(values)] = {false};
+
+	PG_RETURN_DATUM(lf_result_row(fcinfo, lengthof(values), values, nulls));
 }

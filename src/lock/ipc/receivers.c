@@ -21,6 +21,13 @@ is_streaming(const WalSnd *sender)
 		   (sender->state == WALSNDSTATE_STREAMING || sender->state == WALSNDSTATE_STOPPING);
 }
 
+/* pg_receivewal and pg_basebackup only store WAL, so they report no replay position. */
+static bool
+is_promotable(const WalSnd *sender)
+{
+	return !XLogRecPtrIsInvalid(sender->apply) && compat_sender_is_physical(sender);
+}
+
 static bool
 read_receiver(WalSnd *sender, Receiver *receiver)
 {
@@ -34,10 +41,7 @@ read_receiver(WalSnd *sender, Receiver *receiver)
 		receiver->flushed = sender->flush;
 		receiver->is_synchronous =
 			sender->sync_standby_priority > 0 && !XLogRecPtrIsInvalid(sender->flush);
-
-		/* pg_receivewal and pg_basebackup only store WAL, so they report no replay position. */
-		receiver->is_promotable =
-			!XLogRecPtrIsInvalid(sender->apply) && compat_sender_is_physical(sender);
+		receiver->is_promotable = is_promotable(sender);
 	}
 	SpinLockRelease(&sender->mutex);
 	return streams;
@@ -52,4 +56,20 @@ receivers_next(int *slot, Receiver *receiver)
 			return true;
 	}
 	return false;
+}
+
+int
+receivers_catching_up(void)
+{
+	int count = 0;
+
+	for (int slot = 0; slot < max_wal_senders; slot++)
+	{
+		WalSnd *sender = &WalSndCtl->walsnds[slot];
+
+		SpinLockAcquire(&sender->mutex);
+		count += sender->pid != 0 && sender->state == WALSNDSTATE_CATCHUP && is_promotable(sender);
+		SpinLockRelease(&sender->mutex);
+	}
+	return count;
 }

@@ -21,4 +21,7 @@ typedef struct Receiver
  */
 extern bool receivers_next(int *slot, Receiver *receiver);
 
+/* Standbys that are connected, but have yet to catch up. No lock call waits for them. */
+extern int receivers_catching_up(void);
+
 #endif

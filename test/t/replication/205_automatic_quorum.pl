@@ -3,6 +3,7 @@
 use strict;
 use warnings;
 
+use IO::Socket::UNIX;
 use IPC::Run         ();
 use Lockfence::Calls qw(start_call $IMPATIENT);
 use Lockfence::Cluster;
@@ -58,6 +59,18 @@ sub start_receiver {
 	return $receiver;
 }
 
+sub connect_as_standby {
+	my ($from) = @_;
+	my $primary = $cluster->primary;
+	my $socket  = IO::Socket::UNIX->new(Peer => $primary->host . '/.s.PGSQL.' . $primary->port);
+	my $startup = pack 'N(Z*)*', 3 << 16, user => $admin->run('SELECT current_user'), replication => 'true', q{};
+	my %body    = (Q => "START_REPLICATION $from\0", d => pack 'a(Q>)4C', 'r', (1) x 4, 0);
+
+	syswrite $socket, pack('N', 4 + length $startup) . $startup;
+	syswrite $socket, pack('aN', $_, 4 + length $body{$_}) . $body{$_} for qw(Q d);
+	return $socket;
+}
+
 sub start_archiver {
 	return start_receiver(qw(pg_receivewal --synchronous --no-loop --directory), PostgreSQL::Test::Utils::tempdir());
 }
@@ -78,6 +91,19 @@ subtest 'asynchronous standbys' => sub {
 	like($waiting->finish, qr/^\d+$/, 'until they have stopped');
 	like(health('min_standbys'), qr/No standby streams/, 'and health says so');
 	is(warning_of_update('alone'), q{}, 'the update of a single server says nothing');
+};
+
+subtest 'a standby that is catching up' => sub {
+	# The sender fills the socket and stays behind, since this client reports a position and reads nothing.
+	my $from = $admin->run('SELECT pg_current_wal_flush_lsn()');
+	$admin->run(q{SELECT pg_logical_emit_message(false, 'filler', repeat('x', 1000000)) FROM generate_series(1, 20)});
+	$admin->run($ANY);
+	my $socket = connect_as_standby($from);
+	$admin->await(q{SELECT count(replay_lsn) = 1 FROM pg_stat_replication WHERE state = 'catchup'});
+	like($admin->outcome($ANY), qr/^\d+$/, 'holds up no call');
+	like(health('synchronous_standbys'), qr/^f.*catching up/, 'but health objects');
+	close $socket;
+	$admin->await('SELECT count(*) = 0 FROM pg_stat_replication');
 };
 
 subtest 'receivers that cannot be promoted' => sub {
