@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <wchar.h>
 
 #include "cli/common/system.h"
@@ -112,6 +113,23 @@ text_width(const char *text)
 		text += next.length;
 	}
 	return width;
+}
+
+char *
+text_array_element(const char *text)
+{
+	char *quoted = allocated(calloc(2 * strlen(text) + 3, 1));
+	char *to = quoted;
+
+	*to++ = '"';
+	for (; *text != '\0'; text++)
+	{
+		if (*text == '"' || *text == '\\')
+			*to++ = '\\';
+		*to++ = *text;
+	}
+	*to = '"';
+	return quoted;
 }
 
 void

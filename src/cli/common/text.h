@@ -16,6 +16,9 @@ extern char *text_escaped(const char *text);
 /* The columns that escaped text takes on a terminal. */
 extern int text_width(const char *text);
 
+/* Text in double quotes, as an element of a PostgreSQL array, for the caller to free. */
+extern char *text_array_element(const char *text);
+
 /* Writes a JSON string, with U+FFFD for each byte that is not UTF-8. */
 extern void text_write_json(FILE *out, const char *text);
 

@@ -26,11 +26,15 @@ typedef struct Race
 	atomic_int users;
 	int finished[2]; /* a pipe that carries the host of each finished attempt */
 	const DbTarget *target;
+	bool sorts_refusals;
+	LoginFailure verdict; /* of all the hosts so far; the caller's alone */
 	struct Attempt
 	{
 		struct Race *race;
 		int host;
-		_Atomic(PGconn *) conn;
+		_Atomic(PGconn *) conn; /* NULL if it failed */
+		char *reason;			/* this and failure are set before conn is */
+		LoginFailure failure;
 		bool running; /* this and has_failed are the caller's alone */
 		bool has_failed;
 	} attempts[];
@@ -41,8 +45,9 @@ typedef struct Attempt Attempt;
 static atomic_int running_attempts;
 
 static Race *
-create_race(const DbTarget *target)
+create_race(const Db *db)
 {
+	const DbTarget *target = db->target;
 	Race *race = allocated(calloc(1, sizeof(Race) + sizeof(Attempt) * (size_t) target->host_count));
 
 	if (!open_pipe(race->finished))
@@ -52,6 +57,7 @@ create_race(const DbTarget *target)
 	}
 	race->users = 1;
 	race->target = target;
+	race->sorts_refusals = db->sorts_refusals;
 	return race;
 }
 
@@ -61,7 +67,10 @@ leave_race(Race *race)
 	if (atomic_fetch_sub(&race->users, 1) > 1)
 		return;
 	for (int host = 0; host < race->target->host_count; host++)
+	{
 		PQfinish(race->attempts[host].conn);
+		free(race->attempts[host].reason);
+	}
 	close(race->finished[0]);
 	close(race->finished[1]);
 	free(race);
@@ -93,8 +102,17 @@ run_attempt(void *argument)
 {
 	Attempt *attempt = argument;
 	Race *race = attempt->race;
+	PGconn *conn = connect_to_host(race->target->conninfos[attempt->host]);
 
-	attempt->conn = connect_to_host(race->target->conninfos[attempt->host]);
+	if (PQstatus(conn) != CONNECTION_OK)
+	{
+		free(attempt->reason);
+		attempt->reason = format_text("%s", PQerrorMessage(conn));
+		attempt->failure = race->sorts_refusals ? db_sort_login_failure(conn) : LOGIN_UNANSWERED;
+		PQfinish(conn);
+		conn = NULL;
+	}
+	attempt->conn = conn;
 	write_quietly(race->finished[1], &attempt->host, sizeof(attempt->host));
 	leave_race(race);
 	running_attempts--;
@@ -155,12 +173,12 @@ take_connection(Db *db, Attempt *attempt)
 static bool
 note_failure(Attempt *attempt, FILE *reasons)
 {
-	PGconn *conn = atomic_exchange(&attempt->conn, NULL);
 	bool first = !attempt->has_failed;
 
 	if (first)
-		fputs(PQerrorMessage(conn), reasons);
-	PQfinish(conn);
+		fputs(attempt->reason, reasons);
+	if (attempt->failure > attempt->race->verdict)
+		attempt->race->verdict = attempt->failure;
 	attempt->has_failed = true;
 	return first;
 }
@@ -183,6 +201,12 @@ await_attempt(Race *race, DbLimit limit, Millis until, Attempt **finished)
 	return DB_OK;
 }
 
+static bool
+is_worth_asking(const Attempt *attempt)
+{
+	return !attempt->running && attempt->failure != LOGIN_REFUSED;
+}
+
 static DbStatus
 run_race(Db *db, Race *race, const DbLimit *limit, FILE *reasons)
 {
@@ -198,14 +222,14 @@ run_race(Db *db, Race *race, const DbLimit *limit, FILE *reasons)
 
 		if (clock_now() >= next_turn)
 		{
-			if (!race->attempts[next].running && !start_attempt(race, next, reasons))
+			if (is_worth_asking(&race->attempts[next]) && !start_attempt(race, next, reasons))
 				return DB_UNREACHABLE;
 			next = (next + 1) % count;
 			next_turn = clock_now() + millis_max(head_start, 1);
 		}
 
 		status = await_attempt(race, *limit, next_turn, &attempt);
-		if (status == DB_OK && PQstatus(attempt->conn) == CONNECTION_OK)
+		if (status == DB_OK && attempt->conn != NULL)
 		{
 			take_connection(db, attempt);
 			return DB_OK;
@@ -228,7 +252,7 @@ run_race(Db *db, Race *race, const DbLimit *limit, FILE *reasons)
 static DbStatus
 find_primary(Db *db, const DbLimit *limit, DbError *error)
 {
-	Race *race = create_race(db->target);
+	Race *race = create_race(db);
 	FILE *reasons;
 	char *text = NULL;
 	size_t size = 0;
@@ -239,10 +263,13 @@ find_primary(Db *db, const DbLimit *limit, DbError *error)
 
 	reasons = allocated(open_memstream(&text, &size));
 	status = run_race(db, race, limit, reasons);
-	leave_race(race);
 	fclose(reasons);
 	if (status != DB_OK)
+	{
 		db_fail(error, status, allocated(text));
+		error->is_final = race->verdict == LOGIN_REFUSED;
+	}
+	leave_race(race);
 	free(text);
 	return status;
 }

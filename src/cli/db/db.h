@@ -33,6 +33,7 @@ typedef struct Db
 	DbTarget *target;
 	int host;				/* which of the target's hosts conn leads to */
 	bool takes_any_version; /* db_connect then leaves the version unchecked */
+	bool sorts_refusals;	/* db_connect then finds out whether a failure is_final */
 	PGresult *answer;		/* what db_receive has read of a statement that has not ended yet */
 } Db;
 
@@ -58,6 +59,7 @@ typedef struct DbError
 {
 	DbStatus status;
 	char sqlstate[6]; /* empty unless DB_REFUSED */
+	bool is_final;	  /* the login was refused, for a reason that waiting will not cure */
 	char message[2048];
 	char detail[1024];
 	char hint[512];
@@ -155,14 +157,6 @@ extern bool db_find_grant_end(Db *db, const char *name, const char *token, const
  * extension passes: the error of the next statement says what to do about that.
  */
 extern DbStatus db_check_version(Db *db, const DbLimit *limit, DbError *error);
-
-/*
- * Fails with SQLSTATE_NEEDS_UPDATE, "FEATURE needs lockfence 1.1.0 on the
- * server", if the database has 1.0.0.  DB_OK leaves *error alone, so this can
- * follow an error for which db_error_is_missing_object() holds.  Before setting
- * lockfence.grace it must come first, for 1.0.0 may accept that and ignore it.
- */
-extern DbStatus db_require_1_1(Db *db, const char *feature, const DbLimit *limit, DbError *error);
 
 /* error.c */
 

@@ -59,7 +59,7 @@ db_error_is_transient(const DbError *error)
 	for (size_t i = 0; i < COUNT_OF(transient); i++)
 		if (db_error_is(error, transient[i]))
 			return true;
-	return error->status != DB_REFUSED;
+	return error->status != DB_REFUSED && !error->is_final;
 }
 
 bool

@@ -49,7 +49,7 @@ server_refused(Db *db, const PGresult *result, DbError *error)
 		return db_fail(error, DB_UNREACHABLE, PQresultErrorMessage(result));
 	}
 
-	error->status = DB_REFUSED;
+	*error = (DbError){.status = DB_REFUSED};
 	copy_field(error->sqlstate, sizeof(error->sqlstate), result, PG_DIAG_SQLSTATE);
 	copy_field(error->message, sizeof(error->message), result, PG_DIAG_MESSAGE_PRIMARY);
 	copy_field(error->detail, sizeof(error->detail), result, PG_DIAG_MESSAGE_DETAIL);

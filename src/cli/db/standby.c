@@ -5,9 +5,6 @@
 #include "cli/common/system.h"
 #include "cli/db/internal.h"
 
-/* libpq gives this failure no code.  The program asks for no translations. */
-#define PASSED_OVER "server is in hot standby mode"
-
 static DbTarget *
 standbys_of(const DbTarget *primary)
 {

@@ -6,6 +6,7 @@
 
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
+#include "cli/run/nesting.h"
 #include "cli/run/watchdog.h"
 
 static void
@@ -21,6 +22,10 @@ set_variable(const char *name, const char *value)
 static void
 set_environment(const WatchdogSetup *setup, const char *token)
 {
+	char *enclosing = nesting_add_grant(token, setup->options->holder);
+
+	set_variable(NESTING_VARIABLE, enclosing);
+	free(enclosing);
 	set_variable("LOCKFENCE_NAME", setup->options->names[0]);
 	set_variable("LOCKFENCE_TOKEN", token);
 

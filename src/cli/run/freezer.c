@@ -4,6 +4,9 @@
  * A shell sends SIGCONT to a whole job for fg, bg and kill, and so does the
  * kernel when the terminal hangs up.  A thread that is stopped as a debugger
  * stops it runs again only when its tracer says so, and dies if the tracer does.
+ *
+ * A thread has one tracer at most.  Where one lockfence run encloses another,
+ * whichever watchdog comes first holds it for both.
  */
 #include "cli/run/freezer.h"
 
@@ -45,13 +48,13 @@ detach(pid_t thread)
 static PidList seized;
 
 bool
-freezer_freeze(const PidList *processes, bool *found_new)
+freezer_freeze(const ProcessList *list, bool *found_new)
 {
 	bool allowed = true;
 
-	for (size_t i = 0; i < processes->count; i++)
+	for (size_t i = 0; i < list->count; i++)
 	{
-		PidList threads = procfs_threads(processes->pids[i]);
+		PidList threads = procfs_threads(list->processes[i].pid);
 
 		for (size_t j = 0; j < threads.count; j++)
 		{
@@ -65,7 +68,7 @@ freezer_freeze(const PidList *processes, bool *found_new)
 				pid_list_add(&seized, thread);
 				*found_new = true;
 			}
-			else if (!procfs_has_exited(thread))
+			else if (!procfs_is_traced_by_watchdog(thread) && !procfs_has_exited(thread))
 				allowed = false;
 		}
 		free(threads.pids);

@@ -1,21 +1,29 @@
 /*
  * The command and the processes that it starts.
  *
- * A process group is the natural handle on them, but a terminal serves only one
- * process group at a time, and a script or a pager around lockfence run needs
- * its keys and signals as much as the command does.  So at a terminal the
- * command stays in the group that the shell made, as under flock, and its
- * processes are told from the others there by their descent from the watchdog.
- * Orphans are re-parented to the watchdog, so none drops out of that tree.
+ * On Linux they are the descendants of the watchdog, whatever their process
+ * group or session.  Orphans are re-parented to the watchdog, so none drops out
+ * of that tree.  Elsewhere they are the command's process group.
  *
- * Either way, a process that moves to another process group is let go.
+ * Without a terminal the command leads a process group, which can be signalled
+ * in one step.  But a terminal serves only one process group at a time, and a
+ * script or a pager around lockfence run needs its keys and signals as much as
+ * the command does.  So at a terminal the command stays in the process group
+ * that the shell made, as under flock.
+ *
+ * The command of an inner lockfence run is suspended and killed with the rest.
+ * Any other signal is left to that run to pass on.  So none arrives twice, and
+ * that command is not resumed while its own lease is in doubt.
  */
 #include "cli/run/group.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/prctl.h>
@@ -24,7 +32,8 @@
 #include "cli/common/system.h"
 #include "cli/run/freezer.h"
 
-/* Zombies count as members too, and a container's init may never reap them. */
+#define MOST_NAMES 5
+
 static bool
 become_subreaper(void)
 {
@@ -35,6 +44,34 @@ become_subreaper(void)
 #endif
 }
 
+static bool
+has_children(void)
+{
+	siginfo_t ignored;
+
+	return waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+static bool
+has_unreaped_child(void)
+{
+	siginfo_t child = {0};
+
+	return waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && child.si_pid != 0;
+}
+
+/* A shell may start a process, such as a logger for our output, and then become lockfence. */
+static void
+note_bystanders(Group *group)
+{
+	ProcessList list = procfs_descendants(getpid(), &group->bystanders);
+
+	for (size_t i = 0; i < list.count; i++)
+		if (list.processes[i].parent == getpid())
+			pid_list_add(&group->bystanders, list.processes[i].pid);
+	free(list.processes);
+}
+
 bool
 group_prepare(Group *group)
 {
@@ -43,11 +80,16 @@ group_prepare(Group *group)
 	/* Should the watchdog die, its descendants become ours. */
 	bool is_subreaper = become_subreaper();
 
-	*group =
-		(Group){.kind = GROUP_OWN, .home = getpgrp(), .is_home_led_by_run = getpgrp() == getpid()};
+	*group = (Group){.kind = GROUP_OWN,
+					 .is_tree = is_subreaper && procfs_is_usable(),
+					 .home = getpgrp(),
+					 .home_session = getsid(0),
+					 .is_home_led_by_run = getpgrp() == getpid()};
+	if (group->is_tree && has_children())
+		note_bystanders(group);
 	if (terminal >= 0)
 	{
-		group->kind = is_subreaper && procfs_is_usable() ? GROUP_SHARED : GROUP_DETACHED;
+		group->kind = group->is_tree ? GROUP_SHARED : GROUP_DETACHED;
 		close(terminal);
 	}
 	return open_pipe(group->tripwire) && open_pipe(group->home_tripwire);
@@ -58,15 +100,18 @@ group_prepare(Group *group)
  * suspended orphan.  With this end closed, the tripwire kills it first.
  */
 void
-group_set_up_run(const Group *group)
+group_set_up_run(Group *group, pid_t watchdog)
 {
+	group->root = watchdog;
 	close(group->tripwire[1]);
 }
 
 /* What is aimed at lockfence run's group must miss the watchdog, once there is a command. */
 void
-group_set_up_watchdog(const Group *group)
+group_set_up_watchdog(Group *group)
 {
+	group->root = getpid();
+	group->bystanders.count = 0;
 	become_subreaper();
 	if (group->kind != GROUP_SHARED)
 		setpgid(0, 0);
@@ -140,63 +185,160 @@ group_enter(const Group *group)
 		setsid();
 }
 
-/* Of a shared group.  The command counts wherever it goes, and so does a group that it makes. */
-static PidList
+static bool
+is_daemon(const Group *group, pid_t pid)
+{
+	pid_t session = getsid(pid);
+
+	return session != group->home_session && session != group->command;
+}
+
+static ProcessList
 find_members(const Group *group)
 {
-	PidList list = procfs_processes();
+	ProcessList list = {0};
 	size_t found = 0;
 
+	if (group->is_tree)
+		list = procfs_descendants(group->root, &group->bystanders);
 	for (size_t i = 0; i < list.count; i++)
-	{
-		pid_t pid = list.pids[i];
-		pid_t its_group = getpgid(pid);
-
-		if ((its_group == group->home || its_group == group->command || pid == group->command) &&
-			procfs_is_descendant(pid))
-			list.pids[found++] = pid;
-	}
+		if (!group->spares_daemons || !is_daemon(group, list.processes[i].pid))
+			list.processes[found++] = list.processes[i];
 	list.count = found;
 	return list;
 }
 
+static void
+signal_process_group(const Group *group, int signal_number)
+{
+	if (group->kind == GROUP_SHARED)
+		return;
+	kill(-group->command, signal_number);
+
+	/* The command itself may have moved to another process group. */
+	if (!group->is_tree && !group->command_is_reaped && getpgid(group->command) != group->command)
+		kill(group->command, signal_number);
+}
+
+/* Other signals mean what the command says they mean, and could kill a program that it set apart.
+ */
+static bool
+concerns_everyone(int signal_number)
+{
+	return signal_number == SIGINT || signal_number == SIGQUIT || signal_number == SIGTERM ||
+		   signal_number == SIGTSTP || signal_number == SIGCONT;
+}
+
+/* The signal to send to one member, or 0 if it gets it in another way or not at all. */
+static int
+signal_for_member(const Group *group, const Process *member, int signal_number, bool was_typed)
+{
+	pid_t its_group = getpgid(member->pid);
+
+	if (member->is_under_inner_run)
+		return 0;
+	if (its_group == group->command)
+		return group->kind == GROUP_SHARED ? signal_number : 0;
+	if (its_group == group->home)
+		return was_typed ? 0 : signal_number;
+
+	/* The kernel discards SIGTSTP for a daemon.  An inner watchdog has a lease to enforce. */
+	if (signal_number == SIGTSTP && is_daemon(group, member->pid))
+		return strcmp(member->name, WATCHDOG_NAME) == 0 ? 0 : SIGSTOP;
+	return concerns_everyone(signal_number) || member->pid == group->command ? signal_number : 0;
+}
+
+/* The members are listed first, so that what the command starts in order to clean up is spared. */
 void
 group_signal(const Group *group, int signal_number, bool was_typed)
 {
-	if (group->kind == GROUP_SHARED)
+	ProcessList members = find_members(group);
+
+	signal_process_group(group, signal_number);
+	for (size_t i = 0; i < members.count; i++)
 	{
-		PidList members = find_members(group);
+		const Process *member = &members.processes[i];
+		int its_signal = signal_for_member(group, member, signal_number, was_typed);
 
-		for (size_t i = 0; i < members.count; i++)
-			if (!was_typed || getpgid(members.pids[i]) != group->home)
-				kill(members.pids[i], signal_number);
-		free(members.pids);
-		return;
+		if (its_signal != 0)
+			kill(member->pid, its_signal);
 	}
-	kill(-group->command, signal_number);
+	free(members.processes);
+}
 
-	/* The command itself may have moved to another group. */
-	if (!group->command_is_reaped && getpgid(group->command) != group->command)
-		kill(group->command, signal_number);
+static ProcessList
+stop_members(const Group *group)
+{
+	ProcessList members = find_members(group);
+
+	for (size_t i = 0; i < members.count; i++)
+		kill(members.processes[i].pid, SIGSTOP);
+	return members;
+}
+
+/*
+ * Parents are stopped first, so that no script goes on to its next line.  They
+ * are killed last, because the kernel continues a process group that is orphaned.
+ */
+void
+group_kill(const Group *group)
+{
+	ProcessList members;
+
+	signal_process_group(group, SIGKILL);
+	members = stop_members(group);
+	for (size_t i = members.count; i > 0; i--)
+		kill(members.processes[i - 1].pid, SIGKILL);
+	free(members.processes);
 }
 
 bool
 group_is_empty(const Group *group)
 {
-	size_t count = 0;
+	int refusal = kill(-group->command, 0) == 0 ? 0 : errno;
+	ProcessList members;
 
-	if (group->kind != GROUP_SHARED)
-		return kill(-group->command, 0) != 0 && errno == ESRCH;
+	/* The mount option hidepid keeps other users' processes out of /proc. */
+	if (!group->is_tree || refusal == EPERM)
+		return refusal == ESRCH;
+	if (!has_children())
+		return true;
+	if (!group->spares_daemons && group->bystanders.count == 0)
+		return false;
 
-	/* A member that forks and exits during one search shows in the next. */
-	for (int search = 0; search < 2 && count == 0; search++)
-	{
-		PidList members = find_members(group);
+	members = find_members(group);
+	free(members.processes);
 
-		count = members.count;
-		free(members.pids);
-	}
-	return count == 0;
+	/* A member that exited during the search may have forked first. */
+	return members.count == 0 && !has_unreaped_child();
+}
+
+GroupNames
+group_names(const Group *group)
+{
+	ProcessList members = find_members(group);
+	GroupNames names;
+	size_t length = 0;
+
+	snprintf(names.text, sizeof(names.text), "process group %d", (int) group->command);
+	for (size_t i = 0; i < members.count && i < MOST_NAMES; i++)
+		length += (size_t) snprintf(names.text + length, sizeof(names.text) - length,
+									"%s%.16s (pid %d)", i > 0 ? ", " : "",
+									members.processes[i].name, (int) members.processes[i].pid);
+	if (members.count > MOST_NAMES)
+		snprintf(names.text + length, sizeof(names.text) - length, " and %zu more",
+				 members.count - MOST_NAMES);
+	free(members.processes);
+	return names;
+}
+
+/* The second round catches what was forked during the first. */
+void
+group_pause(const Group *group)
+{
+	signal_process_group(group, SIGSTOP);
+	for (int round = 0; round < 2; round++)
+		free(stop_members(group).processes);
 }
 
 bool
@@ -206,16 +348,16 @@ group_suspend(const Group *group)
 
 	if (group->kind != GROUP_SHARED)
 	{
-		group_signal(group, SIGSTOP, false);
+		group_pause(group);
 		return true;
 	}
 	for (bool found_new = true; allowed && found_new;)
 	{
-		PidList members = find_members(group);
+		ProcessList members = find_members(group);
 
 		found_new = false;
 		allowed = freezer_freeze(&members, &found_new);
-		free(members.pids);
+		free(members.processes);
 	}
 	return allowed;
 }
@@ -224,6 +366,15 @@ void
 group_resume(const Group *group)
 {
 	if (group->kind == GROUP_SHARED)
+	{
+		ProcessList members = find_members(group);
+
+		/* These stay stopped when they are let go, until their own run continues them. */
+		for (size_t i = 0; i < members.count; i++)
+			if (members.processes[i].is_under_inner_run)
+				kill(members.processes[i].pid, SIGSTOP);
+		free(members.processes);
 		freezer_thaw();
+	}
 	group_signal(group, SIGCONT, false);
 }

@@ -1,15 +1,25 @@
-/* The command as lockfence run sees it: through its watchdog. */
+/*
+ * The command as lockfence run sees it: through its watchdog.
+ *
+ * Someone may have stopped the watchdog.  So it is continued whenever it has
+ * something to do, and if it still misses a deadline this process acts itself.
+ */
 #include "cli/run/job.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/common/system.h"
+#include "cli/run/schedule.h"
 #include "cli/run/signals.h"
 
-/* Not in the Job, because a signal handler writes to it. */
+#define BACK_UP_AGAIN_AFTER 100
+
+/* Not in the Job, because a signal handler uses them. */
 static volatile sig_atomic_t orders_fd = -1;
+static volatile sig_atomic_t watchdog; /* 0 once it is gone */
 
 bool
 job_prepare(Job *job, const RunOptions *options, Progress *progress)
@@ -26,18 +36,20 @@ job_prepare(Job *job, const RunOptions *options, Progress *progress)
 
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, &setup.signal_mask);
-	*job = (Job){.watchdog = fork(), .reports = reports[0], .group = setup.group};
-	if (job->watchdog == 0)
+	*job =
+		(Job){.group = setup.group, .reports = reports[0], .ttl = options->ttl, .kill_at = NEVER};
+	watchdog = fork();
+	if (watchdog == 0)
 	{
 		close(orders[1]);
 		close(reports[0]);
 		watchdog_main(&setup);
 	}
 	sigprocmask(SIG_SETMASK, &setup.signal_mask, NULL);
-	if (job->watchdog < 0)
+	if (watchdog < 0)
 		return false;
 
-	group_set_up_run(&job->group);
+	group_set_up_run(&job->group, watchdog);
 	close(orders[0]);
 	close(reports[1]);
 	orders_fd = orders[1];
@@ -45,9 +57,17 @@ job_prepare(Job *job, const RunOptions *options, Progress *progress)
 }
 
 static void
+wake_watchdog(void)
+{
+	if (watchdog > 0)
+		kill(watchdog, SIGCONT);
+}
+
+static void
 send_order(const void *order)
 {
 	write_quietly(orders_fd, order, sizeof(Order));
+	wake_watchdog();
 }
 
 static void
@@ -58,39 +78,88 @@ pass_signal_on(int signal_number, bool was_typed)
 }
 
 bool
-job_start(const char *token, Millis sent_at)
+job_start(Job *job, const char *token, Millis sent_at, Millis grace)
 {
-	Order order = {.kind = ORDER_START, .sent_at = sent_at};
+	Order order = {.kind = ORDER_START, .sent_at = sent_at, .grace = grace};
 
+	job->sent_at = sent_at;
 	snprintf(order.token, sizeof(order.token), "%s", token);
 	return signals_relay_after(send_order, &order, pass_signal_on);
 }
 
 void
-job_extend(Millis sent_at)
+job_extend(Job *job, Millis sent_at)
 {
+	/* The watchdog keeps this back until the lease allows the group to run. */
+	if (job->was_paused_here)
+		pass_signal_on(SIGCONT, false);
+	job->was_paused_here = false;
+	job->sent_at = sent_at;
 	send_order(&(Order){.kind = ORDER_EXTEND, .sent_at = sent_at});
 }
 
 void
-job_stop(void)
+job_stop(Job *job)
 {
+	job->kill_at = millis_min(clock_now() + schedule_cleanup_time(job->ttl),
+							  job->sent_at + schedule_kill_after(job->ttl));
 	send_order(&(Order){.kind = ORDER_STOP});
 }
 
-/* With the watchdog gone, the group's orphans are this process's children. */
+Millis
+job_back_up_watchdog(Job *job)
+{
+	bool is_stopping = job->kill_at != NEVER;
+	Millis due = is_stopping ? job->kill_at : job->sent_at + schedule_term_after(job->ttl);
+	Millis last_moment = is_stopping ? due : job->sent_at + schedule_kill_after(job->ttl);
+	Millis now = clock_now();
+
+	if (now < due)
+		return due;
+	wake_watchdog();
+	if (job->is_suspended && !is_stopping)
+		return NEVER;
+	if (now < last_moment)
+		return last_moment;
+
+	if (job->group.command != 0 && is_stopping)
+	{
+		group_kill(&job->group);
+		job->was_killed_here = true;
+	}
+	else if (job->group.command != 0)
+	{
+		group_pause(&job->group);
+		job->was_paused_here = true;
+	}
+	return clock_now() + BACK_UP_AGAIN_AFTER;
+}
+
+/* Once the watchdog has been waited for, the group's orphans are this process's children. */
 static void
-kill_group(const Group *group)
+kill_orphans(Group *group)
 {
 	Millis give_up_at = clock_now() + DYING_TIME;
 
+	group->root = getpid();
 	while (!group_is_empty(group) && clock_now() < give_up_at)
 	{
-		group_signal(group, SIGKILL, false);
+		group_kill(group);
 		poll_until(NULL, 0, clock_now() + GROUP_POLL);
 		while (waitpid(-1, NULL, WNOHANG) > 0)
 			continue;
 	}
+}
+
+static void
+await_watchdog(void)
+{
+	pid_t pid = watchdog;
+
+	wake_watchdog();
+	watchdog = 0;
+	if (pid > 0)
+		waitpid(pid, NULL, 0);
 }
 
 ReadResult
@@ -100,15 +169,25 @@ job_read_report(Job *job, Report *report)
 
 	if (size == 0)
 	{
+		await_watchdog();
 		if (job->group.command != 0)
-			kill_group(&job->group);
+			kill_orphans(&job->group);
 		group_disarm(&job->group);
 		return READ_WATCHDOG_DIED;
 	}
 	if (size != sizeof(*report))
 		return READ_NOTHING;
+
 	if (report->kind == REPORT_STARTED)
 		job->group.command = report->value;
+	else if (report->kind == REPORT_SUSPENDED || report->kind == REPORT_RESUMED)
+		job->is_suspended = report->kind == REPORT_SUSPENDED;
+	else if (report->kind == REPORT_EXITED)
+	{
+		job->has_exited = true;
+		send_order(&(Order){.kind = ORDER_EXIT_SEEN});
+	}
+	report->was_stopped |= job->was_killed_here;
 	return READ_REPORT;
 }
 
@@ -119,6 +198,7 @@ job_finish(Job *job)
 
 	orders_fd = -1;
 	close(fd);
-	waitpid(job->watchdog, NULL, 0);
+	await_watchdog();
 	close(job->reports);
+	free(job->group.bystanders.pids);
 }

@@ -95,6 +95,12 @@ await_next_try(const Lease *lease, Call *call)
 		   signals_sleep(schedule_retry_pause(lease->options->ttl));
 }
 
+Millis
+run_lease_end_of_grace(const Lease *lease)
+{
+	return lease->sent_at + lease->options->ttl + lease->grace;
+}
+
 Answer
 run_lease_renew(Lease *lease, Millis deadline, int interrupt_fd)
 {

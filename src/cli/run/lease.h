@@ -16,6 +16,7 @@ typedef struct Lease
 	DbError error; /* of the last call that failed */
 	char token[24];
 	Millis sent_at;	  /* of the last request that set the lease */
+	Millis grace;	  /* of the grant */
 	const char *name; /* for messages: the lock that was lost, or else the first */
 } Lease;
 
@@ -32,6 +33,9 @@ typedef enum Answer
  * that is a success, and sets the code to exit with.
  */
 extern bool run_lease_acquire(Lease *lease, int *exit_code);
+
+/* Past this the lock is lost, or not worth waiting for. */
+extern Millis run_lease_end_of_grace(const Lease *lease);
 
 /* One try, which ends early if interrupt_fd becomes readable. */
 extern Answer run_lease_renew(Lease *lease, Millis deadline, int interrupt_fd);

@@ -5,14 +5,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
 #include "cli/db/db.h"
+#include "cli/run/zone.h"
 
 #define DEFAULT_TTL 10000
 #define SHORTEST_TTL 10
-#define LONGEST_GRACE 3600000
+#define SHORTEST_GRACE 1000
 #define MOST_HOLDERS 10000
 
 enum
@@ -26,6 +28,9 @@ enum
 	OPTION_MAX_HOLDERS,
 	OPTION_ONCE,
 	OPTION_ONCE_PER,
+	OPTION_AT,
+	OPTION_MAX_TIME,
+	OPTION_VERBOSE,
 	OPTION_HOLDER,
 	OPTION_MIN_HOLD,
 	OPTION_PROGRESS_TIMEOUT,
@@ -43,14 +48,18 @@ static const struct option long_options[] = {
 	{"max-holders", required_argument, NULL, OPTION_MAX_HOLDERS},
 	{"once", required_argument, NULL, OPTION_ONCE},
 	{"once-per", required_argument, NULL, OPTION_ONCE_PER},
+	{"at", required_argument, NULL, OPTION_AT},
 	{"no-wait", no_argument, NULL, 'n'},
+	{"nonblock", no_argument, NULL, 'n'},
 	{"wait", required_argument, NULL, 'w'},
+	{"timeout", required_argument, NULL, 'w'},
 	{"conflict-exit-code", required_argument, NULL, 'E'},
 	{"holder", required_argument, NULL, OPTION_HOLDER},
 	{"min-hold", required_argument, NULL, OPTION_MIN_HOLD},
-	{"m", required_argument, NULL, OPTION_MIN_HOLD}, /* an abbreviation that 1.0.0 took */
+	{"max-time", required_argument, NULL, OPTION_MAX_TIME},
 	{"progress-timeout", required_argument, NULL, OPTION_PROGRESS_TIMEOUT},
 	{"pgoptions", no_argument, NULL, OPTION_PGOPTIONS},
+	{"verbose", no_argument, NULL, OPTION_VERBOSE},
 	{"help", no_argument, NULL, OPTION_HELP},
 	{0},
 };
@@ -65,9 +74,13 @@ static const char help[] =
 	"Options:\n" HELP_DBNAME
 	"      --ttl D             the lease, renewed at a third of it (default: 10s)\n"
 	"      --grace D           outlive a database outage this much longer than the\n"
-	"                          lease, with the command suspended (at most 1h)\n"
+	"                          lease, with the command suspended (1s to 1h, or 0\n"
+	"                          for none; default: the setting lockfence.grace)\n"
 	"  -n, --no-wait           give up if the lock is busy (default: queue)\n"
 	"  -w, --wait D            queue, or try to connect, for no longer than this\n"
+	"                          (default: try to connect for a minute)\n"
+	"      --nonblock          as in flock: the same as -n\n"
+	"      --timeout D         as in flock: the same as -w\n"
 	"  -E, --conflict-exit-code N\n"
 	"                          the exit code if the lock is busy; 0 is also silent\n"
 	"      --also NAME         take this lock too: all or none; may be repeated\n"
@@ -75,20 +88,25 @@ static const char help[] =
 	"  -x, --exclusive         run alone (the default)\n"
 	"      --max-holders N     shared, with at most N holders at a time\n"
 	"      --once KEY          do nothing if the run KEY is complete; it is once a\n"
-	"                          command exits with 0 (KEY is in LOCKFENCE_RUN)\n"
+	"                          command succeeds (KEY is in LOCKFENCE_RUN)\n"
 	"      --once-per PERIOD   --once for this minute, hour, day, week or month\n"
+	"      --at HH:MM          the local time at which a day, week or month begins\n"
 	"      --holder TEXT       the label that others see (default: HOST:PID)\n"
-	"      --min-hold D        if the command exits with 0, let nobody have the\n"
+	"      --min-hold D        if the command succeeds, let nobody have the\n"
 	"                          lock until this long after it was granted\n"
+	"      --max-time D        stop the command once it has run this long\n"
 	"      --progress-timeout D\n"
 	"                          stop the command if it goes this long without\n"
 	"                          touching the file $LOCKFENCE_PROGRESS_FILE\n"
 	"      --pgoptions         add lockfence.token to the command's PGOPTIONS\n"
+	"  -v, --verbose           say when it waits, starts, skips and releases\n"
+	"  -h, --help              show this help\n"
 	"\n"
 	"A duration D reads 500ms, 10s, 5min or 1h30m; a bare number is seconds.\n"
 	"\n"
 	"The exit code is the command's own (128+N for signal N), or:\n"
 	"  64 bad usage     69 no database     71 system error     75 the lock is busy\n"
+	"  74 the command succeeded, but its run is not recorded     124 out of time\n"
 	"  76 the lock was lost, or no progress     126 cannot execute     127 not found\n"
 	"\n"
 	"Examples:\n"
@@ -124,12 +142,53 @@ read_max_holders(RunOptions *options)
 static int
 read_run(int option, RunOptions *options)
 {
-	if (options->run != NULL)
+	if (options->run != NULL || options->period != NULL)
 		return usage_error("run", "give one --once or --once-per, not two");
-	if (option == OPTION_ONCE_PER && !period_key(optarg, time(NULL), &options->period_key))
+	if (option == OPTION_ONCE)
+	{
+		options->run = optarg;
+		return *optarg == '\0' ? usage_error("run", "the key of --once is empty") : EXIT_OK;
+	}
+	options->period = period_named(optarg);
+	if (options->period == NULL)
 		return usage_error("run", "--once-per takes minute, hour, day, week or month");
-	options->run = option == OPTION_ONCE ? optarg : options->period_key.text;
-	return *options->run == '\0' ? usage_error("run", "the key of --once is empty") : EXIT_OK;
+	return EXIT_OK;
+}
+
+static int
+read_day_start(RunOptions *options)
+{
+	struct tm clock = {0};
+	const char *rest = strptime(optarg, "%H:%M", &clock);
+
+	if (rest == NULL || *rest != '\0')
+		return usage_error("run", "--at takes a time of day from 00:00 to 23:59");
+	options->day_start = clock.tm_hour * 60 + clock.tm_min;
+	return EXIT_OK;
+}
+
+static int
+read_grace(RunOptions *options)
+{
+	int code = option_duration("run", "--grace", 0, &options->grace);
+
+	if (code == EXIT_OK && options->grace != 0 &&
+		(options->grace < SHORTEST_GRACE || options->grace > LONGEST_GRACE))
+		return usage_error("run", "--grace must be 0, or at least 1s and at most 1h");
+	return code;
+}
+
+/* In a crontab, psql's "-h HOST" must not pass for a job that succeeded. */
+static int
+show_help(int option, char **argv, RunOptions *options)
+{
+	if (option == 'h' && (strcmp(argv[1], "-h") != 0 || argv[2] != NULL))
+		return usage_error(
+			"run",
+			"unknown option -h here: alone it shows the help, and a host is given as -d host=HOST");
+	fputs(help, stdout);
+	options->help_only = true;
+	return EXIT_OK;
 }
 
 static int
@@ -148,7 +207,7 @@ read_option(int option, char **argv, RunOptions *options)
 		case OPTION_TTL:
 			return option_duration("run", "--ttl", SHORTEST_TTL, &options->ttl);
 		case OPTION_GRACE:
-			return option_duration("run", "--grace", 0, &options->grace);
+			return read_grace(options);
 		case OPTION_ALSO:
 			options->names[options->name_count++] = optarg;
 			return EXIT_OK;
@@ -164,6 +223,8 @@ read_option(int option, char **argv, RunOptions *options)
 		case OPTION_ONCE:
 		case OPTION_ONCE_PER:
 			return read_run(option, options);
+		case OPTION_AT:
+			return read_day_start(options);
 		case 'n':
 			options->wait = 0;
 			return EXIT_OK;
@@ -176,15 +237,20 @@ read_option(int option, char **argv, RunOptions *options)
 			return EXIT_OK;
 		case OPTION_MIN_HOLD:
 			return option_duration("run", "--min-hold", 0, &options->min_hold);
+		case OPTION_MAX_TIME:
+			return option_duration("run", "--max-time", 1, &options->max_time);
 		case OPTION_PROGRESS_TIMEOUT:
 			return option_duration("run", "--progress-timeout", 1, &options->progress_timeout);
 		case OPTION_PGOPTIONS:
 			options->pgoptions = true;
 			return EXIT_OK;
-		case OPTION_HELP:
-			fputs(help, stdout);
-			options->help_only = true;
+		case 'v':
+		case OPTION_VERBOSE:
+			options->verbose = true;
 			return EXIT_OK;
+		case 'h':
+		case OPTION_HELP:
+			return show_help(option, argv, options);
 		default:
 			return option_error("run", option, argv);
 	}
@@ -208,21 +274,9 @@ shared_option(const RunOptions *options)
 static const char *
 once_option(const RunOptions *options)
 {
-	if (options->run == options->period_key.text)
+	if (options->period != NULL)
 		return "--once-per";
 	return options->run != NULL ? "--once" : NULL;
-}
-
-const char *
-run_options_needing_1_1(const RunOptions *options)
-{
-	const char *const given[] = {set_option(options), shared_option(options), once_option(options),
-								 options->grace > 0 ? "--grace" : NULL};
-
-	for (size_t i = 0; i < COUNT_OF(given); i++)
-		if (given[i] != NULL)
-			return given[i];
-	return NULL;
 }
 
 static int
@@ -256,6 +310,43 @@ check_combination(const RunOptions *options)
 	return EXIT_OK;
 }
 
+static int
+make_period_key(RunOptions *options)
+{
+	bool has_day_start = options->day_start != NOT_GIVEN;
+	char *missing_zone;
+
+	if (has_day_start && (options->period == NULL || !period_is_of_days(options->period)))
+		return usage_error("run", "--at needs --once-per day, week or month");
+	if (options->period == NULL)
+		return EXIT_OK;
+
+	missing_zone = zone_find_missing();
+	if (missing_zone != NULL)
+	{
+		message(
+			"this machine has no time zone \"%s\", which --once-per needs: correct TZ, or install tzdata",
+			missing_zone);
+		free(missing_zone);
+		return EXIT_USAGE;
+	}
+	options->period_key =
+		period_key(options->period, has_day_start ? options->day_start : 0, time(NULL));
+	options->run = options->period_key.text;
+	return EXIT_OK;
+}
+
+static void
+set_default_holder(RunOptions *options)
+{
+	char host[200] = "";
+
+	gethostname(host, sizeof(host) - 1);
+	snprintf(options->default_holder, sizeof(options->default_holder), "%s:%ld", host,
+			 (long) getpid());
+	options->holder = options->default_holder;
+}
+
 int
 run_options_read(int argc, char **argv, RunOptions *options)
 {
@@ -264,9 +355,13 @@ run_options_read(int argc, char **argv, RunOptions *options)
 	*options = (RunOptions){.names = allocated(calloc((size_t) argc, sizeof(char *))),
 							.name_count = 1,
 							.ttl = DEFAULT_TTL,
+							.day_start = NOT_GIVEN,
+							.grace = NOT_GIVEN,
+							.max_time = NEVER,
 							.wait = NEVER,
 							.busy_code = EXIT_BUSY};
-	while ((option = getopt_long(argc, argv, "-:d:nw:E:sx", long_options, NULL)) != -1)
+	set_default_holder(options);
+	while ((option = getopt_long(argc, argv, "-:d:nw:E:sxvh", long_options, NULL)) != -1)
 	{
 		int code = read_option(option, argv, options);
 
@@ -285,9 +380,7 @@ run_options_read(int argc, char **argv, RunOptions *options)
 			return usage_error("run", "the name of a lock is missing");
 	if (optind == argc)
 		return usage_error("run", "the command is missing: write it after --");
-	if (options->grace > LONGEST_GRACE)
-		return usage_error("run", "--grace must be at most 1h");
 	options->command = argv + optind;
 	options->shared |= options->max_holders > 0;
-	return check_combination(options);
+	return check_combination(options) == EXIT_OK ? make_period_key(options) : EXIT_USAGE;
 }

@@ -7,32 +7,37 @@
 #include "cli/common/clock.h"
 #include "cli/run/period.h"
 
+#define NOT_GIVEN (-1)
+#define LONGEST_GRACE 3600000
+
 typedef struct RunOptions
 {
 	const char *conninfo;
 	const char **names; /* NAME, and then each --also */
 	int name_count;
-	const char *run; /* the key of --once or --once-per, or NULL */
+	const char *run;	  /* the key of --once or --once-per, or NULL */
+	const Period *period; /* of --once-per, or NULL */
+	int day_start;		  /* --at, in minutes after midnight, or NOT_GIVEN */
 	PeriodKey period_key;
-	const char *holder; /* NULL for the default */
+	const char *holder;
+	char default_holder[256];
 	char **command;
 	Millis ttl;
-	Millis grace;			 /* 0 for none */
+	Millis grace;			 /* NOT_GIVEN leaves it to the role or the database */
 	Millis wait;			 /* NEVER queues without limit */
 	Millis min_hold;		 /* 0 for none */
 	Millis progress_timeout; /* 0 for none */
+	Millis max_time;		 /* NEVER for no limit */
 	int busy_code;
 	int max_holders; /* 0 for no limit */
 	bool shared;
 	bool exclusive; /* asked for in so many words */
 	bool pgoptions;
+	bool verbose;
 	bool help_only;
 } RunOptions;
 
 /* Returns EXIT_OK, or EXIT_USAGE after a message.  Either way the caller frees names. */
 extern int run_options_read(int argc, char **argv, RunOptions *options);
-
-/* One of the given options that a 1.0.0 server cannot serve, or NULL. */
-extern const char *run_options_needing_1_1(const RunOptions *options);
 
 #endif

@@ -10,12 +10,20 @@
 
 #include "cli/common/system.h"
 
-static const struct
+/* A scheduler that fires a moment early, or whose clock is ahead, means the period to come. */
+#define EARLY_SECONDS 10
+
+/* No change to or from daylight saving repeats more than this. */
+#define LONGEST_REPEAT_SECONDS 10800
+
+struct Period
 {
 	const char *name;
 	const char *format;
 	int seconds; /* 0 if it is a matter of the calendar */
-} periods[] = {
+};
+
+static const Period periods[] = {
 	{"minute", "%Y-%m-%dT%H:%M:%SZ", 60},
 	{"hour", "%Y-%m-%dT%H:%MZ", 3600},
 	{"day", "%Y-%m-%d", 0},
@@ -23,26 +31,63 @@ static const struct
 	{"month", "%Y-%m", 0},
 };
 
-bool
-period_key(const char *period, time_t now, PeriodKey *key)
+const Period *
+period_named(const char *name)
 {
+	for (size_t i = 0; i < COUNT_OF(periods); i++)
+		if (strcasecmp(name, periods[i].name) == 0)
+			return &periods[i];
+	return NULL;
+}
+
+bool
+period_is_of_days(const Period *period)
+{
+	return period->seconds == 0;
+}
+
+/* It begins by the local clock, but is named in UTC, which repeats no hour. */
+static time_t
+start_in_utc(const Period *period, time_t now)
+{
+	struct tm local;
+
+	localtime_r(&now, &local);
+	return now - (local.tm_min * 60 + local.tm_sec) % period->seconds;
+}
+
+/*
+ * The latest time that the local clock has shown, as if it were UTC.  A day that
+ * has begun does not end because the clocks are put back to before its start.
+ */
+static time_t
+latest_local_time(time_t now)
+{
+	time_t latest = 0;
+
+	for (time_t then = now - LONGEST_REPEAT_SECONDS; then <= now; then += 60)
+	{
+		struct tm local;
+
+		localtime_r(&then, &local);
+		if (then + local.tm_gmtoff > latest)
+			latest = then + local.tm_gmtoff;
+	}
+	return latest;
+}
+
+PeriodKey
+period_key(const Period *period, int day_start, time_t now)
+{
+	PeriodKey key;
 	struct tm date;
+	time_t named;
 
 	tzset();
-	localtime_r(&now, &date);
-	for (size_t i = 0; i < COUNT_OF(periods); i++)
-	{
-		if (strcasecmp(period, periods[i].name) != 0)
-			continue;
-
-		/* It begins by the local clock, but is named in UTC, which repeats no hour. */
-		if (periods[i].seconds > 0)
-		{
-			time_t start = now - (date.tm_min * 60 + date.tm_sec) % periods[i].seconds;
-
-			gmtime_r(&start, &date);
-		}
-		return strftime(key->text, sizeof(key->text), periods[i].format, &date) > 0;
-	}
-	return false;
+	now += EARLY_SECONDS;
+	named = period_is_of_days(period) ? latest_local_time(now) - (time_t) day_start * 60
+									  : start_in_utc(period, now);
+	gmtime_r(&named, &date);
+	strftime(key.text, sizeof(key.text), period->format, &date);
+	return key;
 }

@@ -10,7 +10,15 @@ typedef struct PeriodKey
 	char text[32];
 } PeriodKey;
 
-/* The key of the minute, hour, day, week or month that now is in.  False for any other word. */
-extern bool period_key(const char *period, time_t now, PeriodKey *key);
+typedef struct Period Period;
+
+/* A minute, hour, day, week or month.  NULL for any other word. */
+extern const Period *period_named(const char *name);
+
+/* Whether it is made of whole days, and so can begin at a time of day. */
+extern bool period_is_of_days(const Period *period);
+
+/* The key of the period that now is in.  Days begin this many minutes after local midnight. */
+extern PeriodKey period_key(const Period *period, int day_start, time_t now);
 
 #endif

@@ -6,7 +6,7 @@
  *
  *		0 sent		3.3 renew		8.5 SIGTERM		9.5 SIGKILL		10 end
  *
- * With --grace, the command is suspended at 8.5 instead.
+ * With grace, the command is suspended at 8.5 instead.
  */
 #ifndef LOCKFENCE_CLI_RUN_SCHEDULE_H
 #define LOCKFENCE_CLI_RUN_SCHEDULE_H
@@ -50,6 +50,13 @@ static inline Millis
 schedule_retry_pause(Millis ttl)
 {
 	return millis_min(millis_max(ttl / 100, 10), 250);
+}
+
+/* An outage may last an hour.  After it, there is at least a lease to come back in. */
+static inline Millis
+schedule_retry_pause_in_doubt(Millis ttl)
+{
+	return millis_max(schedule_retry_pause(ttl), millis_min(ttl / 10, 1000));
 }
 
 #endif

@@ -12,9 +12,17 @@ static const int job_control_signals[] = {SIGTSTP, SIGCONT, SIGWINCH};
 
 static int wakeup[2] = {-1, -1};
 static volatile sig_atomic_t caught;
+static volatile sig_atomic_t stop_request;
 static volatile sig_atomic_t interrupt_typed;
 static volatile sig_atomic_t continued;
 static volatile SignalRelay relay_to;
+
+bool
+signal_means_stop(int signal_number)
+{
+	return signal_number == SIGHUP || signal_number == SIGINT || signal_number == SIGQUIT ||
+		   signal_number == SIGTERM || signal_number == SIGALRM;
+}
 
 /* Whether the terminal sent it, and so to this process's whole group. */
 static bool
@@ -39,6 +47,8 @@ on_signal(int signal_number, siginfo_t *info, void *context)
 			interrupt_typed = signal_number == SIGINT && came_from_terminal(info);
 			write_quietly(wakeup[1], "", 1);
 		}
+	if (stop_request == 0 && signal_means_stop(signal_number))
+		stop_request = signal_number;
 	if (signal_number == SIGCONT)
 		continued = true;
 	if (relay_to != NULL)
@@ -86,6 +96,12 @@ int
 signals_caught(void)
 {
 	return caught;
+}
+
+int
+signals_stop_request(void)
+{
+	return stop_request;
 }
 
 bool

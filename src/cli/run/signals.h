@@ -14,7 +14,13 @@ extern bool signals_catch(void);
 /* The last signal that would have ended the program, or 0. */
 extern int signals_caught(void);
 
-/* Whether that signal is the terminal's Ctrl-C. */
+/* Whether a command takes this signal as a request to stop.  SIGUSR1, for one, need not be. */
+extern bool signal_means_stop(int signal_number);
+
+/* The first such signal that has come, or 0. */
+extern int signals_stop_request(void);
+
+/* Whether the last signal is the terminal's Ctrl-C. */
 extern bool signals_interrupt_was_typed(void);
 
 /* Readable once there is one. */

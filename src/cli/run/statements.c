@@ -1,8 +1,8 @@
 /*
  * The SQL for the lock that the options ask for.
  *
- * With none of the options of 1.1.0, it is SQL that 1.0.0 has.  No statement
- * leaves anything in the session, which a pooler may give to another client.
+ * No statement leaves anything in the session, which a pooler may give to
+ * another client.
  */
 #include "cli/run/statements.h"
 
@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "cli/common/system.h"
+#include "cli/common/text.h"
 
 static char *
 array_of_names(const RunOptions *options)
@@ -21,15 +22,12 @@ array_of_names(const RunOptions *options)
 
 	for (int i = 0; i < options->name_count; i++)
 	{
-		fputs(i == 0 ? "{\"" : "\",\"", out);
-		for (const char *at = options->names[i]; *at != '\0'; at++)
-		{
-			if (*at == '"' || *at == '\\')
-				fputc('\\', out);
-			fputc(*at, out);
-		}
+		char *element = text_array_element(options->names[i]);
+
+		fprintf(out, "%c%s", i == 0 ? '{' : ',', element);
+		free(element);
 	}
-	fputs("\"}", out);
+	fputc('}', out);
 	fclose(out);
 	return allocated(array);
 }
@@ -38,7 +36,7 @@ array_of_names(const RunOptions *options)
 static char *
 acquire_arguments(Millis grace)
 {
-	if (grace == 0)
+	if (grace == NOT_GIVEN)
 		return format_text("$2, $3, $4, $5");
 	return format_text(
 		"$2 || left(set_config('lockfence.grace', '%" PRId64 "ms', true), 0), $3, $4, $5", grace);
@@ -61,6 +59,7 @@ statements_create(const RunOptions *options)
 {
 	char *arguments = acquire_arguments(options->grace);
 	Statements made = {
+		.names = array_of_names(options),
 		.wait = wait_statement(options, arguments),
 		.try_once =
 			format_text("SELECT token, state FROM lockfence.acquire_once($1, $6, %s)", arguments),
@@ -68,7 +67,7 @@ statements_create(const RunOptions *options)
 
 	if (options->name_count > 1)
 	{
-		made.lock = array_of_names(options);
+		made.lock = format_text("%s", made.names);
 		made.renew = "SELECT name, renewed FROM lockfence.renew_all($1, ARRAY[$2::bigint], $3)";
 		made.release = "SELECT name, released FROM lockfence.release_all($1, ARRAY[$2::bigint])"
 					   " WHERE $3::interval IS NULL"; /* a set has no min_hold */
@@ -86,6 +85,7 @@ statements_create(const RunOptions *options)
 void
 statements_free(Statements *statements)
 {
+	free(statements->names);
 	free(statements->lock);
 	free(statements->wait);
 	free(statements->try_once);

@@ -7,6 +7,7 @@
 /* Whatever the kind of lock, each statement has the parameters and the result given here. */
 typedef struct Statements
 {
+	char *names;		 /* an array of all the names */
 	char *lock;			 /* $1 of each: a name, or an array of names */
 	char *wait;			 /* (lock, holder, ttl, wait, request_id): token */
 	char *try_once;		 /* (lock, holder, ttl, wait, request_id, run): token, state */

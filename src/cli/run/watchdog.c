@@ -6,11 +6,14 @@
  * or at the command hits it.  It stops the command unless it keeps hearing
  * that the lease was extended.
  *
- *		RUNNING  <---->  SUSPENDED		only with --grace
+ *		RUNNING  <---->  SUSPENDED		only with grace
  *			|				|
  *			| SIGTERM,		| SIGKILL alone, as the lease may be over
  *			| SIGKILL		|
  *			+--> STOPPING <-+			which is final
+ *
+ * The command's exit changes no phase.  What it leaves behind goes on under the
+ * same lease for a short time, and is then stopped.
  */
 #include "cli/run/watchdog.h"
 
@@ -26,9 +29,13 @@
 #include "cli/common/message.h"
 #include "cli/run/freezer.h"
 #include "cli/run/schedule.h"
+#include "cli/run/signals.h"
 
 /* Time for what the command leaves behind, such as a tee, to finish by itself. */
-#define STRAGGLER_TIME 250
+#define LEFTOVER_TIME 5000
+
+/* There is no event for a leftover becoming a daemon. */
+#define LEFTOVER_POLL 50
 
 /* The longest that a stray SIGCONT lets part of a suspended group run. */
 #define SUSPEND_AGAIN_AFTER 100
@@ -49,7 +56,12 @@ typedef struct Watchdog
 	Phase phase;
 	Millis term_at; /* when to suspend or send SIGTERM; NEVER once it is too late for either */
 	Millis kill_at;
+	Millis grace;
 	Millis grace_ends_at;
+	Millis leftovers_end_at; /* NEVER until the command has exited */
+	bool is_end_abnormal;	 /* the command was told to stop, or was killed */
+	bool is_exit_seen;		 /* ORDER_EXIT_SEEN has come */
+	bool owes_continue;		 /* SIGCONT came while the lease was in doubt */
 	Report outcome;
 } Watchdog;
 
@@ -75,20 +87,36 @@ extend(Watchdog *dog, Millis sent_at)
 {
 	dog->term_at = sent_at + schedule_term_after(dog->options->ttl);
 	dog->kill_at = sent_at + schedule_kill_after(dog->options->ttl);
-	dog->grace_ends_at = sent_at + dog->options->ttl + dog->options->grace;
+	dog->grace_ends_at = sent_at + dog->options->ttl + dog->grace;
 
 	/* The news of a renewal may itself be a lease old. */
-	if (dog->phase == PHASE_SUSPENDED && clock_now() < dog->term_at)
+	if (clock_now() >= dog->term_at)
+		return;
+	if (dog->phase == PHASE_SUSPENDED)
 	{
 		dog->phase = PHASE_RUNNING;
+		if (dog->group.command_is_reaped)
+			dog->leftovers_end_at = clock_now() + LEFTOVER_TIME;
 		group_resume(&dog->group);
 		report(dog, REPORT_RESUMED, 0);
 	}
+	else if (dog->owes_continue)
+		group_signal(&dog->group, SIGCONT, false);
+	dog->owes_continue = false;
+}
+
+/* Only a command that ends normally may leave daemons behind. */
+static void
+note_abnormal_end(Watchdog *dog)
+{
+	dog->is_end_abnormal = true;
+	dog->group.spares_daemons = false;
 }
 
 static void
 kill_now(Watchdog *dog)
 {
+	note_abnormal_end(dog);
 	dog->phase = PHASE_STOPPING;
 	dog->term_at = NEVER;
 	dog->kill_at = clock_now();
@@ -96,13 +124,15 @@ kill_now(Watchdog *dog)
 
 /* Brings the end forward, never back. */
 static void
-stop_at(Watchdog *dog, Millis term_at)
+begin_stopping(Watchdog *dog)
 {
+	Millis now = clock_now();
+
 	if (dog->phase == PHASE_SUSPENDED)
 		kill_now(dog);
 	if (dog->term_at != NEVER)
-		dog->term_at = millis_min(dog->term_at, term_at);
-	dog->kill_at = millis_min(dog->kill_at, term_at + schedule_cleanup_time(dog->options->ttl));
+		dog->term_at = now;
+	dog->kill_at = millis_min(dog->kill_at, now + schedule_cleanup_time(dog->options->ttl));
 	dog->phase = PHASE_STOPPING;
 }
 
@@ -111,6 +141,9 @@ pass_signal_on(Watchdog *dog, const Order *order)
 {
 	int number = order->signal_number;
 	bool may_run = dog->phase != PHASE_SUSPENDED && clock_now() < dog->kill_at;
+
+	if (signal_means_stop(number))
+		note_abnormal_end(dog);
 
 	/* Who wants the command gone should not have to wait for the database. */
 	if (dog->phase == PHASE_SUSPENDED &&
@@ -121,6 +154,8 @@ pass_signal_on(Watchdog *dog, const Order *order)
 	}
 	else if (may_run || number != SIGCONT)
 		group_signal(&dog->group, number, order->was_typed);
+	else
+		dog->owes_continue = true;
 }
 
 static void
@@ -134,7 +169,12 @@ read_orders(Watchdog *dog)
 		if (order.kind == ORDER_EXTEND && dog->phase != PHASE_STOPPING)
 			extend(dog, order.sent_at);
 		else if (order.kind == ORDER_STOP)
-			stop_at(dog, clock_now());
+		{
+			note_abnormal_end(dog);
+			begin_stopping(dog);
+		}
+		else if (order.kind == ORDER_EXIT_SEEN)
+			dog->is_exit_seen = true;
 		else if (order.kind == ORDER_SIGNAL)
 			pass_signal_on(dog, &order);
 	}
@@ -147,6 +187,19 @@ read_orders(Watchdog *dog)
 }
 
 static void
+note_exit(Watchdog *dog, int status)
+{
+	dog->group.command_is_reaped = true;
+	dog->outcome.value =
+		WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+	dog->leftovers_end_at = clock_now() + LEFTOVER_TIME;
+	if (WIFSIGNALED(status))
+		note_abnormal_end(dog);
+	if (!group_is_empty(&dog->group))
+		report(dog, REPORT_EXITED, 0);
+}
+
+static void
 reap_children(Watchdog *dog)
 {
 	pid_t child;
@@ -154,15 +207,8 @@ reap_children(Watchdog *dog)
 
 	drain_pipe(child_events[0]);
 	while ((child = waitpid(-1, &status, WNOHANG)) > 0)
-	{
-		if (child != dog->group.command || WIFSTOPPED(status))
-			continue;
-		dog->group.command_is_reaped = true;
-		dog->outcome.value =
-			WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
-		dog->outcome.was_stopped = dog->term_at == NEVER;
-		stop_at(dog, clock_now() + STRAGGLER_TIME);
-	}
+		if (child == dog->group.command && !dog->group.command_is_reaped && !WIFSTOPPED(status))
+			note_exit(dog, status);
 }
 
 static bool
@@ -178,38 +224,48 @@ suspend_group(const Watchdog *dog)
 static void
 lease_is_ending(Watchdog *dog)
 {
-	if (dog->options->grace > 0 && suspend_group(dog))
+	dog->group.spares_daemons = false;
+	if (dog->grace > 0 && suspend_group(dog))
 	{
 		dog->phase = PHASE_SUSPENDED;
 		report(dog, REPORT_SUSPENDED, 0);
 		return;
 	}
 	report(dog, REPORT_EXPIRING, 0);
+	note_abnormal_end(dog);
 	dog->phase = PHASE_STOPPING;
 }
 
 static void
-enforce_deadlines(Watchdog *dog)
+advance_phase(Watchdog *dog)
 {
 	if (dog->phase == PHASE_RUNNING && clock_now() >= dog->term_at)
 		lease_is_ending(dog);
+	else if (dog->phase == PHASE_RUNNING && clock_now() >= dog->leftovers_end_at)
+	{
+		dog->outcome.leftovers = group_names(&dog->group);
+		begin_stopping(dog);
+	}
 	else if (dog->phase == PHASE_SUSPENDED &&
 			 (clock_now() >= dog->grace_ends_at || !suspend_group(dog)))
 	{
 		report(dog, REPORT_EXPIRING, 0);
 		kill_now(dog);
 	}
-	if (dog->phase == PHASE_SUSPENDED)
-		return;
+}
 
-	if (clock_now() >= dog->kill_at && dog->phase == PHASE_STOPPING)
+static void
+go_on_stopping(Watchdog *dog)
+{
+	dog->outcome.was_stopped = *dog->outcome.leftovers.text == '\0';
+	if (clock_now() >= dog->kill_at)
 	{
 		dog->term_at = NEVER;
-		group_signal(&dog->group, SIGKILL, false);
+		group_kill(&dog->group);
 		return;
 	}
 	freezer_thaw();
-	if (clock_now() >= dog->term_at && dog->phase == PHASE_STOPPING)
+	if (dog->term_at != NEVER)
 	{
 		/* A command that job control has suspended is woken to clean up. */
 		dog->term_at = NEVER;
@@ -221,9 +277,20 @@ enforce_deadlines(Watchdog *dog)
 static Millis
 next_check(const Watchdog *dog)
 {
-	if (dog->phase == PHASE_RUNNING)
-		return dog->term_at;
-	return clock_now() + (dog->phase == PHASE_SUSPENDED ? SUSPEND_AGAIN_AFTER : GROUP_POLL);
+	if (dog->phase != PHASE_RUNNING)
+		return clock_now() + (dog->phase == PHASE_SUSPENDED ? SUSPEND_AGAIN_AFTER : GROUP_POLL);
+	return millis_min(dog->term_at,
+					  dog->group.command_is_reaped ? clock_now() + LEFTOVER_POLL : NEVER);
+}
+
+/*
+ * Ctrl-C can end the command before lockfence run has passed the news on, so its
+ * answer is awaited.  While the lease is in doubt, the end may yet turn out abnormal.
+ */
+static bool
+has_ended_normally(const Watchdog *dog)
+{
+	return dog->is_exit_seen && !dog->is_end_abnormal && dog->phase != PHASE_SUSPENDED;
 }
 
 static ReportKind
@@ -235,12 +302,20 @@ supervise(Watchdog *dog)
 
 		poll_until(fds, COUNT_OF(fds), next_check(dog));
 		reap_children(dog);
+		read_orders(dog);
+		dog->group.spares_daemons = has_ended_normally(dog);
 		if (dog->group.command_is_reaped && group_is_empty(&dog->group))
 			return REPORT_ENDED;
-		read_orders(dog);
-		enforce_deadlines(dog);
-		if (dog->group.command_is_reaped && clock_now() >= dog->kill_at + DYING_TIME)
-			return REPORT_STUCK;
+
+		advance_phase(dog);
+		if (dog->phase == PHASE_RUNNING)
+			freezer_thaw();
+		else if (dog->phase == PHASE_STOPPING)
+		{
+			go_on_stopping(dog);
+			if (dog->group.command_is_reaped && clock_now() >= dog->kill_at + DYING_TIME)
+				return REPORT_STUCK;
+		}
 	}
 }
 
@@ -282,6 +357,7 @@ run_command(Watchdog *dog, const Order *start)
 		dog->outcome.value = EXIT_SYSTEM;
 		return REPORT_ENDED;
 	}
+	dog->grace = start->grace;
 	extend(dog, start->sent_at);
 	if (clock_now() < dog->term_at)
 	{
@@ -298,14 +374,14 @@ run_command(Watchdog *dog, const Order *start)
 }
 
 static bool
-become_watchdog(const Group *group)
+become_watchdog(Group *group)
 {
 	struct sigaction action = {.sa_handler = on_child_event, .sa_flags = SA_RESTART};
 	sigset_t child_signal;
 
 	group_set_up_watchdog(group);
 #ifdef __linux__
-	prctl(PR_SET_NAME, "lease-watchdog");
+	prctl(PR_SET_NAME, WATCHDOG_NAME);
 #endif
 	sigemptyset(&child_signal);
 	sigaddset(&child_signal, SIGCHLD);
@@ -316,8 +392,11 @@ become_watchdog(const Group *group)
 void
 watchdog_main(const WatchdogSetup *setup)
 {
-	Watchdog dog = {
-		.setup = setup, .options = setup->options, .group = setup->group, .orders = setup->orders};
+	Watchdog dog = {.setup = setup,
+					.options = setup->options,
+					.group = setup->group,
+					.orders = setup->orders,
+					.leftovers_end_at = NEVER};
 	struct pollfd orders = {setup->orders, POLLIN, 0};
 	Order start;
 

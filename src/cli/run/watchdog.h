@@ -10,9 +10,10 @@
 
 typedef enum OrderKind
 {
-	ORDER_START,  /* with token and sent_at */
-	ORDER_EXTEND, /* with sent_at */
-	ORDER_SIGNAL, /* with signal_number and was_typed */
+	ORDER_START,	 /* with token, sent_at and grace */
+	ORDER_EXTEND,	 /* with sent_at */
+	ORDER_SIGNAL,	 /* with signal_number and was_typed */
+	ORDER_EXIT_SEEN, /* answers REPORT_EXITED, behind any signal that came before it */
 	ORDER_STOP
 } OrderKind;
 
@@ -22,6 +23,7 @@ typedef struct Order
 	int signal_number;
 	bool was_typed;
 	Millis sent_at;
+	Millis grace;
 	char token[24];
 } Order;
 
@@ -33,6 +35,7 @@ typedef enum ReportKind
 	REPORT_RESUMED,
 	REPORT_INTERRUPTED, /* value is the signal for which a suspended command is being killed */
 	REPORT_EXPIRING,	/* the lease or the grace is running out, so the command is being stopped */
+	REPORT_EXITED,		/* the command has exited, and other members are left */
 	REPORT_ENDED,		/* value is the exit code, and the group is gone */
 	REPORT_STUCK		/* the same, but part of the group has outlived SIGKILL */
 } ReportKind;
@@ -41,7 +44,8 @@ typedef struct Report
 {
 	ReportKind kind;
 	int value;
-	bool was_stopped; /* it ended after the watchdog told it to */
+	bool was_stopped;	  /* the group was stopped for its lease, or on ORDER_STOP */
+	GroupNames leftovers; /* what the command left running for too long, or empty */
 } Report;
 
 /* What the watchdog inherits. */

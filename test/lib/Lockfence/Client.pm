@@ -12,12 +12,13 @@ use warnings;
 use Carp                    qw(croak);
 use Exporter                qw(import);
 use File::Temp              qw(tempdir);
+use Lockfence::Terminal;
 use Lockfence::Test         qw(session sql wait_until wait_for_sql);
 use POSIX                   qw(WNOHANG);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
 our @EXPORT_OK = qw(
-  use_node lockfence start_lockfence start_job queue_job prepare_job processes
+  use_node lockfence start_lockfence start_job queue_job prepare_job start_line processes
   is_listed lease_end await_renewal await_waiters freeze_node thaw_nodes
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
@@ -98,6 +99,22 @@ sub prepare_job {
 	my $dir = tempdir();
 	append_to_file("$dir/command", $COMMAND);
 	return (bless({ dir => $dir }, __PACKAGE__), "$^X $dir/command $dir");
+}
+
+# Starts a line of shell script, at a terminal or without one.  In it, JOB stands for the command of
+# a job and DIR for a directory.  The line's last process is the one that is signalled and awaited.
+sub start_line {
+	my ($at_terminal, $line) = @_;
+	my ($job, $command) = prepare_job();
+	my $dir = $job->{dir};
+
+	append_to_file("$dir/line", $line =~ s/\bJOB\b/$command/gr =~ s/\bDIR\b/$dir/gr);
+	return spawn($dir, 'bash', "$dir/line") if !$at_terminal;
+
+	$job->{terminal} = Lockfence::Terminal->new('sh', '-c', "exec bash $dir/line >$dir/out 2>$dir/err");
+	$job->{pid}      = $job->{terminal}{pid};
+	$running{ $job->{pid} } = 1;
+	return $job;
 }
 
 sub start_job {

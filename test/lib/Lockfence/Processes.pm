@@ -8,7 +8,7 @@ use Carp            qw(croak);
 use Exporter        qw(import);
 use Lockfence::Wait qw(wait_until);
 
-our @EXPORT_OK = qw(process_status children_of await_process_state stop_process kill_with_children);
+our @EXPORT_OK = qw(process_status children_of await_process_state stop_process hold_process let_go kill_with_children);
 
 # A field of /proc/PID/status, or undef if the process is gone.
 sub process_status {
@@ -39,6 +39,27 @@ sub stop_process {
 	kill 'STOP', $pid or croak "could not stop process $pid: $!";
 	await_process_state('TZX', $pid);
 	return await_process_state('TZX', map { /(\d+)\z/ } glob "/proc/$pid/task/*");
+}
+
+my ($PTRACE_DETACH, $PTRACE_SEIZE, $PTRACE_INTERRUPT) = (17, 0x4206, 0x4207);
+
+sub ptrace {
+	my ($request, $pid) = @_;
+	require 'syscall.ph';    ## no critic (RequireBarewordIncludes)
+	syscall(SYS_ptrace(), $request, 0 + $pid, 0, 0) == 0 or croak "could not trace process $pid: $!";
+	return;
+}
+
+# Stops a descendant as a debugger does, which SIGCONT does not undo.
+sub hold_process {
+	my ($pid) = @_;
+	ptrace($_, $pid) for $PTRACE_SEIZE, $PTRACE_INTERRUPT;
+	return await_process_state('t', $pid);
+}
+
+sub let_go {
+	my ($pid) = @_;
+	return ptrace($PTRACE_DETACH, $pid);
 }
 
 # Sends SIGKILL to the processes and their children all at once, and returns when they are dead.

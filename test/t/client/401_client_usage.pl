@@ -8,7 +8,6 @@ use Lockfence::Client       qw(:all);
 use Lockfence::Test         qw(:all);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 use Test::More;
-use Time::HiRes qw(time);
 
 my $node = new_node('main');
 use_node($node);
@@ -31,6 +30,7 @@ subtest 'help and version' => sub {
 		is($help->code, 0, "@{$command} --help succeeds");
 		like($help->out, qr/^Examples?:$/m, 'and has an example');
 	}
+	is(lockfence(qw(run -h))->out, lockfence(qw(run --help))->out, 'run takes -h too');
 	my $manual = slurp_file('docs/run.md');
 	like($manual, qr/`\Q$_\E\b/, "the manual has $_")
 	  for lockfence(qw(run --help))->out =~ /^[ ]+(?:-[^d],[ ])?(--[a-z-]+)/gmx;
@@ -54,6 +54,11 @@ subtest 'bad usage' => sub {
 	fails_with(64, qr/256/,                     'run', '--holder', 'h' x 257, qw(a -- true));
 	fails_with(64, qr/UTF8/,                    'run', "\xff", qw(-- true));
 	fails_with(64, qr/at most 1h/,              qw(run --grace 61m a -- true));
+	fails_with(64, qr/at least 1s/,             qw(run --grace 300ms a -- true));
+	fails_with(64, qr/at least 1ms/,            qw(run --max-time 0 a -- true));
+	fails_with(64, qr/00:00 to 23:59/,          qw(run --once-per day --at), $_, qw(a -- true)) for qw(24:00 9 09:60 9:00pm);
+	fails_with(64, qr/--at needs --once-per/,   qw(run --at 23:00), @{$_}, qw(a -- true)) for [], [qw(--once k)], [qw(--once-per hour)];
+	fails_with(64, qr/unknown option --m$/m,    qw(run --m 1 a -- true));
 	fails_with(64, qr/1 to 10000/,              qw(run --max-holders), $_, qw(a -- true)) for 0, 10_001;
 	fails_with(64, qr/name of a lock/,          qw(run a --also), q{}, qw(-- true));
 	fails_with(64, qr/--once is empty/,         qw(run a --once), q{}, qw(-- true));
@@ -82,7 +87,7 @@ subtest 'ways to name the database' => sub {
 	  $node->connstr('postgres') . q{ application_name='it\'s a \\\\'};
 	fails_with(64, qr/3 port numbers to 1 hosts/, 'list');
 	fails_with(64, qr/"none" not found/,          qw(list -d service=none));
-	fails_with(69, qr/PGSQL[.]1.*PGSQL[.]2/,      'run', '-d', "host=$dir,$dir port=1,2", qw(a -- echo ran));
+	fails_with(69, qr/PGSQL[.]1.*PGSQL[.]2/,      qw(run -n -d), "host=$dir,$dir port=1,2", qw(a -- echo ran));
 
 	local $ENV{PGSERVICE} = 'app';
 	is(lockfence('list')->code, 0, 'PGSERVICE');
@@ -102,21 +107,6 @@ subtest 'hosts that never answer' => sub {
 
 	my @alone = map { start_lockfence('list', '-d', "host=$_ connect_timeout=1") } $dir, 'localhost';
 	is($_->code, 69, 'alone, either ends at the deadline') for @alone;
-};
-
-subtest 'no database at the start' => sub {
-	$node->stop;
-	my $patient = start_lockfence(qw(run -w 10min a -- echo ran));
-	my $leaving = start_lockfence(qw(run -w 10min a -- echo ran));
-	my $started = time;
-
-	fails_with(69, qr/\A\N+\n\z/, 'run', @{$_}, qw(a -- echo ran)) for [], ['-n'];
-	fails_with(69, qr/still trying/, qw(run -w 1500ms a -- echo ran));
-	cmp_ok(time - $started, '>=', 1.5, '-w tries for as long as it was told to');
-	wait_until('they have tried', sub { $patient->err && $leaving->err });
-	is($leaving->signal('TERM')->code, 143, 'or until a signal');
-	$node->start;
-	is($patient->code . $patient->out, "0ran\n", 'and runs the command if the database comes');
 };
 
 subtest 'passwords' => sub {

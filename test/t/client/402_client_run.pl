@@ -6,7 +6,6 @@ use File::Basename          qw(dirname);
 use File::Temp              qw(tempdir);
 use Lockfence::Client       qw(:all);
 use Lockfence::Test         qw(:all);
-use POSIX qw(mkfifo);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 use Test::More;
 
@@ -72,6 +71,10 @@ subtest 'a busy lock' => sub {
 	is($busy->code . $busy->out, 75, '--no-wait');
 	like($busy->err, qr/"a" is held: "evil\\x1b\[2J" holds it/, 'names the holder, escaped');
 	is(run_script('true', qw(-w 200ms))->code, 75, '--wait');
+	is(run_script('true', @{$_})->code, 75, "flock's @{$_}") for ['--nonblock'], [qw(--timeout 0.2)];
+	my $since = sql($node, q{SELECT to_char(acquired_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"') FROM lockfence.locks});
+	like(run_script('true', qw(-n), @{$_})->err, qr/ holds it, since $since \(\d+[sm] ago\)[.]$/, "since when it is held: @{$_}")
+	  for [], [qw(--also b)];
 	is(run_script('true', qw(-n -E 9))->code,  9,  '-E');
 	$busy = run_script('echo ran', qw(-n -E 0));
 	is($busy->code . $busy->out . $busy->err, 0, '-E 0 is silent');
@@ -115,15 +118,32 @@ subtest 'signals are passed on' => sub {
 	is(is_listed($node, 'a'),         0,        'and the lock is released');
 };
 
-subtest 'stragglers' => sub {
-	mkfifo("$dir/go", oct 600) or die "mkfifo: $!\n";
-	my $first = start_lockfence(qw(run a -- sh -c), "trap '' TERM; sleep 600 & echo \$\$; read x < $dir/go; exit 4");
-	my ($group) = wait_until('it runs', sub { $first->out }) =~ /(\d+)/;
-	my $next = start_lockfence(qw(run a -- pgrep -g), $group);
+subtest '--verbose' => sub {
+	my $holder = start_job('a', @long, qw(--holder other));
+	my $waiter = start_lockfence(qw(run -v --once k a -- true));
 	await_waiters($node, 'a', 1);
-	append_to_file("$dir/go", "\n");
-	is($first->code,             4, 'killing them does not change the exit code');
-	is($next->code . $next->out, 1, 'the next holder finds none of them');
+	$holder->finish_command;
+
+	is($waiter->code . $waiter->err =~ s/since .*[)]|(?<=token )\d+/X/gr, <<~'LOG', 'tells each step');
+		0lockfence: waiting for lock "a": "other" holds it, X.
+		lockfence: starting the command under lock "a", with token X
+		lockfence: the command ended with status 0
+		lockfence: recorded run "k" of lock "a"
+		lockfence: released lock "a"
+		LOG
+	like(run_script('echo ran', qw(--verbose --once k))->err, qr/\A\N*run "k" of lock "a" is already complete\n\z/, 'and a skip');
+};
+
+subtest '--max-time' => sub {
+	my $job = start_job('a', qw(--ttl 6s --max-time 3s --once slow --min-hold 1h));
+
+	is($job->code,    124,    'a command that takes too long is stopped');
+	is($job->signals, 'TERM', 'politely at first');
+	like($job->err, qr/--max-time of 3s is over.*status 137/s, 'with the reason and its status');
+	ok($job->group_is_gone, 'with its group');
+	is(is_listed($node, 'a'), 0, 'the lock is released');
+	is(run_script('trap "exit 0" TERM; sleep 600 & wait', qw(--max-time 1s --once slow))->code, 124, 'also if it exits with 0');
+	is(run_script('exit 3', qw(--max-time 1h --once slow))->code, 3, 'neither is recorded, and a quick one keeps its exit code');
 };
 
 subtest '--min-hold' => sub {

@@ -39,7 +39,7 @@ sub rides_out {
 	return;
 }
 
-my $standby = lockfence('run', '-d', $nodes[0]->connstr('postgres'), qw(a -- true));
+my $standby = lockfence(qw(run -n -d), $nodes[0]->connstr('postgres'), qw(a -- true));
 is($standby->code, 69, 'a standby alone is no database');
 like($standby->err, qr/standby/, 'and is called one');
 

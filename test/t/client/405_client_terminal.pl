@@ -4,6 +4,7 @@ use warnings;
 
 use File::Temp        qw(tempdir);
 use Lockfence::Client qw(:all);
+use Lockfence::Processes qw(hold_process let_go);
 use Lockfence::Terminal;
 use Lockfence::Test         qw(:all);
 use POSIX                   ();
@@ -119,11 +120,11 @@ subtest 'each signal arrives once' => sub {
 	$job->await_start;
 	my ($run) = sql($node, 'SELECT holder FROM lockfence.locks') =~ /(\d+)\z/;
 
-	# Stopped, the watchdog cannot pass a key on so soon that the two would merge.
-	kill 'STOP', $job->{watchdog};
+	# Held, the watchdog cannot pass a key on so soon that the two would merge.
+	hold_process($job->{watchdog});
 	$terminal->type($CTRL_C);
 	wait_until('the key arrives', sub { $job->signals });
-	kill 'CONT', $job->{watchdog};
+	let_go($job->{watchdog});
 	kill 'TERM', $run;
 	wait_until('the signal arrives', sub { $job->signals =~ /TERM/ });
 	is($job->signals, 'INT TERM', 'whether typed or sent');

@@ -51,6 +51,13 @@ sub follow_sessions {
 
 subtest "the sessions of $_" => \&follow_sessions, $_ for 'docs/client.md', $PAGE;
 
+subtest "the README's crontab" => sub {
+	my $script = doc_block('README.md', 'crontab') =~ s{/usr/local/bin|/opt/app}{$dir}gr =~ s/^(?:[\d*]+ ){5}//mr;
+	local @ENV{qw(PATH PGSERVICE)} = ('/usr/bin:/bin', 'app');
+	my $cron = Lockfence::Client::shell($script);
+	is($cron->code . $cron->out . $cron->err, "0billed\n", "finds the program with cron's PATH");
+};
+
 subtest 'the crontab' => sub {
 	my $script = relocated_block('crontab') =~ s/^(?=\w+=)/export /gmr =~ s/^(?:[\d*]+ ){5}//mr;
 	unlike($script, qr/%/, 'has no character that cron would change');

@@ -41,7 +41,7 @@ subtest 'run, when the commit fails' => sub {
 	my $run = lockfence(qw(run --once r job -- true));
 
 	is(records('job'), 0, 'the run is not recorded');
-	isnt($run->code, 0, 'so it does not exit with 0');
+	is($run->code, 74, 'as the exit code says');
 	like($run->err, qr/the commit fails/, 'and gives the cause');
 };
 

@@ -41,17 +41,6 @@ subtest 'the lock is lost' => sub {
 	}
 };
 
-subtest 'what the command leaves behind' => sub {
-	my $terminal = Lockfence::Terminal->new;
-	my $script   = q{sleep 600 & echo "left $!"; setsid -f sh -c "echo pid \$\$; exec sleep 600"; read line};
-	$terminal->type("lockfence run a -- sh -c '$script'\n");
-	my ($straggler, $daemon) = $terminal->expect(qr/pid \d+\s/) =~ /left (\d+).*pid (\d+)/s;
-
-	is($terminal->type("\n")->status, 0, 'the exit code is its own');
-	ok(!kill(0, $straggler),  'a straggler is stopped');
-	ok(kill('KILL', $daemon), 'and a daemon is not');
-};
-
 subtest 'kill -9' => sub {
 	for my $case ([ $IN_SCRIPT, 'run' ], [ $IN_SCRIPT, 'watchdog' ], [ 'RUN', 'run', 'watchdog' ]) {
 		my ($line, @victims) = @{$case};

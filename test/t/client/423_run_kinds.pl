@@ -97,21 +97,4 @@ subtest 'grace goes with each kind of grant' => sub {
 	  for [], [qw(--also b)], ['-s'], [qw(--max-holders 2)], [qw(--once k)];
 };
 
-subtest 'a database with 1.0.0' => sub {
-	sql($node, 'CREATE DATABASE old');
-	sql($node, q{CREATE EXTENSION lockfence VERSION '1.0.0'}, db => 'old');
-	local $ENV{PGDATABASE} = 'old';
-
-	for my $option ([qw(--grace 1m)], [qw(--also b)], ['--shared'], [qw(--max-holders 2)], [qw(--once k)], [qw(--once-per day)]) {
-		my $run = lockfence(qw(run a), @{$option}, qw(-- echo ran));
-		like($run->code . $run->out . $run->err,
-			qr/\A69lockfence: $option->[0] needs lockfence 1[.]1[.]0.*ALTER EXTENSION/s, "refuses $option->[0]");
-	}
-	is(try_lock(qw(a -x --grace 0)), 0, 'but serves a plain lock');
-
-	my $job = start_job('a', qw(--ttl 4s));
-	sql($node, q{SELECT lockfence.force_release('a')}, db => 'old');
-	like($job->code . $job->err, qr/\A76\N*was lost\N*\n\N*status 137\n\z/, 'whose loss is told without a history');
-};
-
 done_testing();

@@ -93,7 +93,7 @@ subtest 'a run that cannot be recorded' => sub {
 	);
 	my $job = start_job('job', qw(--ttl 4s --once down));
 	$node->stop;
-	like($job->finish_command->code . $job->err, qr/\A69.*may not be recorded/, 'the database is down');
+	like($job->finish_command->code . $job->err, qr/\A74.*may not be recorded/, 'the database is down');
 	$node->start;
 	is(once($_, 'echo ran'), "0:ran\n", "$_: it runs again") for qw(lost down);
 };
@@ -102,43 +102,74 @@ subtest '--once-per' => sub {
 	local $ENV{FAKETIME_DONT_FAKE_MONOTONIC} = 1;
 	local $ENV{FAKETIME_FMT}                 = '%s';
 
-	# A zone, a period, and then instants in UTC, each with its key, or "-" if it is skipped.
+	# A zone, a period with its --at, and then instants in UTC, each with its key, or "-" if it is skipped.
 	for my $case (split /\n\n/, <<~'CASES') {
 		UTC minute
-		2026-12-26T07:05:00 2026-12-26T07:05:00Z  2026-12-26T07:05:59 -  2026-12-26T07:06:00 2026-12-26T07:06:00Z
+		2026-12-26T07:05:00 2026-12-26T07:05:00Z  2026-12-26T07:05:49 -  2026-12-26T07:05:50 2026-12-26T07:06:00Z
 
 		America/New_York day
-		2026-07-01T04:00:00 2026-07-01  2026-07-02T03:59:59 -  2026-07-02T04:00:00 2026-07-02
+		2026-07-01T04:00:00 2026-07-01  2026-07-02T03:59:49 -  2026-07-02T03:59:50 2026-07-02  2026-07-02T04:00:00 -
 
 		Europe/Berlin day
-		2026-03-28T23:00:00 2026-03-29  2026-03-29T21:59:59 -  2026-03-29T22:00:00 2026-03-30
-		2026-10-24T22:00:00 2026-10-25  2026-10-25T22:59:59 -  2026-10-25T23:00:00 2026-10-26
+		2026-03-28T23:00:00 2026-03-29  2026-03-29T21:59:49 -  2026-03-29T21:59:59 2026-03-30
+		2026-10-24T22:00:00 2026-10-25  2026-10-25T22:59:49 -  2026-10-25T23:00:00 2026-10-26
 
 		Europe/Berlin Hour
-		2026-03-29T00:59:59 2026-03-29T00:00Z  2026-03-29T01:00:00 2026-03-29T01:00Z
-		2026-10-25T00:30:00 2026-10-25T00:00Z  2026-10-25T01:30:00 2026-10-25T01:00Z  2026-10-25T01:59:59 -
+		2026-03-29T00:59:49 2026-03-29T00:00Z  2026-03-29T00:59:50 2026-03-29T01:00Z
+		2026-10-25T00:30:00 2026-10-25T00:00Z  2026-10-25T01:30:00 2026-10-25T01:00Z  2026-10-25T01:59:49 -
 
 		Europe/Berlin minute
 		2026-10-25T00:30:00 2026-10-25T00:30:00Z  2026-10-25T01:30:00 2026-10-25T01:30:00Z
 
 		Asia/Kolkata hour
-		2026-12-26T04:30:00 2026-12-26T04:30Z  2026-12-26T05:29:59 -  2026-12-26T05:30:00 2026-12-26T05:30Z
+		2026-12-26T04:30:00 2026-12-26T04:30Z  2026-12-26T05:29:49 -  2026-12-26T05:30:00 2026-12-26T05:30Z
 
 		Europe/Berlin week
-		2026-12-27T22:59:59 2026-W52  2026-12-27T23:00:00 2026-W53  2027-01-03T22:59:59 -
+		2026-12-27T22:59:49 2026-W52  2026-12-27T23:00:00 2026-W53  2027-01-03T22:59:49 -
 		2027-01-03T23:00:00 2027-W01  2024-12-30T12:00:00 2025-W01
 
 		Pacific/Auckland month
-		2026-11-30T11:00:00 2026-12  2026-12-31T10:59:59 -  2026-12-31T11:00:00 2027-01
+		2026-11-30T11:00:00 2026-12  2026-12-31T10:59:49 -  2026-12-31T11:00:00 2027-01
+
+		:Asia/Tokyo day@23:00
+		2026-07-02T00:00:00 2026-07-01  2026-07-02T13:59:49 -  2026-07-02T13:59:50 2026-07-02  2026-07-03T00:00:00 -
+
+		CET-1CEST,M3.5.0,M10.5.0/3 day@2:30
+		2026-03-29T00:59:49 2026-03-28  2026-03-29T01:00:00 2026-03-29
+		2026-10-25T00:30:00 2026-10-25  2026-10-25T01:10:00 -
+
+		<+03>-3 week@06:00
+		2026-12-28T02:59:00 2026-W52  2026-12-28T03:00:00 2026-W53
+
+		/usr/share/zoneinfo/America/Lima month@06:00
+		2027-01-01T10:59:00 2026-12  2027-01-01T11:00:00 2027-01
 		CASES
 		my ($zone, $period, @steps) = split q{ }, $case;
+		my $options = $period =~ s/@/ --at /r;
 		local $ENV{TZ} = $zone;
 		while (my ($instant, $key) = splice @steps, 0, 2) {
 			my ($epoch) = run_command([ qw(date -u +%s -d), $instant ]);
-			my $run = Lockfence::Client::shell("faketime -f $epoch lockfence run --once-per $period $zone -- printenv LOCKFENCE_RUN");
+			my $run = Lockfence::Client::shell("faketime -f $epoch lockfence run --once-per $options '$zone' -- printenv LOCKFENCE_RUN");
 			is($run->code . $run->out . $run->err, $key eq q{-} ? 0 : "0$key\n", "$period in $zone at $instant");
 		}
 	}
+};
+
+subtest 'a zone that the machine lacks' => sub {
+	my $try = sub {
+		local $ENV{TZ} = shift;
+		my $run = lockfence(qw(run zone), @_, qw(-- false));
+		return $run->code . $run->err;
+	};
+
+	like($try->($_, qw(--once-per day)), qr/\A64.*no time zone "\Q$_\E"/, "is refused: $_")
+	  for 'Europe/Berlni', 'europe/berlin', 'Europe', 'CEST', 'zone.tab', '+02:00', 'Europe/Berlin ';
+	like($try->("UTC\r", qw(--once-per day)), qr/\A64.*"UTC\\x0d"/, 'a carriage return is shown');
+	is($try->('Europe/Berlni', qw(--once k)), 1, 'only --once-per needs the zone');
+
+	local $ENV{TZDIR} = PostgreSQL::Test::Utils::tempdir();
+	like($try->('Europe/Berlin', qw(--once-per day)), qr/\A64.*tzdata/, 'without zone files, a right name is refused too');
+	is($try->($_, qw(--once-per day)), 1, "but not '$_'") for q{}, 'UTC', 'Etc/UTC', 'EST5EDT';
 };
 
 done_testing();

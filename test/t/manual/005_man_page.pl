@@ -51,6 +51,7 @@ for my $command (@commands) {
 }
 
 is_deeply(completions('lockfence serve --tls-key LICEN'),  ['LICENSE'], 'so is a file');
+is_deeply(completions('lockfence run --once-per m'),       [qw(minute month)], 'and a period');
 is_deeply(completions('lockfence run --holder -'),         [],          'but no other value');
 is_deeply(completions('lockfence run job -- pg_baseback'), ['pg_basebackup'], 'and the command to run');
 

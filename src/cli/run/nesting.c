@@ -1,0 +1,79 @@
+/*
+ * One lockfence run inside another.
+ *
+ * An enclosing run keeps its grant until the inner one has ended, so the inner
+ * one must never wait for that grant.  The environment lists the grants, and the
+ * database says which of them are still live, and are its own.
+ */
+#include "cli/run/nesting.h"
+
+#include <stdlib.h>
+
+#include "cli/common/message.h"
+#include "cli/common/text.h"
+
+/* Each is "TOKEN HOLDER".  Another database may have given the same token to someone else. */
+#define ENCLOSING_GRANTS "('{' || $2 || '}')::text[]"
+
+/* A waiting set stands in the queue of each of its names, so it ties ours to the others. */
+static const char find_in_views[] =
+	"SELECT name FROM lockfence.grants WHERE name = ANY ($1::text[] || ARRAY("
+	"SELECT other.name FROM lockfence.waiters AS ahead"
+	" JOIN lockfence.waiters AS other USING (holder, waiting_since)"
+	" WHERE ahead.name = ANY ($1::text[])))"
+	" AND token || ' ' || holder = ANY (" ENCLOSING_GRANTS ")";
+
+/* For a role that may take locks, but not read the views. */
+static const char find_by_token[] =
+	"SELECT name FROM unnest($1::text[]) AS name, unnest(" ENCLOSING_GRANTS ") AS enclosing"
+	" WHERE lockfence.is_held(name, split_part(enclosing, ' ', 1)::bigint)";
+
+bool
+nesting_is_inner_run(void)
+{
+	const char *grants = getenv(NESTING_VARIABLE);
+
+	return grants != NULL && *grants != '\0';
+}
+
+char *
+nesting_add_grant(const char *token, const char *holder)
+{
+	char *grant = format_text("%s %s", token, holder);
+	char *element = text_array_element(grant);
+	char *grants = nesting_is_inner_run() ? format_text("%s,%s", getenv(NESTING_VARIABLE), element)
+										  : format_text("%s", element);
+
+	free(grant);
+	free(element);
+	return grants;
+}
+
+Answer
+nesting_would_deadlock(Lease *lease, const DbLimit *limit)
+{
+	const char *const values[] = {lease->sql.names, getenv(NESTING_VARIABLE)};
+	PGresult *rows = NULL;
+	DbError error;
+	DbStatus status;
+	bool found;
+
+	if (!nesting_is_inner_run())
+		return ANSWER_FALSE;
+	status = db_query(&lease->db, find_in_views, 2, values, limit, &rows, &error);
+	if (status == DB_REFUSED && db_error_is(&error, SQLSTATE_NOT_ALLOWED))
+		status = db_query(&lease->db, find_by_token, 2, values, limit, &rows, &error);
+	if (status != DB_OK && db_error_is_transient(&error))
+	{
+		lease->error = error;
+		return ANSWER_UNKNOWN;
+	}
+
+	found = status == DB_OK && PQntuples(rows) > 0;
+	if (found)
+		message(
+			"giving up on lock \"%s\": it would have to wait for an enclosing lockfence run, which holds \"%s\"",
+			lease->name, PQgetvalue(rows, 0, 0));
+	PQclear(rows);
+	return found ? ANSWER_TRUE : ANSWER_FALSE;
+}
