@@ -1,4 +1,3 @@
 -- The system under test.
 CREATE EXTENSION lockfence;
-ALTER DATABASE postgres SET lockfence.min_standbys = 1;
 ALTER DATABASE postgres SET lockfence.evict_after = '100ms';

@@ -1,4 +1,4 @@
-# Every promise holds through the upgrade from 1.0.0 under the chaos run's traffic, and after it.
+# Every promise holds through the upgrade from 1.1.0 under the chaos run's traffic, and after it.
 use strict;
 use warnings;
 

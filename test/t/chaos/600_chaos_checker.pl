@@ -62,12 +62,21 @@ subtest 'one holder' => sub {
 	legal('an ephemeral grant whose session fell silent', $ephemeral, $rival);
 	breaks(1, 'an ephemeral grant whose session lived', $ephemeral, $rival,
 		'7 read L by=s => 8 ok 0');
+
+	my $original = '1 acquire L ttl=10 ephemeral=1 request=r by=s => 2 ok 1';
+	my $repeat = '2 acquire L ttl=10 ephemeral=1 request=r';
+	breaks(1, 'an ephemeral grant that a second connection repeated', $original, "$repeat by=t => 3 ok 1", $rival);
+	legal('one that its own connection repeated', $original, "$repeat by=s => 3 ok 1", $rival);
+	legal('one whose repeat may never have arrived', $original, "$repeat by=t => 3 unknown lost", $rival);
 };
 
 subtest 'tokens only rise' => sub {
 	my $high = '1 acquire M ttl=1 => 2 ok 7';
 	breaks(2, 'a lower token on another lock', $high, '3 acquire L ttl=1 => 4 ok 6');
 	breaks(2, 'one token twice', $high, '1 acquire L ttl=1 => 2 ok 7');
+	breaks(2, 'a token of 2^53', '1 acquire L ttl=1 => 2 ok 9007199254740992');
+	breaks(2, 'a restored snapshot goes back', $high, '0.5 lost - => 2.5 ok -', '3 acquire L ttl=1 => 4 ok 6');
+	legal('the highest token there is', $high, '3 acquire L ttl=1 => 4 ok 9007199254740991');
 	legal('calls that overlap', $high, '1.5 acquire L ttl=1 => 4 ok 6');
 	legal('a retry of an earlier request', $high,
 		'0.5 acquire L ttl=9 request=r => 0.6 unknown lost',
@@ -244,6 +253,13 @@ subtest 'grace' => sub {
 		'5 is_held L token=110 => 6 ok t', @well);
 	legal('the holder comes back', $grant, $outage, '7.1 renew L token=1 ttl=2 => 8 ok t');
 	legal('the holder comes too late', $grant, $outage, '7.1 acquire L ttl=1 => 9.5 ok 2');
+
+	my @restarted = ($grant =~ s/grace=10/grace=60/r, $outage, '1.9 restart - => 7.1 ok clocks-agree');
+	breaks('grace', 'a rival gets in within 20 s of a restart', @restarted, '26 acquire L ttl=1 => 26.5 ok 2');
+	legal('one gets in after them', @restarted, '26 acquire L ttl=1 => 27.5 ok 2');
+	legal('or after the grace', $grant, @restarted[ 1, 2 ], '13 acquire L ttl=1 => 13.5 ok 2');
+	legal('or after a renewal that may have reached the new server', @restarted,
+		'6 renew L token=1 ttl=2 => 6.5 unknown LF003', '10 acquire L ttl=1 => 10.5 ok 2');
 	legal('the lease ended before the outage', $grant, '3.5 outage - => 7 ok -', '7.1 acquire L ttl=1 => 8 ok 2');
 };
 

@@ -10,6 +10,6 @@ my $passed = run([qw(test/chaos/run --seed 1 --seconds 0 --skip upgrade)], '>&',
 ok($passed, 'no violation, and every promise was put to the test') ? note $output : diag $output;
 like($output, qr/^$_ +[1-9]/m, "the run included $_")
   for qw(kill-keeper step-clock fill-disk power-cut depose-primary promote-lagging-standby
-  rejoin-diverged-primary);
+  rejoin-diverged-primary restore-snapshot);
 
 done_testing();

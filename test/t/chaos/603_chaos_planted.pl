@@ -1,4 +1,4 @@
-# The traffic brings out, and the checker finds, a fault planted in each feature of 1.1.0.
+# The traffic brings out, and the checker finds, a fault planted in each of these features.
 use strict;
 use warnings FATAL => 'all';
 

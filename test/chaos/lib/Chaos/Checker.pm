@@ -84,7 +84,7 @@ sub verdict
 		$_->{outcome} = 'unknown' for grep { _needs_no_quorum($_) } $timeline->calls_during(deposed => \@calls);
 		push @issued, tokens_issued(\@acquires);
 
-		# A lagging standby's promotion may undo anything but the order of tokens.
+		# A lagging standby's promotion, or a restored snapshot, may undo anything but the order of tokens.
 		$_->{outcome} = 'unknown' for $timeline->calls_during(lost => \@calls);
 
 		my %lock = (calls => \@calls, acquires => \@acquires, timeline => $timeline);

@@ -6,7 +6,7 @@
 #
 #   restart    around every moment at which the primary may have changed or crashed
 #   deposed    around every moment at which a node may have a successor
-#   lost       around every moment whose commits a failover may lose
+#   lost       around every moment whose commits a failover or a restore may lose
 #   no-quorum  only while it is certain that a node has none
 #   outage     the same for the whole cluster, and long enough to count for grace
 package Chaos::Faults;

@@ -3,7 +3,7 @@
 # A workload has a name and a round, which takes a Caller for each of its
 # sessions. It may also have:
 #   clients, sessions  how many processes, and how many sessions in each
-#   since              the release whose calls it needs
+#   needs              "sql", which the plain system has too; "extension"; or "this version"
 #   settings           for its sessions
 #   stalls             a round's calls may wait for as long as the run's patience
 package Chaos::Traffic;
@@ -33,7 +33,7 @@ sub new
 	for my $workload (map { "Chaos::Traffic::$_"->workloads } qw(Endings Leases Runs Scenes Sets Shared Writers))
 	{
 		my $timeout = $workload->{stalls} ? $options{patience} : 1;
-		my %defaults = (sessions => 1, since => '1.0.0', settings => ["lockfence.timeout=${timeout}s"]);
+		my %defaults = (sessions => 1, needs => 'sql', settings => ["lockfence.timeout=${timeout}s"]);
 		$workloads{"$workload->{name}$_"} = { %defaults, %{$workload} } for 1 .. $workload->{clients} // 1;
 	}
 	return bless {
@@ -54,12 +54,12 @@ sub clients
 
 sub writer_ttl { return Chaos::Traffic::Writers::ttl() }
 
-# Starts the clients whose calls came with that release.
+# Starts the clients that have this need.
 sub start
 {
-	my ($self, $release) = @_;
+	my ($self, $need) = @_;
 	make_path($self->{rounds});
-	$self->_launch($_) for grep { $self->{workloads}{$_}{since} eq $release } sort keys %{ $self->{workloads} };
+	$self->_launch($_) for grep { $self->{workloads}{$_}{needs} eq $need } sort keys %{ $self->{workloads} };
 	return;
 }
 

@@ -6,6 +6,7 @@
 #   attempts           every call of that request
 #   calls              every call that returned or named its token
 #   shared             whether it can live beside others
+#   tied               whether it may end with its session
 #   live_until         until when it was certainly live
 #   graced             the spans, if any, by which outages lengthened it
 #   basis              the call which that bound comes from
@@ -23,8 +24,9 @@ our @EXPORT_OK = qw(grants_of earliest_end latest_end open_by is_graced_at is_re
 my $ROUNDING_SECONDS = 0.001;
 my $RESTART_SECONDS = 0.05;
 
-# The most that grace gives after the end of an outage.
+# The most that grace gives after the end of an outage, and the least after a restart.
 my $COMEBACK_SECONDS = 30;
+my $COMEBACK_AFTER_RESTART_SECONDS = 20;
 
 sub is_release
 {
@@ -64,7 +66,7 @@ sub grants_of
 
 		# An ephemeral grant lasts only as long as its session is known to.
 		$grant->{live_until} = min($grant->{live_until}, $last_heard{ $grant->{acquire}{by} })
-		  if $grant->{acquire}{ephemeral};
+		  if $grant->{tied};
 		$free_from{$_} = max($free_from{$_}, $grant->{live_until})
 		  for 'exclusive', $grant->{shared} ? () : 'shared';
 	}
@@ -123,11 +125,19 @@ sub _grants_with_token
 			asked => $_->{attempts}[0]{start},
 			got => $_->{end},
 			shared => $_->{shared},
+			tied => $_->{ephemeral} && !_is_repeated_elsewhere($_, $calls),
 			acquire => $_,
 			attempts => $_->{attempts},
 			calls => $calls,
 		}
 	} grep { $_->{kind} eq 'acquire' && !$seen{ $_->{request} }++ } @{$calls};
+}
+
+# A repeat on a second connection unties an ephemeral grant.
+sub _is_repeated_elsewhere
+{
+	my ($acquire, $calls) = @_;
+	return any { $_->{kind} eq 'acquire' && $_->{request} eq $acquire->{request} && $_->{by} ne $acquire->{by} } @{$calls};
 }
 
 # A lease runs from no earlier than its call's start, nor, for a waiter, than
@@ -154,10 +164,21 @@ sub _add_grace
 	my ($grant, $call, $end, $timeline) = @_;
 	my ($outage) = grep { $_->{start} > $call->{end} } $timeline->overlapping('outage', $call->{end}, $end);
 	return $end if !$outage;
-	my $extended = min($outage->{end} + min($call->{ttl}, $COMEBACK_SECONDS), $end + $call->{grace});
+	my $extended = min($outage->{end} + _time_to_come_back($grant, $call, $outage, $timeline), $end + $call->{grace});
 	$extended = max($end, earliest_end($call, $extended, $timeline));
 	push @{ $grant->{graced} }, [ $end, $extended ];
 	return $extended;
+}
+
+# A renewal that reaches the restarted server, confirmed or not, shows that the holder is back.
+sub _time_to_come_back
+{
+	my ($grant, $call, $outage, $timeline) = @_;
+	my $seconds = min($call->{ttl}, $COMEBACK_SECONDS);
+	return $seconds if !$timeline->overlapping('restart', @{$outage}{qw(start end)});
+	return $seconds
+	  if any { $_->{ttl} && $_->{outcome} ne 'no' && $_->{start} > $call->{start} } @{ $grant->{calls} }, @{ $grant->{attempts} };
+	return max($seconds, $COMEBACK_AFTER_RESTART_SECONDS);
 }
 
 # The earliest that a moment which the call set for $end can come.

@@ -77,7 +77,7 @@ sub _history_fault
 	return 'a live grant is in the history' if $view->{end} < $grant->{live_until};
 
 	my @possible = map { $REASON{ $_->{kind} } } $certain // @releases;
-	push @possible, 'expired', $grant->{acquire}{ephemeral} ? 'disconnected' : () if !$certain;
+	push @possible, 'expired', $grant->{tied} ? 'disconnected' : () if !$certain;
 	return (!any { $_ eq $reason } @possible) && 'the history gives the wrong reason';
 }
 

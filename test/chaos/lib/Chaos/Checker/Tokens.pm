@@ -1,4 +1,4 @@
-# Guarantee 2: tokens only rise, across all locks.
+# Guarantee 2: tokens only rise, across all locks, and stay under 2^53.
 package Chaos::Checker::Tokens;
 
 use strict;
@@ -10,6 +10,8 @@ use Chaos::Checker::Search qw(highest_below);
 use Chaos::History qw(parse_line);
 
 our @EXPORT_OK = qw(tokens_issued check_tokens);
+
+my $LIMIT = 2**53;
 
 # Takes one lock's acquires in order of their start. A token is asked for when
 # its request is first sent.
@@ -43,6 +45,7 @@ sub check_tokens
 		my $first = $first_with{ $issue->{token} } //= $issue;
 		my $highest = $highest_before->($issue->{asked});
 		$verdict->judged(2) if $first == $issue;
+		$verdict->violation(2, 'a token is too large for a double', _calls($issue)) if $issue->{token} >= $LIMIT;
 		if ($first->{request} ne $issue->{request})
 		{
 			$verdict->violation(2, 'two requests were given one token', _calls($first, $issue));

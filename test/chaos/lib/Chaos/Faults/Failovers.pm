@@ -6,7 +6,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use Chaos::Faults::Outages qw(isolate_primary provoke cut_power);
-use Chaos::System qw(nap read_file);
+use Chaos::System qw(nap);
 use Lockfence::Cluster qw(insist);
 use Lockfence::Release qw(install_release);
 
@@ -130,11 +130,13 @@ sub _rejoin_diverged_primary
 	return $cluster->rejoin($old);
 }
 
-# From 1.0.0, in the manual's steps, with traffic in each of the states between.
+# From 1.1.0, in the manual's steps, with traffic in each of the states between.
+# Lock calls fail until the update, so holders with grace must outlive all that time.
 sub _upgrade
 {
 	my ($faults) = @_;
 	my $cluster = $faults->cluster;
+	my $old = $cluster->primary;
 	install_release('current');
 	nap(0.5);
 	for my $standby ($cluster->standbys)
@@ -142,10 +144,14 @@ sub _upgrade
 		$cluster->stop($standby);
 		$cluster->start($standby);
 	}
-	_fail_over($faults);
-	nap(0.5);
-	insist($cluster->primary, $_) for 'ALTER EXTENSION lockfence UPDATE', read_file('test/chaos/policies.sql');
-	$faults->traffic->start('1.1.0');
+	$faults->restart(
+		sub {
+			$cluster->kill_nodes($old);
+			$faults->during(outage => {}, sub { $cluster->promote; $faults->announce_primary; nap(1.5) });
+			insist($cluster->primary, 'ALTER EXTENSION lockfence UPDATE');
+		});
+	$cluster->rejoin($old);
+	$faults->traffic->start('this version');
 	return $faults->traffic->await_rounds(1);
 }
 

@@ -6,6 +6,8 @@ use strict;
 use warnings FATAL => 'all';
 
 use Exporter qw(import);
+use File::Path qw(remove_tree);
+use PostgreSQL::Test::Utils qw(system_or_bail);
 
 use Chaos::Faults::Disturbances qw(some_backend keeper cancel_all);
 use Chaos::System qw(nap read_file);
@@ -26,6 +28,7 @@ sub kinds
 		{ name => 'kill-primary', inject => \&_kill_primary },
 		{ name => 'long-crash', inject => \&_crash_for_long },
 		{ name => 'power-cut', inject => \&_cut_and_restore_power },
+		{ name => 'restore-snapshot', inject => \&_restore_snapshot, needs_lockfence => 1 },
 		{ name => 'fill-disk', inject => \&_fill_disk },
 		{ name => 'freeze-both-standbys', inject => \&_freeze_both_standbys },
 		{ name => 'cut-off-both-standbys', inject => \&_cut_off_both_standbys },
@@ -136,6 +139,33 @@ sub _cut_and_restore_power
 	my $cluster = $faults->cluster;
 	$faults->repair('standby');
 	return _restart($faults, sub { cut_power($faults); $cluster->start($cluster->nodes) });
+}
+
+# The primary goes back to a copy of itself, on the same timeline, and must still
+# give higher tokens. That takes a record of the counter by a clock that was right.
+sub _restore_snapshot
+{
+	my ($faults) = @_;
+	my $cluster = $faults->cluster;
+	my $primary = $cluster->primary;
+	my $snapshot = $primary->basedir . '/snapshot';
+	$faults->repair_all;
+	_kill_primary($faults);
+	my $go_on = sub {
+		system_or_bail(qw(pg_basebackup --no-sync --no-manifest --checkpoint=fast),
+			'--dbname=' . $primary->connstr, "--pgdata=$snapshot");
+		$faults->await_service;
+		nap(0.3);
+		$cluster->kill_nodes($cluster->nodes);
+	};
+	return $faults->restart(
+		sub {
+			$faults->during(lost => { node => $primary->name }, $go_on);
+			remove_tree($primary->data_dir);
+			rename $snapshot, $primary->data_dir or die "cannot restore $snapshot: $!\n";
+			$cluster->start($primary);
+			$cluster->rejoin($cluster->standbys);
+		});
 }
 
 sub _fill_disk

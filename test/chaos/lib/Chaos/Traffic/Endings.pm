@@ -14,14 +14,16 @@ my $DELAY = 0.1;
 
 sub workloads
 {
-	my @graceful = (since => '1.1.0', settings => [ "lockfence.grace=${GRACE}s", 'lockfence.timeout=1s' ]);
+	my @graceful = (needs => 'extension', settings => [ "lockfence.grace=${GRACE}s", 'lockfence.timeout=1s' ]);
 	return (
 		{ name => 'pacer', round => \&_release_with_min_hold },
 		{ name => 'watcher', sessions => 2, round => \&_watch_for_the_end, stalls => 1 },
 		{ name => 'graceful', clients => 4, sessions => 2, round => \&_hold_with_grace, @graceful },
 		{ name => 'silent', round => \&_fall_silent_with_grace, @graceful },
-		{ name => 'delayed', round => \&_end_under_a_delay, since => '1.1.0' },
-		{ name => 'auditor', round => \&_end_and_read_history, since => '1.1.0' });
+		{ name => 'pooled', round => \&_look_on_with_grace, @graceful },
+		{ name => 'untied', sessions => 2, round => \&_repeat_an_ephemeral_request, needs => 'this version' },
+		{ name => 'delayed', round => \&_end_under_a_delay, needs => 'extension' },
+		{ name => 'auditor', round => \&_end_and_read_history, needs => 'extension' });
 }
 
 # Asks at once, and again by waiting or after the lock must have opened.
@@ -88,6 +90,35 @@ sub _fall_silent_with_grace
 	return rand() < 0.5
 	  ? $caller->is_held($lock, $token)
 	  : $caller->acquire($lock, ttl => 0.05, grace => $GRACE);
+}
+
+# It never renews, like a holder whose pooler has yet to reconnect after a restart.
+sub _look_on_with_grace
+{
+	my ($caller) = @_;
+	my $lock = 'pooled-' . $caller->new_label;
+	my $token = $caller->acquire($lock, ttl => 0.6, grace => $GRACE) or return;
+	while ($caller->is_held($lock, $token) || $caller->was_unknown)
+	{
+		$caller->consider_moving;
+		nap(0.1);
+	}
+	return;
+}
+
+# Either connection may be the one that has the holder, so the end of neither ends the grant.
+sub _repeat_an_ephemeral_request
+{
+	my ($first, $second) = @_;
+	my $lock = 'untied-' . $first->new_label;
+	my @request = ($lock, ttl => 2, ephemeral => 1, request => $first->new_label);
+	$first->acquire(@request) or return;
+	my $token = $second->acquire(@request) or return;
+	my ($leaving, $staying) = rand() < 0.5 ? ($first, $second) : ($second, $first);
+	$leaving->hang_up;
+	nap(0.2);
+	$staying->is_held($lock, $token);
+	return $staying->release($lock, $token);
 }
 
 # Takes a lock and ends the grant in one of the four ways. Returns its token.

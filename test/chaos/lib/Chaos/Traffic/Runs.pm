@@ -15,7 +15,7 @@ my $WORK = 'INSERT INTO run_work AS w VALUES ($1, $2, 1)
 
 sub workloads
 {
-	return map { +{ %{$_}, since => '1.1.0' } } (
+	return map { +{ %{$_}, needs => 'extension' } } (
 		{ name => 'runner', clients => 3, round => \&_race },
 		{ name => 'rerunner', round => \&_forget_and_repeat });
 }

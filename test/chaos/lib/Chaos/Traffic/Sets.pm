@@ -13,7 +13,7 @@ my $GRANTS = q{string_to_array($1, ','), string_to_array($2, ',')::bigint[]};
 
 sub workloads
 {
-	return map { +{ %{$_}, since => '1.1.0' } } (
+	return map { +{ %{$_}, needs => 'extension' } } (
 		{ name => 'set-taker', clients => 3, round => \&_take_some },
 		{ name => 'partial-set', sessions => 2, round => \&_ask_for_a_partly_held_set },
 		{ name => 'opposed-sets', sessions => 3, round => \&_wait_in_opposite_orders, stalls => 1 });

@@ -9,7 +9,7 @@ use Chaos::Traffic::Writers qw(count_under_lock);
 
 sub workloads
 {
-	return map { +{ %{$_}, since => '1.1.0' } } (
+	return map { +{ %{$_}, needs => 'extension' } } (
 		{ name => 'reader', clients => 2, round => \&_read },
 		{ name => 'writer-shared', round => \&_write },
 		{ name => 'semaphore', clients => 3, round => \&_take_a_slot },
