@@ -93,6 +93,8 @@ $admin->run($_)
 	q{INSERT INTO counters VALUES ('lock 0', 0), ('lock 1', 0)},
 	q{SELECT lockfence.protect('counters', per => 'name', lock => '{key}')};
 is_healthy($admin, 'the documented settings are healthy');
+is($admin->outcome(q{SELECT source FROM pg_settings WHERE name = 'lockfence.min_standbys'}),
+	'default', 'and they leave lockfence.min_standbys alone');
 
 my $lease   = acquire($admin, 'throughout');
 my @workers = map { start_worker("worker $_") } 1 .. $WORKERS;

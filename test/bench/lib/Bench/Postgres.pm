@@ -12,7 +12,7 @@ use DBI;
 use File::Path qw(remove_tree);
 use File::Temp qw(tempdir);
 
-my $PREVIOUS_RELEASE = 'b53af3f';
+my $PREVIOUS_RELEASE = 'ae53d68';
 
 # Checkpoints are kept out of the measurements.
 my @SETTINGS = (
@@ -27,7 +27,7 @@ my @SETTINGS = (
 	'jit = off',
 );
 
-# Builds lockfence 1.0.0 into a PostgreSQL of its own, and returns that one's bindir.
+# Builds lockfence 1.1.0 into a PostgreSQL of its own, and returns that one's bindir.
 sub previous_release {
 	state $bindir = do {
 		my $directory = tempdir('previous.XXXX', TMPDIR => 1);
@@ -103,7 +103,6 @@ sub add_standbys {
 		);
 		$self->start_node("standby$port", $port);
 	}
-	$self->sql('ALTER DATABASE postgres SET lockfence.min_standbys = 1');
 	$self->sql(q{ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (*)'});
 	$self->sql('SELECT pg_reload_conf()');
 	$self->wait_for(q{SELECT count(*) = 2 FROM pg_stat_replication WHERE sync_state = 'quorum'});
@@ -161,8 +160,6 @@ sub add_database {
 
 	$self->sql("CREATE DATABASE $database");
 	$self->sql('CREATE EXTENSION lockfence', $database);
-	$self->sql("ALTER DATABASE $database SET lockfence.min_standbys = 1")
-	  if @{ $self->{standby_ports} };
 	return;
 }
 

@@ -23,7 +23,7 @@ my $TABLE_ROWS = 100_000;
 
 my %PEER = (
 	lockfence => { title => 'lockfence' },
-	previous  => { title => 'lockfence 1.0.0', server => 'previous', calls => 'lockfence' },
+	previous  => { title => 'lockfence 1.1.0', server => 'previous', calls => 'lockfence' },
 	redis     => { title => 'Redis',           server => 'redis' },
 	zookeeper => { title => 'ZooKeeper',       server => 'zookeeper' },
 	advisory  => { title => 'advisory locks' },
