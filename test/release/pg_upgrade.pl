@@ -1,10 +1,10 @@
-# pg_upgrade to a later PostgreSQL keeps everything, from this lockfence and from 1.0.0.
+# pg_upgrade to a later PostgreSQL keeps everything, from this lockfence and from each release.
 # Run by `make test-pg-upgrade`.
 use strict;
 use warnings;
 
 use Lockfence::Calls   qw(new_timeline);
-use Lockfence::Release qw(install_release);
+use Lockfence::Release qw(install_release releases);
 use Lockfence::Test    qw(new_node);
 use Lockfence::Upgrade qw(check_application pg_upgrade store_application update_extension);
 use Test::More;
@@ -32,7 +32,9 @@ sub upgrade_from {
 }
 
 subtest 'from this version' => \&upgrade_from, 'current';
-install_release('1.0.0', other => 1);
-subtest 'from 1.0.0' => \&upgrade_from, '1.0.0';
+for my $release (releases()) {
+	install_release($release, other => 1);
+	subtest "from $release" => \&upgrade_from, $release;
+}
 
 done_testing();

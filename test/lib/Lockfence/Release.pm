@@ -15,9 +15,15 @@ use File::Copy     qw(cp);
 use File::Path     qw(make_path);
 use IPC::Run       ();
 
-our @EXPORT_OK = qw(output_of complete_installation build_release install_release);
+our @EXPORT_OK = qw(output_of complete_installation build_release install_release releases);
 
 my %COMMIT = ('1.0.0' => 'b53af3f', '1.1.0' => 'ae53d68');
+
+# Oldest first.
+sub releases {
+	my @versions = sort keys %COMMIT;
+	return @versions;
+}
 
 # Standard output and error of a command that must succeed.
 sub output_of {

@@ -22,8 +22,9 @@ my %CONTENTS = (
 );
 
 # Creates the role and the database "app". Returns what check_state expects.
+# A function, if given, stores more on a superuser's session.
 sub store_state {
-	my ($node) = @_;
+	my ($node, $store_more) = @_;
 	$node->safe_psql('postgres',
 		'CREATE ROLE app LOGIN; CREATE ROLE other LOGIN; CREATE DATABASE app');
 	$node->safe_psql('app', $ENV{LOCKFENCE_CREATE});
@@ -54,6 +55,7 @@ sub store_state {
 	$admin->run('INSERT INTO guarded VALUES ($1)', $kept{token});
 	$admin->run(q{SELECT lockfence.release('cron', $1, min_hold => '1 hour')},
 		acquire($admin, 'cron'));
+	$store_more->($admin) if $store_more;
 	$kept{highest} = acquire($admin, 'released');
 	$admin->run(q{SELECT lockfence.release('released', $1)}, $kept{highest});
 	$kept{$_} = $admin->run($CONTENTS{$_}) for keys %CONTENTS;

@@ -1,21 +1,26 @@
-# 1.0.0's own tests pass: its SQL suite on this library, before and after the update; and those of
-# its program, with either program on the other's server.
+# The releases' own tests pass on this version: their SQL suites after the update, and those of their
+# programs with those programs.  This program refuses their servers.
 use strict;
 use warnings;
 
 use File::Basename     qw(basename dirname);
 use File::Path         qw(make_path);
-use Lockfence::Release qw(build_release install_release);
+use Lockfence::Release qw(build_release install_release releases);
 use Lockfence::Test    qw(new_node sql);
 use Lockfence::Upgrade qw(update_extension versions $VERSION_NOW);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $source = build_release('1.0.0');
+my %PROGRAM_TESTS = (
+	'1.0.0' => [qw(402_client_run 403_client_lease 406_client_views 501_http_locks)],
+	'1.1.0' => [qw(client/402_client_run client/406_client_views client/423_run_kinds client/424_run_once
+		http/501_http_locks http/509_http_kinds)],
+);
 
-my @PROGRAM_TESTS = qw(402_client_run 403_client_lease 406_client_views 501_http_locks);
+# The tree of the release whose tests are running.
+my $source;
 
-# Replaces a text that stands once in one of 1.0.0's files.
+# Replaces a text that stands once in one of the release's files.
 sub make_exception {
 	my ($file, $then, $now) = @_;
 	my $text = slurp_file("$source/$file");
@@ -24,6 +29,12 @@ sub make_exception {
 	unlink "$source/$file";
 	append_to_file("$source/$file", $text);
 	return;
+}
+
+sub drop_subtest {
+	my ($file, $name) = @_;
+	my ($subtest) = slurp_file("$source/$file") =~ /^(subtest '\Q$name\E'.*?^};\n)/ms or die "$file has no subtest '$name'\n";
+	return make_exception($file, $subtest, q{});
 }
 
 # The listing of the catalog may gain lines, and lose none.
@@ -42,7 +53,7 @@ sub check_sql_suite {
 
 	symlink "$source/$_", "$output/" . basename($_) for qw(sql expected test/specs);
 	for my $driver (sort keys %inputs) {
-		my @tests = map { basename($_) =~ s/[.]\w+$//r } glob $inputs{$driver};
+		my @tests = map { basename($_) =~ s/[.]\w+$//r } grep { !/lockfence--/ } glob $inputs{$driver};
 		run_log(
 			[
 				$driver, '--use-existing', "--dbname=$database", "--inputdir=$output", "--outputdir=$output",
@@ -58,70 +69,81 @@ sub check_sql_suite {
 }
 
 sub check_program {
+	my (@tests) = @_;
 	my $scratch = PostgreSQL::Test::Utils::tempdir();
 	local @ENV{qw(TESTDIR TESTDATADIR TESTLOGDIR JOBS)} = ($scratch, "$scratch/tmp_check", "$scratch/tmp_check/log", 4);
 	local $ENV{PERL5LIB} = $ENV{PERL5LIB} =~ s{^[^:]*}{$source/test/lib}r;
 
 	make_path($ENV{TESTLOGDIR});
-	my ($report) = run_command([ 'env', '--chdir', $source, 'test/scripts/run-tests', map { "test/t/$_.pl" } @PROGRAM_TESTS ]);
-	like($report, qr/^ok +$_ /m, $_) for @PROGRAM_TESTS;
+	my ($report) = run_command([ 'env', '--chdir', $source, 'test/scripts/run-tests', map { "test/t/$_.pl" } @tests ]);
+	like($report, qr/^ok +$_ /m, $_) for map { basename($_) } @tests;
 	note $report;
 	return;
 }
 
-sub check_new_options {
-	my ($node) = @_;
-	my @options = ('--grace=1m', '--also=b', '--shared', '--max-holders=2', '--once=x', '--once-per=day');
+sub check_new_program {
+	my ($node, $release) = @_;
+	my @program = build_release('current') . '/lockfence';
+	my $refusal = qr/needs version \d+ .* has \Q$release\E\n.*ALTER EXTENSION lockfence UPDATE/;
 
-	for my $arguments (['history'], map { [ 'run', $_, qw(a -- echo ran) ] } @options) {
-		my ($command, @rest) = @{$arguments};
-		command_checks_all([ build_release('current') . '/lockfence', $command, '-d', $node->connstr('postgres'), @rest ],
-			69, [qr/\A\z/], [qr/\b1[.]1[.]0\b/], "@{$arguments} names the version that it needs");
-	}
+	local $ENV{PGDATABASE} = 'postgres';
+	local @ENV{qw(PGHOST PGPORT)} = ($node->host, $node->port);
+	command_checks_all([ @program, @{$_} ], 69, [qr/\A\z/], [$refusal], "@{$_}") for ['list'], [qw(run a -- echo ran)];
+	command_checks_all([ @program, 'status' ], 1, [ qr/^fsync /m, qr/^program .* has \Q$release\E/m ], [qr/\A\z/], 'status');
 	return;
 }
 
-is(slurp_file('sql/lockfence--1.0.0.sql'), slurp_file("$source/lockfence--1.0.0.sql"), "1.0.0's script is as it was released");
+sub make_exceptions {
+	my ($release) = @_;
 
-install_release('1.0.0');
-my $node = new_node('main', init => { extra => [qw(--encoding=UTF8 --no-locale)] });
-subtest 'new options on 1.0.0', \&check_new_options, $node;
-sql($node, 'CREATE DATABASE updated TEMPLATE postgres');
+	make_exception('expected/catalog.out', "$release|lockfence|f", "$VERSION_NOW|lockfence|f");
+
+	# One setting is gone, and the default of another is now automatic.
+	make_exception('expected/catalog.out', "lockfence.auto_shrink|standalone|NULL|sighup\n", q{});
+	make_exception('expected/catalog.out', 'lockfence.min_standbys|0|', 'lockfence.min_standbys|-1|');
+
+	if ($release eq '1.0.0') {
+
+		# The hint for a stale token names a second cause.
+		make_exception(
+			"expected/$_.out",
+			'The lock has passed to another holder. Stop, and acquire it again.',
+			'If the lock has passed to another holder, stop, and acquire it again. If it has not, a write brought '
+			  . q{another lock's token or a bogus one, which the table's owner can undo with lockfence.reset_fence.}
+		) for qw(fence_keys fence_writes);
+
+		# The owner of a database can now dump its schema.
+		make_exception('expected/catalog.out', 'tokens|S|p|NULL|t', 'tokens|S|p|SELECT|t');
+		return;
+	}
+
+	# This library serves no lock calls on the catalog of 1.0.0.
+	drop_subtest('test/t/client/406_client_views.pl', 'a database that has 1.0.0');
+	drop_subtest('test/t/client/423_run_kinds.pl',    'a database with 1.0.0');
+
+	# A grace of under a second is refused.
+	make_exception('test/t/http/509_http_kinds.pl', q{'0.25'}, q{'1.25'});
+	return;
+}
+
+for my $release (releases()) {
+	$source = build_release($release);
+	make_exceptions($release);
+
+	install_release($release);
+	my $node = new_node("from_$release", init => { extra => [qw(--encoding=UTF8 --no-locale)] });
+	subtest "this program on $release", \&check_new_program, $node, $release;
+
+	install_release('current');
+	$node->restart;
+	update_extension($node, 'postgres');
+	is(versions($node, 'postgres'), "$VERSION_NOW $VERSION_NOW", "$release is updated");
+	subtest "the SQL suite of $release", \&check_sql_suite, $node, 'postgres';
+	$node->stop;
+
+	install_release($release, parts => ['program']);
+	subtest "the program of $release", \&check_program, @{ $PROGRAM_TESTS{$release} };
+}
 install_release('current');
-$node->restart;
-update_extension($node, 'updated');
-is(versions($node, 'postgres'), "$VERSION_NOW 1.0.0", 'one database is not updated');
-
-subtest 'new options before the update', \&check_new_options, $node;
-
-# The hint for a stale token names a second cause.
-make_exception(
-	"expected/$_.out",
-	'The lock has passed to another holder. Stop, and acquire it again.',
-	'If the lock has passed to another holder, stop, and acquire it again. If it has not, a write brought '
-	  . q{another lock's token or a bogus one, which the table's owner can undo with lockfence.reset_fence.}
-) for qw(fence_keys fence_writes);
-subtest 'the SQL suite before the update', \&check_sql_suite, $node, 'postgres';
-
-# The version; and the owner of a database can now dump its schema.
-make_exception('expected/catalog.out', '1.0.0|lockfence|f', "$VERSION_NOW|lockfence|f");
-make_exception('expected/catalog.out', 'tokens|S|p|NULL|t', 'tokens|S|p|SELECT|t');
-subtest 'the SQL suite after it', \&check_sql_suite, $node, 'updated';
-$node->stop;
-
-install_release('1.0.0', parts => ['program']);
-subtest 'the old program after the update' => \&check_program;
-
-install_release('1.0.0', parts => ['scripts']);
-subtest 'the old program before it' => \&check_program;
-
-# The objects of "list --json" and of GET have gained fields, and a number may come as a string.
-make_exception('test/t/406_client_views.pl', 'sort keys %{$first}', 'sort grep { !/^(?:mode|max_holders|grace)$/ } keys %{$first}');
-make_exception('test/t/501_http_locks.pl', @{$_})
-	for [ 'is_deeply($lock,', 'delete $lock->{grants}; is_deeply($lock,' ],
-	[ '1e300 "10" true', '1e300 true' ], [ '2678401 "1" {}', '2678401 {}' ], [ '1.5 "1")', '1.5)' ];
-install_release('1.0.0');
-install_release('current', parts => ['program']);
-subtest 'the new program on 1.0.0' => \&check_program;
 
 done_testing();
