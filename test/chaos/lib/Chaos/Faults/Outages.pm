@@ -20,6 +20,8 @@ our @EXPORT_OK = qw(isolate_primary provoke cut_power);
 # With the time without a quorum that follows, longer than the lease of a holder with grace.
 my $DOWN_SECONDS = 1.2;
 
+my $END_KEEPER = q{SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'};
+
 sub kinds
 {
 	return (
@@ -58,8 +60,7 @@ sub provoke
 	my ($node) = @_;
 	cancel_all($node);
 	nap(0.1);
-	ask($node, q{SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'})
-	  if rand() < 0.4;
+	ask($node, $END_KEEPER) if rand() < 0.4;
 	cancel_all($node);
 	return nap(0.35);
 }
@@ -154,6 +155,9 @@ sub _restore_snapshot
 	my $go_on = sub {
 		system_or_bail(qw(pg_basebackup --no-sync --no-manifest --checkpoint=fast),
 			'--dbname=' . $primary->connstr, "--pgdata=$snapshot");
+
+		# The snapshot covers the tokens that this keeper has reserved. The next one goes past them.
+		insist($primary, $END_KEEPER);
 		$faults->await_service;
 		nap(0.3);
 		$cluster->kill_nodes($cluster->nodes);
