@@ -167,6 +167,21 @@ compat_join_flush_queue(PGPROC *waiter, int mode)
 #define compat_process_status(number) (&pgstat_fetch_stat_local_beentry(number)->backendStatus)
 #endif
 
+/* The input whose rows an EXCEPT returns. Before 18, one Append delivers both of its inputs. */
+static inline Plan *
+compat_set_op_left_input(const Plan *set_op)
+{
+	Plan *input = outerPlan(set_op);
+
+#if PG_VERSION_NUM < 180000
+	if (IsA(input, Sort))
+		input = outerPlan(input);
+	if (IsA(input, Append))
+		input = linitial(((Append *) input)->appendplans);
+#endif
+	return input;
+}
+
 /* The clauses of a MERGE that act on rows which exist. Any other statement has none. */
 static inline List *
 compat_merge_clauses_for_old_rows(const ResultRelInfo *target)
@@ -182,7 +197,7 @@ compat_merge_clauses_for_old_rows(const ResultRelInfo *target)
 /*
  * The clause of a MERGE that is updating a row now, or NULL if there is no telling. Before 17
  * the executor keeps no record. Its conditions are then tested again, on the rows that it has
- * tested them on, provided that they must give the same result.
+ * tested them on, provided that they must give the same result within one statement.
  */
 static inline const MergeActionState *
 compat_running_merge_clause(const ModifyTableState *merge, const ResultRelInfo *target)
@@ -196,7 +211,7 @@ compat_running_merge_clause(const ModifyTableState *merge, const ResultRelInfo *
 	{
 		const MergeActionState *clause = lfirst(cell);
 
-		if (contain_mutable_functions(clause->mas_action->qual) ||
+		if (contain_volatile_functions(clause->mas_action->qual) ||
 			contain_subplans(clause->mas_action->qual))
 			return NULL;
 		if (ExecQual(clause->mas_whenqual, merge->ps.ps_ExprContext))

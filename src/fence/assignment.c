@@ -12,6 +12,7 @@
 #include "access/sysattr.h"
 #include "catalog/partition.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 
@@ -61,19 +62,33 @@ find_target(const List *targets, const TriggerData *event)
 	return NULL;
 }
 
-/* The node whose output a Var of this node reads, or NULL if it reads no other node. */
-static const Plan *
-input_of(const Plan *plan, const Var *var)
+/* The nodes whose output a Var of this node reads. There are none if it reads a table. */
+static List *
+inputs_of(const EState *executor, const Plan *plan, const Var *var)
 {
-	if (IsA(plan, SubqueryScan))
-		return ((const SubqueryScan *) plan)->subplan;
+	Plan *input;
+
 	if (IsA(plan, Append))
-		return linitial(((const Append *) plan)->appendplans);
+		return ((const Append *) plan)->appendplans;
 	if (IsA(plan, MergeAppend))
-		return linitial(((const MergeAppend *) plan)->mergeplans);
-	if (var->varno == INNER_VAR)
-		return IsA(plan, ModifyTable) ? outerPlan(plan) : innerPlan(plan);
-	return var->varno == OUTER_VAR ? outerPlan(plan) : NULL;
+		return ((const MergeAppend *) plan)->mergeplans;
+
+	if (IsA(plan, SubqueryScan))
+		input = ((const SubqueryScan *) plan)->subplan;
+	else if (IsA(plan, SetOp))
+		input = compat_set_op_left_input(plan);
+	else if (IsA(plan, CteScan))
+		input =
+			list_nth(executor->es_plannedstmt->subplans, ((const CteScan *) plan)->ctePlanId - 1);
+	else if (var->varno != INNER_VAR)
+		input = var->varno == OUTER_VAR ? outerPlan(plan) : NULL;
+	else if (IsA(plan, ModifyTable) && ((const ModifyTable *) plan)->operation == CMD_MERGE)
+		input = outerPlan(plan);
+	else
+		input = innerPlan(plan);
+
+	/* What a write in WITH returns has passed the fence with the writer's own token. */
+	return input == NULL || IsA(input, ModifyTable) ? NIL : list_make1(input);
 }
 
 static const Expr *
@@ -93,45 +108,57 @@ is_token_column(const Fence *fence, const RangeTblEntry *source, AttrNumber colu
 		   column == get_attnum(source->relid, fence->token_column);
 }
 
-/* Whether an expression of a plan node only hands on what the table's token column holds. */
+/* Whether an expression of a plan node hands on, for any row, what the token column holds. */
 static bool
+/* NOLINTNEXTLINE(misc-no-recursion): a plan is a tree */
 copies_stored_token(const EState *executor, const Fence *fence, const Plan *plan, const Expr *expr)
 {
-	while (expr != NULL && IsA(expr, Var))
-	{
-		const Var *var = (const Var *) expr;
-		const Plan *input = input_of(plan, var);
+	const Var *var = (const Var *) expr;
+	const List *inputs;
+	const ListCell *cell;
 
-		if (input != NULL)
-		{
-			plan = input;
-			expr = column_of(input->targetlist, var->varattno);
-		}
-		else if (var->varno == INDEX_VAR && IsA(plan, IndexOnlyScan))
-			expr = column_of(((const IndexOnlyScan *) plan)->indextlist, var->varattno);
-		else
-			return !IS_SPECIAL_VARNO(var->varno) &&
-				   is_token_column(fence, rt_fetch(var->varno, executor->es_range_table),
-								   var->varattno);
+	check_stack_depth();
+	CHECK_FOR_INTERRUPTS();
+	if (expr == NULL || !IsA(expr, Var))
+		return false;
+	if (var->varno == INDEX_VAR && IsA(plan, IndexOnlyScan))
+		return copies_stored_token(
+			executor, fence, plan,
+			column_of(((const IndexOnlyScan *) plan)->indextlist, var->varattno));
+
+	inputs = inputs_of(executor, plan, var);
+	foreach(cell, inputs)
+	{
+		const Plan *input = lfirst(cell);
+
+		if (copies_stored_token(executor, fence, input,
+								column_of(input->targetlist, var->varattno)))
+			return true;
 	}
-	return false;
+	return inputs == NIL && var->varno > 0 && !IS_SPECIAL_VARNO(var->varno) &&
+		   is_token_column(fence, rt_fetch(var->varno, executor->es_range_table), var->varattno);
 }
 
-/* "columns" are those of a SET list, and "values" is the node's target list that computes them. */
-static Assignment
-of_set_list(const EState *executor, const Fence *fence, const Plan *plan, const List *columns,
-			List *values)
+/* "columns" are those of a SET list, and "values" is the target list that computes them. */
+static const Expr *
+value_set_for(AttrNumber column, const List *columns, List *values)
 {
 	const ListCell *cell;
 
 	foreach(cell, columns)
 	{
-		if (lfirst_int(cell) == fence->token_attnum &&
-			!copies_stored_token(executor, fence, plan,
-								 column_of(values, foreach_current_index(cell) + 1)))
-			return LF_TOKEN_ASSIGNED;
+		if (lfirst_int(cell) == column)
+			return column_of(values, foreach_current_index(cell) + 1);
 	}
-	return LF_TOKEN_NOT_ASSIGNED;
+	return NULL;
+}
+
+static Assignment
+of_value(const EState *executor, const Fence *fence, const Plan *plan, const Expr *value)
+{
+	return value == NULL || copies_stored_token(executor, fence, plan, value)
+			   ? LF_TOKEN_NOT_ASSIGNED
+			   : LF_TOKEN_ASSIGNED;
 }
 
 static Assignment
@@ -144,22 +171,25 @@ of_update(const ResultRelInfo *target, const Fence *fence)
 	for (int i = 0; i < list_length(update->resultRelations); i++)
 	{
 		if ((Index) list_nth_int(update->resultRelations, i) == target->ri_RangeTableIndex)
-			return of_set_list(node->state, fence, rows, list_nth(update->updateColnosLists, i),
-							   rows->targetlist);
+			return of_value(node->state, fence, rows,
+							value_set_for(fence->token_attnum,
+										  list_nth(update->updateColnosLists, i),
+										  rows->targetlist));
 	}
 	return LF_TOKEN_UNCERTAIN;
 }
 
+/* The plan numbers the columns as the table that the INSERT names does, and not as a partition. */
 static Assignment
-of_merge_clause(const MergeActionState *clause, const Fence *fence)
+of_upsert(const ResultRelInfo *target, const Fence *fence)
 {
-	const PlanState *node;
+	const PlanState *node = target->ri_onConflict->oc_ProjInfo->pi_state.parent;
+	const ModifyTable *insert = castNode(ModifyTable, node->plan);
+	Oid table = rt_fetch(linitial_int(insert->resultRelations), node->state->es_range_table)->relid;
 
-	if (clause == NULL || clause->mas_action->commandType != CMD_UPDATE)
-		return LF_TOKEN_UNCERTAIN;
-	node = clause->mas_proj->pi_state.parent;
-	return of_set_list(node->state, fence, node->plan, clause->mas_action->updateColnos,
-					   clause->mas_action->targetList);
+	return of_value(node->state, fence, node->plan,
+					value_set_for(get_attnum(table, fence->token_column), insert->onConflictCols,
+								  insert->onConflictSet));
 }
 
 static StatementAssignment
@@ -169,28 +199,37 @@ for_all_rows(Assignment assignment)
 }
 
 static StatementAssignment
-of_merge(const ResultRelInfo *target, const List *clauses, const Fence *fence)
+of_merge(const EState *executor, const ResultRelInfo *target, const List *clauses,
+		 const Fence *fence)
 {
-	Assignment so_far = LF_TOKEN_UNCERTAIN;
+	StatementAssignment statement = {.is_known = true, .target = target};
+	int updates = 0;
 	const ListCell *cell;
 
 	foreach(cell, clauses)
 	{
-		const MergeActionState *clause = lfirst(cell);
-		Assignment assignment;
+		MergeActionState *clause = lfirst(cell);
+		const MergeAction *action = clause->mas_action;
+		const Expr *value;
 
-		if (clause->mas_action->commandType != CMD_UPDATE)
+		if (action->commandType != CMD_UPDATE)
 			continue;
-		assignment = of_merge_clause(clause, fence);
-		if (so_far != LF_TOKEN_UNCERTAIN && assignment != so_far)
-			return (StatementAssignment){
-				.is_known = true,
-				.merge = castNode(ModifyTableState, clause->mas_proj->pi_state.parent),
-				.target = target,
-			};
-		so_far = assignment;
+		updates++;
+		statement.merge = castNode(ModifyTableState, clause->mas_proj->pi_state.parent);
+		value = value_set_for(fence->token_attnum, action->updateColnos, action->targetList);
+		if (of_value(executor, fence, statement.merge->ps.plan, value) == LF_TOKEN_ASSIGNED)
+		{
+			MemoryContext caller_context = MemoryContextSwitchTo(executor->es_query_cxt);
+
+			statement.assigning_clauses = lappend(statement.assigning_clauses, clause);
+			MemoryContextSwitchTo(caller_context);
+		}
 	}
-	return for_all_rows(so_far);
+	if (statement.assigning_clauses == NIL)
+		return for_all_rows(LF_TOKEN_NOT_ASSIGNED);
+	if (list_length(statement.assigning_clauses) == updates)
+		return for_all_rows(LF_TOKEN_ASSIGNED);
+	return statement;
 }
 
 static StatementAssignment
@@ -220,13 +259,12 @@ of_statement(const TriggerData *event, const Fence *fence)
 
 	clauses = compat_merge_clauses_for_old_rows(target);
 	if (clauses != NIL)
-		return of_merge(target, clauses, fence);
+		return of_merge(executor, target, clauses, fence);
+	if (target->ri_onConflict != NULL)
+		return for_all_rows(of_upsert(target, fence));
 
-	/*
-	 * ON CONFLICT has one SET list, and the row that it proposed has passed the fence with the
-	 * writer's own token. Logical replication has no plan.
-	 */
-	if (target->ri_onConflict != NULL || target->ri_projectNew == NULL)
+	/* Logical replication has no plan. */
+	if (target->ri_projectNew == NULL)
 		return for_all_rows(LF_TOKEN_ASSIGNED);
 	return for_all_rows(of_update(target, fence));
 }
@@ -234,9 +272,16 @@ of_statement(const TriggerData *event, const Fence *fence)
 Assignment
 lf_token_assignment(const TriggerData *event, const Fence *fence, StatementAssignment *statement)
 {
+	const MergeActionState *clause;
+
 	if (!statement->is_known)
 		*statement = of_statement(event, fence);
 	if (statement->merge == NULL)
 		return statement->of_all_rows;
-	return of_merge_clause(compat_running_merge_clause(statement->merge, statement->target), fence);
+
+	clause = compat_running_merge_clause(statement->merge, statement->target);
+	if (clause == NULL || clause->mas_action->commandType != CMD_UPDATE)
+		return LF_TOKEN_UNCERTAIN;
+	return list_member_ptr(statement->assigning_clauses, clause) ? LF_TOKEN_ASSIGNED
+																 : LF_TOKEN_NOT_ASSIGNED;
 }

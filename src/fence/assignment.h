@@ -27,6 +27,7 @@ typedef struct StatementAssignment
 	/* Set instead, if the UPDATE clauses of a MERGE differ. */
 	const ModifyTableState *merge;
 	const ResultRelInfo *target;
+	List *assigning_clauses;
 } StatementAssignment;
 
 /* For the row for which a BEFORE UPDATE trigger has been fired. */

@@ -82,6 +82,7 @@ for my $kind (sort keys %FENCE_KINDS) {
 		}
 		my $upsert = q{INSERT INTO t VALUES (1, 1, 'new', 9) ON CONFLICT (id) DO UPDATE SET};
 		is(outcome("$upsert body = 'new'"), 'LF002', "$name: an upsert that leaves the token out");
+		is(outcome("$upsert fence_token = t.fence_token"), 'LF002', "$name: one that copies the stored one");
 		is(outcome("$upsert fence_token = excluded.fence_token"), '00000', "$name: one that assigns it");
 	}
 }
@@ -90,6 +91,7 @@ check_merge('in a function', sub { "DO \$\$ BEGIN $_[0]; END \$\$" });
 check_merge('prepared',
 	sub { "SET plan_cache_mode = force_generic_plan; PREPARE p (int) AS $_[0]; EXECUTE p (1)" },
 	first => 't.id = $1');
+check_merge('with a stable condition', \&as_it_is, first => q{t.id = 1 AND now() > '2000-01-01'});
 check_merge('on a partition', \&as_it_is, table => 't_low');
 
 my $move = 'id = t.id + 10';
@@ -135,7 +137,28 @@ for my $plan (@plans) {
 	is(outcome("$update t o WHERE o.id = 3 - t.id"),  'LF002', "$plan: a copy from another row is no token");
 	is(outcome("$update source o WHERE o.id = t.id"), '00000', "$plan: one from another table is");
 }
-is(outcome('UPDATE t SET fence_token = fence_token'), 'LF002', q{nor is a copy of the row's own});
+
+for my $rows (
+	'SELECT * FROM source WHERE id = 1 UNION ALL SELECT id, fence_token FROM %s WHERE id = 2',
+	'SELECT id, fence_token FROM %s EXCEPT SELECT id, fence_token FROM t WHERE id = 1',
+	'WITH w AS MATERIALIZED (SELECT * FROM %s) SELECT id, fence_token FROM w')
+{
+	for my $case ([ 't', 'LF002' ], [ 'source', '00000' ]) {
+		my ($table, $expected) = @{$case};
+		my $query = sprintf $rows, $table;
+		my $copy  = 'SET fence_token = o.fence_token';
+
+		is(outcome("UPDATE t $copy FROM ($query) o WHERE o.id = t.id"), $expected, "UPDATE from $query");
+		is(outcome("MERGE INTO t USING ($query) o ON o.id = t.id WHEN MATCHED THEN UPDATE $copy"),
+			$expected, "MERGE from $query");
+	}
+}
+is( outcome(
+		q{WITH new AS (INSERT INTO t VALUES (3, 1, 'new', 9) RETURNING fence_token)
+		  UPDATE t SET fence_token = new.fence_token FROM new}),
+	'00000',
+	'a token that the statement has just written is its own');
+is(outcome('UPDATE t SET fence_token = fence_token'), 'LF002', q{a copy of the row's own is no token});
 is(outcome(q{WITH a AS (UPDATE t SET fence_token = 9 WHERE id = 1) UPDATE t SET body = 'new' WHERE id = 2}),
 	'LF002', q{one part of a statement does not get another's token});
 
