@@ -6,26 +6,32 @@ SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 -- Fails with LF004 while the server still runs the previous library.
 SELECT FROM lockfence.read_stats();
 
--- Readers of the views take these locks in other orders. So take them all here, and give way
--- rather than deadlock. Each round waits longer, to outlast busy writers and to have autovacuum
--- cancelled. LOCK would reach through the view.
+-- Take every lock that the script needs here. Readers of the views take them in other orders, so
+-- give way to those rather than deadlock. LOCK would reach through the view.
 DO $$
 DECLARE
     callers_timeout CONSTANT text := current_setting('lock_timeout');
+    give_up_at CONSTANT timestamptz := clock_timestamp() + nullif(callers_timeout::interval, '0');
+    -- Long enough to have autovacuum cancelled, and too short for a reader to become a deadlock's victim.
+    longest CONSTANT integer := (SELECT setting::integer * 1.5 FROM pg_settings WHERE name = 'deadlock_timeout');
     milliseconds integer := 100;
     deadlocks integer := 0;
 BEGIN
     LOOP
-        PERFORM set_config('lock_timeout', milliseconds::text, true);
         BEGIN
+            -- Writers' transactions may always overlap, so stay in their queue. We hold nothing yet.
+            LOCK TABLE lockfence.fence_marks IN SHARE ROW EXCLUSIVE MODE;
+            PERFORM set_config('lock_timeout', milliseconds::text, true);
+            LOCK TABLE lockfence.completed_runs, lockfence.lock_policies IN SHARE ROW EXCLUSIVE MODE;
             ALTER VIEW lockfence.health RESET (check_option);
-            LOCK TABLE lockfence.fence_marks, lockfence.completed_runs, lockfence.lock_policies
-                IN SHARE ROW EXCLUSIVE MODE;
             LOCK TABLE lockfence.origin, lockfence.leases;
             EXIT;
         EXCEPTION
             WHEN lock_not_available THEN
-                milliseconds := least(2 * milliseconds, 60000);
+                IF clock_timestamp() >= give_up_at THEN
+                    RAISE;
+                END IF;
+                milliseconds := least(2 * milliseconds, longest);
             WHEN deadlock_detected THEN
                 -- Giving way is no use if the other waits for a lock that we took before this script.
                 deadlocks := deadlocks + 1;

@@ -63,6 +63,18 @@ subtest 'it waits for readers, and holds none of them up' => sub {
 	}
 };
 
+subtest "the caller's lock_timeout" => sub {
+	my $admin  = old_database('impatient', '1.1.0');
+	my $reader = $server->session(dbname => 'impatient');
+
+	$admin->run(q{SET lock_timeout = '300ms'});
+	for my $statement ('TABLE lockfence.locks', 'LOCK lockfence.fence_marks') {
+		$reader->run("BEGIN; $statement");
+		is($admin->sqlstate($UPDATE), '55P03', "ends its wait behind $statement");
+		$reader->run('COMMIT');
+	}
+};
+
 subtest 'writers whose transactions always overlap' => sub {
 	my $admin = old_database('written', '1.1.0');
 
