@@ -22,7 +22,9 @@ BEGIN
                 AND proname IN ('force_release', 'advance_tokens', 'set_policy', 'drop_policy')
              ) AS object (name, acl, owner),
              aclexplode(object.acl) AS acl
-        WHERE acl.grantee <> object.owner AND acl.privilege_type <> 'SELECT'
+        WHERE acl.grantee <> object.owner
+          -- PUBLIC reads the counter, so no single role needs a right of its own.
+          AND (acl.privilege_type <> 'SELECT' OR object.name = 'TABLE lockfence.tokens' AND acl.grantee <> 0)
     LOOP
         EXECUTE revocation;
     END LOOP;
