@@ -12,6 +12,7 @@
 
 #include "access/parallel.h"
 #include "miscadmin.h"
+#include "tcop/pquery.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/timestamp.h"
@@ -118,7 +119,7 @@ lacks_unit(int milliseconds)
 }
 
 /*
- * If we refused a value that a session starts with, or that was set before the
+ * If we refused a value from the configuration, or one that was set before the
  * library was loaded, the session would go on with no grace at all. So such a
  * value is kept, and fails each acquire.
  */
@@ -126,8 +127,9 @@ static bool
 /* NOLINTNEXTLINE(readability-non-const-parameter): the hook's type */
 check_grace(int *value, void **extra, GucSource source)
 {
+	bool is_alter_system = source == PGC_S_FILE && ActivePortal != NULL;
 	bool is_being_set = settings_are_defined && !InitializingParallelWorker &&
-						(source == PGC_S_FILE || source >= PGC_S_INTERACTIVE);
+						(source >= PGC_S_INTERACTIVE || is_alter_system);
 
 	if (!is_being_set || !lacks_unit(*value))
 		return true;

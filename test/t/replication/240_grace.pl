@@ -198,10 +198,17 @@ subtest 'a rival that comes long after a restart' => sub {
 subtest 'a grace that lacks its unit' => sub {
 	is($admin->sqlstate('SET lockfence.grace = 300'), '22023', 'is refused');
 	like($admin->error, qr/Give a unit/, 'with a hint');
+	is($admin->sqlstate('ALTER SYSTEM SET lockfence.grace = 300'), '22023', 'by ALTER SYSTEM too');
 
 	my $early = session($cluster->primary, options => '-c lockfence.grace=300');
 	is($early->sqlstate(q{SELECT lockfence.acquire('unitless', 'holder')}), '22023', 'one set before the library was loaded fails the acquire');
 	is($early->sqlstate(q{SET lockfence.grace = 0; SELECT lockfence.acquire('unitless', 'holder')}), '00000', 'until it is mended');
+
+	$cluster->primary->append_conf('postgresql.conf', 'lockfence.grace = 30');
+	$cluster->primary->reload;
+	$admin->await(q{SELECT current_setting('lockfence.grace') = '30ms'});
+	is($admin->sqlstate(q{SELECT lockfence.acquire('reloaded', 'holder')}), '22023', 'so does one that a reload brings');
+	$cluster->primary->append_conf('postgresql.conf', 'lockfence.grace = 0');
 
 	$admin->run('CREATE ROLE stored SUPERUSER LOGIN');
 	session($cluster->primary)->run('ALTER ROLE stored SET lockfence.grace = 300');
