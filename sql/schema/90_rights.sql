@@ -24,7 +24,7 @@ BEGIN
              aclexplode(object.acl) AS acl
         WHERE acl.grantee <> object.owner
           -- PUBLIC reads the counter, so no single role needs a right of its own.
-          AND (acl.privilege_type <> 'SELECT' OR object.name = 'TABLE lockfence.tokens' AND acl.grantee <> 0)
+          AND (acl.privilege_type <> 'SELECT' OR object.name = 'TABLE ' || 'lockfence.tokens'::regclass::text AND acl.grantee <> 0)
     LOOP
         EXECUTE revocation;
     END LOOP;
