@@ -26,7 +26,7 @@ struct DbTarget
 typedef enum LoginFailure
 {
 	LOGIN_UNANSWERED, /* the host is down, or out of reach */
-	LOGIN_REFUSED,	  /* the password, the role or the database is wrong */
+	LOGIN_REFUSED,	  /* the password, the role, the database or the TLS setup is wrong */
 	LOGIN_PUT_OFF	  /* the host is a standby, is starting, or is full */
 } LoginFailure;
 

@@ -24,6 +24,21 @@ static const char *const refusal_texts[] = {
 	"unsupported startup parameter",
 };
 
+/* libpq's own.  They count only if no server has spoken, as sslmode=prefer goes on without TLS. */
+static const char *const misfit_texts[] = {
+	"was required",
+	"encryption required",
+	"channel binding",
+	"authentication method requirement",
+	"certificate verify failed",
+	"certificate file",
+	"does not match host name",
+	"private key file",
+	"invalid integer value",
+	"invalid port number",
+	"could not parse network address",
+};
+
 static const char *const refusal_sqlstates[] = {
 	AFTER_SEVERITY "22", /* a bad value in PGOPTIONS */
 	AFTER_SEVERITY "28", /* the password, the role, or pg_hba.conf */
@@ -49,7 +64,12 @@ db_sort_login_failure(PGconn *conn)
 		return LOGIN_REFUSED;
 
 	if (strstr(text, AFTER_SEVERITY) == NULL)
-		return strstr(text, PASSED_OVER) != NULL ? LOGIN_PUT_OFF : LOGIN_UNANSWERED;
+	{
+		if (strstr(text, PASSED_OVER) != NULL)
+			return LOGIN_PUT_OFF;
+		return says_any(conn, misfit_texts, COUNT_OF(misfit_texts)) ? LOGIN_REFUSED
+																	: LOGIN_UNANSWERED;
+	}
 
 	PQsetErrorVerbosity(conn, PQERRORS_SQLSTATE);
 	PQreset(conn);

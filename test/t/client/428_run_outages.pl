@@ -62,6 +62,10 @@ subtest 'an error that waiting cannot cure' => sub {
 		[ "host=$host/down,$host user=guarded password=wrong", 'password authentication failed' ],
 		[ "$pooled password=wrong",                            'authentication failed' ],
 		[ "$pooled dbname=none",                               'no such database' ],
+		[ 'channel_binding=require',                           'channel binding' ],
+		[ 'connect_timeout=soon',                              'invalid integer' ],
+		[ 'port=70000',                                        'invalid port' ],
+		[ 'hostaddr=nowhere',                                  'could not parse' ],
 	  )
 	{
 		my ($conninfo, $reason) = @{$case};
@@ -75,6 +79,31 @@ subtest 'an error that waiting cannot cure' => sub {
 	like(said($waiter), qr/\A69.*not permitted/, 'also one that comes later');
 	sql($node, 'ALTER ROLE blind LOGIN');
 	$holder->finish_command->code;
+};
+
+subtest 'TLS that does not fit' => sub {
+	my $secure  = new_node('secure');
+	my $data    = $secure->data_dir;
+	my $address = 'host=127.0.0.1 port=' . $secure->port;
+	my $refusal = sub { said(lockfence(qw(run -w 6h -d), "$address $_[0]", qw(a -- echo ran))) };
+
+	$secure->append_conf('postgresql.conf', q{listen_addresses = '127.0.0.1'});
+	unlink "$data/pg_hba.conf";
+	$secure->append_conf('pg_hba.conf', "local all all trust\nhost all all 127.0.0.1/32 reject");
+	$secure->restart;
+	like($refusal->('sslmode=require'), qr/\A69.*does not support SSL/, 'a server without it ends the wait');
+
+	for my $name (qw(server stranger)) {
+		my @files = ('-keyout', "$data/$name.key", '-out', "$data/$name.crt");
+		IPC::Run::run([ qw(openssl req -x509 -nodes -newkey rsa:2048 -subj), "/CN=$name", @files ], '>&', \my $output)
+		  or BAIL_OUT('openssl failed');
+	}
+	$secure->append_conf('postgresql.conf', 'ssl = on');
+	$secure->restart;
+	like($refusal->("sslmode=verify-ca sslrootcert=$data/stranger.crt"), qr/\A69.*verify failed/,       'so does an unknown signer');
+	like($refusal->("sslmode=verify-full sslrootcert=$data/server.crt"), qr/\A69.*does not match host/, 'and the wrong name');
+	like($refusal->("sslmode=verify-ca sslrootcert=$data/PG_VERSION"),   qr/\A69.*could not read root/, 'and a file that is no certificate');
+	$secure->stop;
 };
 
 subtest 'other errors' => sub {
