@@ -165,6 +165,7 @@ void
 group_adopt(Group *group, pid_t command)
 {
 	group->command = command;
+	group->process_group = command;
 	if (group->kind == GROUP_OWN)
 		setpgid(command, command);
 	else if (group->kind == GROUP_SHARED)
@@ -208,20 +209,36 @@ find_members(const Group *group)
 	return list;
 }
 
+/* Returns 0, or the errno with which a signal for it would fail. */
+static int
+probe_process_group(const Group *group)
+{
+	if (group->process_group == 0)
+		return ESRCH;
+	return kill(-group->process_group, 0) == 0 ? 0 : errno;
+}
+
+/* Members elsewhere may outlast it by a whole grace, in which its number can be given out again. */
+void
+group_forget_empty_process_group(Group *group)
+{
+	if (group->command_is_reaped && probe_process_group(group) == ESRCH)
+		group->process_group = 0;
+}
+
 static void
 signal_process_group(const Group *group, int signal_number)
 {
-	if (group->kind == GROUP_SHARED)
+	if (group->kind == GROUP_SHARED || group->process_group == 0)
 		return;
-	kill(-group->command, signal_number);
+	kill(-group->process_group, signal_number);
 
 	/* The command itself may have moved to another process group. */
 	if (!group->is_tree && !group->command_is_reaped && getpgid(group->command) != group->command)
 		kill(group->command, signal_number);
 }
 
-/* Other signals mean what the command says they mean, and could kill a program that it set apart.
- */
+/* Any other signal means what the command says, and could kill a program that it set apart. */
 static bool
 concerns_everyone(int signal_number)
 {
@@ -237,7 +254,7 @@ signal_for_member(const Group *group, const Process *member, int signal_number, 
 
 	if (member->is_under_inner_run)
 		return 0;
-	if (its_group == group->command)
+	if (its_group == group->process_group)
 		return group->kind == GROUP_SHARED ? signal_number : 0;
 	if (its_group == group->home)
 		return was_typed ? 0 : signal_number;
@@ -295,7 +312,7 @@ group_kill(const Group *group)
 bool
 group_is_empty(const Group *group)
 {
-	int refusal = kill(-group->command, 0) == 0 ? 0 : errno;
+	int refusal = probe_process_group(group);
 	ProcessList members;
 
 	/* The mount option hidepid keeps other users' processes out of /proc. */

@@ -29,7 +29,8 @@ typedef struct Group
 	pid_t home;			/* the process group of lockfence run */
 	pid_t home_session;
 	bool is_home_led_by_run;
-	pid_t command; /* 0 until it has started */
+	pid_t command;		 /* 0 until it has started */
+	pid_t process_group; /* the command's number, or 0 once a stranger could have that */
 	bool command_is_reaped;
 	bool spares_daemons;  /* a process in a session of its own is no longer a member */
 	int tripwire[2];	  /* kills the process group that the command leads, if there is one */
@@ -51,6 +52,9 @@ extern void group_set_up_watchdog(Group *group);
 /* In the watchdog and in its child, once that is forked and before it runs the command. */
 extern void group_adopt(Group *group, pid_t command);
 extern void group_enter(const Group *group);
+
+/* In the watchdog, after it has reaped children. */
+extern void group_forget_empty_process_group(Group *group);
 
 /* A signal that was typed goes only to those whom the terminal has not sent it. */
 extern void group_signal(const Group *group, int signal_number, bool was_typed);

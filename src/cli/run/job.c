@@ -179,11 +179,14 @@ job_read_report(Job *job, Report *report)
 		return READ_NOTHING;
 
 	if (report->kind == REPORT_STARTED)
-		job->group.command = report->value;
+		job->group.command = job->group.process_group = report->value;
 	else if (report->kind == REPORT_SUSPENDED || report->kind == REPORT_RESUMED)
 		job->is_suspended = report->kind == REPORT_SUSPENDED;
 	else if (report->kind == REPORT_EXITED)
 	{
+		/* Only the watchdog sees when the process group empties and its number is free. */
+		if (job->group.is_tree)
+			job->group.process_group = 0;
 		job->has_exited = true;
 		send_order(&(Order){.kind = ORDER_EXIT_SEEN});
 	}

@@ -125,8 +125,7 @@ is_alive(const Process *process)
 	return threads.count > 1;
 }
 
-/* Moves the children of parent to just behind the found ones, and returns the new count of those.
- */
+/* Moves the children of parent to just behind the found ones, and returns their new count. */
 static size_t
 gather_children(ProcessList *all, size_t found, const Process *parent, const PidList *spared)
 {

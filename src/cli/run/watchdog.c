@@ -40,6 +40,10 @@
 /* The longest that a stray SIGCONT lets part of a suspended group run. */
 #define SUSPEND_AGAIN_AFTER 100
 
+/* Another user's command may outlive SIGKILL for hours, and each try reads all of /proc. */
+#define KILL_SLOWLY_AFTER 1000
+#define SLOW_KILL_POLL 500
+
 typedef enum Phase
 {
 	PHASE_RUNNING,
@@ -209,6 +213,7 @@ reap_children(Watchdog *dog)
 	while ((child = waitpid(-1, &status, WNOHANG)) > 0)
 		if (child == dog->group.command && !dog->group.command_is_reaped && !WIFSTOPPED(status))
 			note_exit(dog, status);
+	group_forget_empty_process_group(&dog->group);
 }
 
 static bool
@@ -277,10 +282,13 @@ go_on_stopping(Watchdog *dog)
 static Millis
 next_check(const Watchdog *dog)
 {
-	if (dog->phase != PHASE_RUNNING)
-		return clock_now() + (dog->phase == PHASE_SUSPENDED ? SUSPEND_AGAIN_AFTER : GROUP_POLL);
-	return millis_min(dog->term_at,
-					  dog->group.command_is_reaped ? clock_now() + LEFTOVER_POLL : NEVER);
+	Millis now = clock_now();
+
+	if (dog->phase == PHASE_SUSPENDED)
+		return now + SUSPEND_AGAIN_AFTER;
+	if (dog->phase == PHASE_STOPPING)
+		return now + (now < dog->kill_at + KILL_SLOWLY_AFTER ? GROUP_POLL : SLOW_KILL_POLL);
+	return millis_min(dog->term_at, dog->group.command_is_reaped ? now + LEFTOVER_POLL : NEVER);
 }
 
 /*

@@ -3,9 +3,10 @@ use strict;
 use warnings;
 
 use Lockfence::Client    qw(:all);
-use Lockfence::Processes qw(children_of hold_process let_go stop_process);
+use Lockfence::Processes qw(children_of hold_process let_go process_status stop_process);
 use Lockfence::Terminal;
 use Lockfence::Test      qw(:all);
+use PostgreSQL::Test::Utils qw(append_to_file system_or_bail);
 use Test::More;
 use Time::HiRes qw(time);
 
@@ -108,6 +109,45 @@ subtest 'the watchdog is stopped' => sub {
 		let_go($job->{own_watchdog});
 		is($job->code, 76, 'and reports the loss');
 	}
+};
+
+subtest 'the process group has emptied, so that a stranger may get its number' => sub {
+	my $spy = PostgreSQL::Test::Utils::tempdir() . '/spy';
+	append_to_file("$spy.c", <<~'C');
+		#include <sys/syscall.h>
+		#include <unistd.h>
+		int kill(pid_t pid, int number)
+		{
+		    if (pid < 0 && number != 0)
+		        write(2, "group signalled\n", 16);
+		    return syscall(SYS_kill, pid, number);
+		}
+		C
+	system_or_bail(qw(cc -w -shared -fPIC -o), "$spy.so", "$spy.c");
+
+	local $ENV{ASAN_OPTIONS} = ($ENV{ASAN_OPTIONS} // q{}) . ':verify_asan_link_order=0';
+	my $script = 'unset LD_PRELOAD; perl -e "setpgrp; exec @ARGV" JOB & until test -s DIR/started; do sleep 0.1; done';
+	my $job    = start_line(0, "LD_PRELOAD=\"\$LD_PRELOAD $spy.so\" exec lockfence run --ttl $TTL emptied -- sh -c '$script'")->await_start;
+	is($job->code . $job->states . $job->signals, '0TERM', 'what is left is stopped');
+	unlike($job->err, qr/group signalled/, 'with no signal for that number');
+};
+
+subtest 'the command outlives SIGKILL' => sub {
+	my $job = start_job('undying', '--ttl', $TTL);
+
+	# Its parent does not learn of its death while a tracer has not.
+	hold_process($job->{group});
+	sql($node, q{SELECT lockfence.force_release('undying')});
+	$job->await_death;
+	my $wakings = sub { process_status($job->{watchdog}, 'voluntary_ctxt_switches') };
+	my $is_calm = sub {
+		my ($before, $until) = ($wakings->(), time + 1);
+		wait_until('a second has passed', sub { time > $until });
+		return $wakings->() - $before < 10;
+	};
+	ok(wait_until('the watchdog is calm', $is_calm), 'the watchdog does not go on searching at full speed');
+	waitpid $job->{group}, 0;
+	is($job->code, 76, 'and still sees the end');
 };
 
 subtest 'an outage' => sub {
