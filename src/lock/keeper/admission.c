@@ -365,8 +365,7 @@ examine_acquire(Batch *batch, Request *request)
 		return;
 	}
 
-	/* The caller may have lost a role in the wait, or by a commit that the guards have just let go.
-	 */
+	/* The caller may have lost a role during the wait, or by a guarded commit just now. */
 	if ((batch_refresh_rights(batch) || request->has_slept) && !passes_policies(batch, request))
 		return;
 	if (repeats)
