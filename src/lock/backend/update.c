@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "commands/extension.h"
-#include "executor/spi.h"
 #include "utils/builtins.h"
 
 #include "lock/ipc/clock.h"
@@ -35,9 +34,7 @@ lockfence_run_outside_script(PG_FUNCTION_ARGS)
 
 	/* After an error, the script's caller resets the flag. */
 	creating_extension = false;
-	SPI_connect();
-	table_run_sql(text_to_cstring(PG_GETARG_TEXT_PP(0)));
-	SPI_finish();
+	(void) table_run_sql(text_to_cstring(PG_GETARG_TEXT_PP(0)));
 	creating_extension = was_creating;
 	PG_RETURN_VOID();
 }

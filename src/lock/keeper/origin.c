@@ -77,7 +77,10 @@ origin_read(TimestampTz now)
 	Origin highest = {.recorded_at = now};
 
 	SPI_connect();
-	table_run_sql("SELECT system_identifier, timeline, counter, recorded_at FROM lockfence.origin");
+	if (SPI_execute(
+			"SELECT system_identifier, timeline, counter, recorded_at FROM lockfence.origin", false,
+			0) != SPI_OK_SELECT)
+		elog(ERROR, "could not read the record of the token counter");
 	for (uint64 row = 0; row < SPI_processed; row++)
 	{
 		Origin origin = {.counter = value_at(row, COLUMN_COUNTER, 0),
@@ -99,8 +102,8 @@ origin_write(int64 counter, TimestampTz now)
 					  Int64GetDatum(GetWALInsertionTimeLine()), Int64GetDatum(counter),
 					  TimestampTzGetDatum(now)};
 
+	(void) table_run_sql("DELETE FROM lockfence.origin");
 	SPI_connect();
-	table_run_sql("DELETE FROM lockfence.origin");
 	if (SPI_execute_with_args("INSERT INTO lockfence.origin VALUES ($1, $2, $3, $4)",
 							  lengthof(types), types, values, NULL, false, 0) != SPI_OK_INSERT)
 		elog(ERROR, "could not record the token counter");

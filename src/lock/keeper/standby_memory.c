@@ -8,26 +8,12 @@
  */
 #include "postgres.h"
 
-#include "executor/spi.h"
 #include "storage/lmgr.h"
 
 #include "common/settings.h"
 #include "lock/ipc/quorum.h"
 #include "lock/keeper/standby_memory.h"
 #include "lock/model/tables.h"
-
-/* Returns whether the statement has met a row. */
-static bool
-run(const char *sql)
-{
-	bool has_row;
-
-	SPI_connect();
-	table_run_sql(sql);
-	has_row = SPI_processed > 0;
-	SPI_finish();
-	return has_row;
-}
 
 bool
 standby_memory_review(bool *must_flush)
@@ -37,15 +23,15 @@ standby_memory_review(bool *must_flush)
 	static bool remembers;
 
 	if (!is_read)
-		remembers = is_stored = run("SELECT FROM lockfence.standby_memory");
+		remembers = is_stored = table_run_sql("SELECT FROM lockfence.standby_memory") > 0;
 	is_read = true;
 
 	remembers = lf_min_standbys() != 0 && (remembers || quorum_has_synchronous_standby());
 	if (remembers != is_stored &&
 		ConditionalLockRelationOid(lf_relation_oid(LF_STANDBY_MEMORY), RowExclusiveLock))
 	{
-		(void) run(remembers ? "INSERT INTO lockfence.standby_memory DEFAULT VALUES"
-							 : "DELETE FROM lockfence.standby_memory");
+		(void) table_run_sql(remembers ? "INSERT INTO lockfence.standby_memory DEFAULT VALUES"
+									   : "DELETE FROM lockfence.standby_memory");
 		is_stored = remembers;
 		*must_flush = true;
 	}

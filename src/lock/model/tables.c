@@ -57,11 +57,17 @@ table_try_delete(Relation table, ItemPointer row, bool wait)
 					   false) == TM_Ok;
 }
 
-void
+uint64
 table_run_sql(const char *sql)
 {
+	uint64 rows;
+
+	SPI_connect();
 	if (SPI_execute(sql, false, 0) < 0)
 		elog(ERROR, "could not run \"%s\"", sql);
+	rows = SPI_processed;
+	SPI_finish();
+	return rows;
 }
 
 static const TriggerData *

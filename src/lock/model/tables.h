@@ -21,7 +21,7 @@ extern Relation table_open_checked(LfRelation relation, LOCKMODE mode, const Oid
 /* False if another transaction has changed the row, or has locked it and "wait" is false. */
 extern bool table_try_delete(Relation table, ItemPointer row, bool wait);
 
-/* For the few rows that go through the executor. The caller has connected to SPI. */
-extern void table_run_sql(const char *sql);
+/* For the few statements that go through the executor. Returns how many rows it has met. */
+extern uint64 table_run_sql(const char *sql);
 
 #endif
