@@ -27,8 +27,7 @@ typedef struct Call
 	Quorum quorum; /* that had to confirm the reply */
 } Call;
 
-/* This database's mailbox. Raises 25006 on a standby, and LF004 on the catalog of another version.
- */
+/* This database's mailbox. Raises 25006 on a standby, and LF004 on another version's catalog. */
 extern Mailbox *call_mailbox(void);
 
 /* Waits for the keeper's reply. An interrupt takes the request back. */

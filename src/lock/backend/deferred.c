@@ -3,9 +3,9 @@
  *		Requests that are posted when the transaction ends.
  *
  * That is after the commit has become visible and its cache invalidations have
- * been sent, so that the next holder sees all that this one did. Nothing may fail by then, so they
- *get their memory when they are asked for. Like any lock call, they outlive a rollback, to a
- * savepoint or altogether.
+ * been sent, so that the next holder sees all that this one did. Nothing may
+ * fail by then, so they get their memory when they are asked for. Like any lock
+ * call, they outlive a rollback, to a savepoint or altogether.
  */
 #include "postgres.h"
 

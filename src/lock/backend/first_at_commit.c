@@ -28,8 +28,7 @@ at_transaction_event(XactEvent event, void *argument)
 	if (event != XACT_EVENT_PRE_COMMIT || check == NULL)
 		return;
 
-	/* A later callback may run statements, and the list must not change while the server walks it.
-	 */
+	/* A later callback may run statements, which must not change the list under the server. */
 	pending_check = NULL;
 	check();
 }
@@ -61,8 +60,7 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
 	move_to_front();
 }
 
-/* The hook misses the utility statement during which it was installed, but a portal ends after
- * that. */
+/* The utility hook misses the statement that installs it. This sees its portal end. */
 static void
 at_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
 {

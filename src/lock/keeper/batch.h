@@ -45,8 +45,7 @@ extern BatchStart batch_lock_tables(Mailbox *mailbox);
 /* Sees all that was committed until now, so collect the requests first. */
 extern void batch_begin(Batch *batch, Mailbox *mailbox);
 
-/* Takes in what has been committed to policies and roles during the batch. False if nothing can
- * have. */
+/* Takes in changes to policies and roles since the batch began. False if there can be none. */
 extern bool batch_refresh_rights(const Batch *batch);
 
 /* Has the grant's row written. */
