@@ -13,11 +13,7 @@
 #include "utils/timestamp.h"
 
 #include "lock/keeper/origin.h"
-#include "lock/model/lease.h"
 #include "lock/model/tables.h"
-
-/* A clock that is far ahead must not use up the tokens. */
-#define LONGEST_PROJECTION (10 * (int64) SECS_PER_YEAR * USECS_PER_SEC)
 
 typedef enum Column
 {
@@ -26,15 +22,6 @@ typedef enum Column
 	COLUMN_COUNTER,
 	COLUMN_RECORDED_AT
 } Column;
-
-/* Tokens are drawn far more slowly than one a microsecond. */
-int64
-origin_projection(Origin origin, TimestampTz now)
-{
-	TimestampTz since = Min(now, Max(origin.recorded_at, now - LONGEST_PROJECTION));
-
-	return Min(origin.counter + (now - since), LF_MAX_ADVANCE);
-}
 
 /* A timestamptz is read like a bigint. */
 static int64

@@ -10,12 +10,6 @@
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
-#include "access/tableam.h"
-#include "access/xact.h"
-#include "storage/bufmgr.h"
-
-#include "common/compat.h"
 #include "lock/ipc/clock.h"
 #include "lock/keeper/grants.h"
 #include "lock/keeper/sweep.h"
@@ -76,43 +70,6 @@ sweep_note_writes(const Batch *batch)
 		due_at = DT_NOBEGIN;
 }
 
-/* An administrator's row lock must not hold up every call. */
-static bool
-is_locked(TableScanDesc scan, HeapTuple row)
-{
-	Buffer buffer = ((HeapScanDesc) scan)->rs_cbuf;
-	TM_Result state;
-
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	state = HeapTupleSatisfiesUpdate(row, GetCurrentCommandId(false), buffer);
-	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-	return state != TM_Ok;
-}
-
-static List *
-names_to_sweep(const Batch *batch, BlockNumber first, BlockNumber count)
-{
-	const Store *store = &batch->store;
-	TableScanDesc scan =
-		table_beginscan_strat(store->table, store->snapshot, 0, NULL, false, false);
-	List *names = NIL;
-	HeapTuple row;
-
-	heap_setscanlimits(scan, first, count);
-	while ((row = heap_getnext(scan, ForwardScanDirection)) != NULL)
-	{
-		Lease lease;
-
-		store_decode(store, row, &lease);
-		if (lease_is_over(&lease, batch->at) && !is_locked(scan, row))
-			names = lappend(names, store_name_of(store, row));
-		else
-			earliest_end = Min(earliest_end, lease_end(&lease, batch->at));
-	}
-	table_endscan(scan);
-	return names;
-}
-
 static void
 sweep_lock(Batch *batch, Lock *lock)
 {
@@ -136,21 +93,23 @@ sweep_lock(Batch *batch, Lock *lock)
 void
 sweep_step(Batch *batch)
 {
-	BlockNumber blocks = RelationGetNumberOfBlocks(batch->store.table);
+	BlockNumber blocks = store_pages(&batch->store);
 	BlockNumber pages = Max(PAGES_PER_STEP, pages_earned());
-	List *names = NIL;
+	Survey survey = {.earliest_end = NEVER};
 	const ListCell *cell;
 
 	/* A rewrite may have moved rows to where this pass has been. */
-	if (swept_file != compat_relation_file(batch->store.table))
+	if (swept_file != store_file(&batch->store))
 		next_block = 0;
-	swept_file = compat_relation_file(batch->store.table);
+	swept_file = store_file(&batch->store);
 
 	if (next_block == 0)
 		earliest_end = NEVER;
 	if (next_block < blocks)
-		names = names_to_sweep(batch, next_block, Min(pages, blocks - next_block));
-	foreach(cell, names)
+		store_survey(&batch->store, next_block, Min(pages, blocks - next_block), batch->at,
+					 &survey);
+	earliest_end = Min(earliest_end, survey.earliest_end);
+	foreach(cell, survey.names)
 		sweep_lock(batch, lock_find(lfirst(cell)));
 
 	next_block += pages;

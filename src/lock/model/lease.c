@@ -18,8 +18,8 @@
 
 #include "lock/model/lease.h"
 
-static bool
-has_grace(const Lease *lease)
+bool
+lease_has_grace(const Lease *lease)
 {
 	return lease->terms.grace > 0 && !lease->released && lease->expires_at != LEASE_ENDED;
 }
@@ -37,7 +37,7 @@ lease_end(const Lease *lease, Moment at)
 {
 	TimestampTz back_by;
 
-	if (!has_grace(lease) || lease->expires_at <= at.outage.began)
+	if (!lease_has_grace(lease) || lease->expires_at <= at.outage.began)
 		return lease->expires_at;
 
 	/* For an outage before the last renewal, this is no later than expires_at. */
@@ -66,7 +66,7 @@ lease_renewed_at(const Lease *lease)
 bool
 lease_outlives_outage_since(const Lease *lease, Moment at, TimestampTz since)
 {
-	return has_grace(lease) && since < lease_end(lease, at) &&
+	return lease_has_grace(lease) && since < lease_end(lease, at) &&
 		   at.now < lease->expires_at + lease->terms.grace;
 }
 

@@ -67,6 +67,9 @@ typedef struct Moment
 	Outage outage; /* the latest */
 } Moment;
 
+/* Whether an outage could extend the lease. */
+extern bool lease_has_grace(const Lease *lease);
+
 /* With any grace. It moves only later as time passes, unless the lease is changed. */
 extern TimestampTz lease_end(const Lease *lease, Moment at);
 extern bool lease_is_over(const Lease *lease, Moment at);

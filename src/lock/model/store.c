@@ -11,6 +11,7 @@
 #include "access/hash.h"
 #include "access/table.h"
 #include "access/tableam.h"
+#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "storage/bufmgr.h"
 #include "utils/builtins.h"
@@ -109,8 +110,8 @@ store_close(Store *store)
 	table_close(store->table, AccessShareLock);
 }
 
-void
-store_decode(const Store *store, HeapTuple row, Lease *lease)
+static void
+decode(const Store *store, HeapTuple row, Lease *lease)
 {
 	Terms *terms = &lease->terms;
 	Datum values[COLUMN_COUNT] = {0}; /* as heap_deform_tuple leaves a NULL */
@@ -152,12 +153,6 @@ name_in(const Store *store, HeapTuple row)
 		heap_getattr(row, COLUMN_NAME + 1, RelationGetDescr(store->table), &isnull));
 }
 
-char *
-store_name_of(const Store *store, HeapTuple row)
-{
-	return text_to_cstring(name_in(store, row));
-}
-
 static bool
 has_name(const Store *store, HeapTuple row, const char *name)
 {
@@ -192,7 +187,7 @@ read_if_named(const Store *store, HeapTuple row, const char *name, Grant *grant)
 	grant->name = name;
 	grant->row = row->t_self;
 	grant->changed = false;
-	store_decode(store, row, &grant->lease);
+	decode(store, row, &grant->lease);
 	return true;
 }
 
@@ -239,6 +234,53 @@ store_peek(Oid leases, TimestampTz epoch, const char *name, int64 token, Lease *
 	if (found)
 		*lease = grant.lease;
 	return found;
+}
+
+/* The keeper would have to wait for a row that an administrator has locked. */
+static bool
+is_locked(TableScanDesc scan, HeapTuple row)
+{
+	Buffer buffer = ((HeapScanDesc) scan)->rs_cbuf;
+	TM_Result state;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	state = HeapTupleSatisfiesUpdate(row, GetCurrentCommandId(false), buffer);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	return state != TM_Ok;
+}
+
+void
+store_survey(const Store *store, BlockNumber first, BlockNumber count, Moment at, Survey *survey)
+{
+	TableScanDesc scan =
+		table_beginscan_strat(store->table, store->snapshot, 0, NULL, false, false);
+	HeapTuple row;
+
+	heap_setscanlimits(scan, first, count);
+	while ((row = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	{
+		Lease lease;
+
+		decode(store, row, &lease);
+		survey->has_grace |= lease_has_grace(&lease);
+		if (lease_is_over(&lease, at) && !is_locked(scan, row))
+			survey->names = lappend(survey->names, text_to_cstring(name_in(store, row)));
+		else
+			survey->earliest_end = Min(survey->earliest_end, lease_end(&lease, at));
+	}
+	table_endscan(scan);
+}
+
+BlockNumber
+store_pages(const Store *store)
+{
+	return RelationGetNumberOfBlocks(store->table);
+}
+
+Oid
+store_file(const Store *store)
+{
+	return compat_relation_file(store->table);
 }
 
 /* The keeper remembers where rows lie, and hears of other writers only through a trigger. */

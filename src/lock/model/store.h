@@ -56,9 +56,21 @@ extern bool store_fetch(const Store *store, const char *name, Grant *grant);
 /* Opens the table for one row. */
 extern bool store_peek(Oid leases, TimestampTz epoch, const char *name, int64 token, Lease *lease);
 
-/* For a row that another scan has found. */
-extern void store_decode(const Store *store, HeapTuple row, Lease *lease);
-extern char *store_name_of(const Store *store, HeapTuple row);
+/* What the sweeper learns from some pages of the table. */
+typedef struct Survey
+{
+	List *names;			  /* of the rows whose lease is over, and which nobody has locked */
+	TimestampTz earliest_end; /* among the other rows */
+	bool has_grace;			  /* some row has a lease that an outage could extend */
+} Survey;
+
+/* Adds the rows of these pages to the survey. */
+extern void store_survey(const Store *store, BlockNumber first, BlockNumber count, Moment at,
+						 Survey *survey);
+extern BlockNumber store_pages(const Store *store);
+
+/* This changes when the table is rewritten. */
+extern Oid store_file(const Store *store);
 
 /* For the keeper, once at most for a row in a transaction. */
 extern void store_write(Store *store, Grant *grant);
