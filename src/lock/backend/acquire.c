@@ -16,7 +16,7 @@
 #include "common/arguments.h"
 #include "common/result_row.h"
 #include "common/settings.h"
-#include "lock/backend/call_arguments.h"
+#include "lock/backend/caller.h"
 #include "lock/backend/deferred.h"
 #include "lock/backend/ephemeral.h"
 #include "lock/backend/failure.h"
@@ -31,9 +31,9 @@ typedef enum Manner
 
 /* The ttl is followed by wait, request_id and ephemeral in every one of these. */
 static void
-read_terms(Call *call, FunctionCallInfo fcinfo, Manner manner, int holder_at, int ttl_at)
+read_terms(Request *request, FunctionCallInfo fcinfo, Manner manner, int holder_at, int ttl_at)
 {
-	Arguments *arguments = &call->arguments;
+	Arguments *arguments = &request->arguments;
 	Terms *terms = &arguments->terms;
 
 	lf_text_arg(fcinfo, holder_at, "holder", terms->holder, sizeof(terms->holder));
@@ -61,23 +61,23 @@ count_arg(FunctionCallInfo fcinfo, int position, const char *label, int32 max)
 
 /* Returns a lock that this transaction's own deferred release keeps from it, or NULL. */
 static const char *
-acquire(Call *call)
+acquire(Request *request)
 {
 	const char *own;
 
-	call->mailbox = call_mailbox();
+	request->mailbox = call_mailbox();
 
 	/* The call must neither wait for a grant that we have released, nor be given it again. */
-	own = deferred_release_in_way(call);
+	own = deferred_release_in_way(request);
 	if (own != NULL)
-		call->arguments.wait = 0;
-	if (deferred_release_is_repeated(call))
-		call->arguments.terms.request_id[0] = '\0';
+		request->arguments.wait = 0;
+	if (deferred_release_is_repeated(request))
+		request->arguments.terms.request_id[0] = '\0';
 
-	ephemeral_before_acquire(call);
-	call_keeper(call);
-	raise_on_failure(call);
-	ephemeral_after_acquire(call);
+	ephemeral_before_acquire(request);
+	call_keeper(request);
+	raise_on_failure(request);
+	ephemeral_after_acquire(request);
 
 	/* The last holder may have changed functions, rights or tables that we have cached. */
 	AcceptInvalidationMessages();
@@ -98,7 +98,7 @@ transaction_is_ours(FunctionCallInfo fcinfo)
 }
 
 static Datum
-acquire_token(Call *call, FunctionCallInfo fcinfo, Manner manner)
+acquire_token(Request *request, FunctionCallInfo fcinfo, Manner manner)
 {
 	const char *own;
 	Datum token;
@@ -110,56 +110,56 @@ acquire_token(Call *call, FunctionCallInfo fcinfo, Manner manner)
 		SPI_commit();
 		SPI_finish();
 	}
-	own = acquire(call);
-	token = Int64GetDatum(call->reply.token);
+	own = acquire(request);
+	token = Int64GetDatum(request->reply.token);
 
-	if (call->reply.outcome == OUTCOME_YES)
+	if (request->reply.outcome == OUTCOME_YES)
 		return manner == MANNER_CALL ? lf_result_row(fcinfo, 1, &token, &isnull) : token;
 	if (manner != MANNER_TRY && own != NULL)
 		raise_held_until_commit(own);
 	if (manner != MANNER_TRY)
-		raise_lock_held(call);
+		raise_lock_held(request);
 	PG_RETURN_NULL();
 }
 
 static Datum
 acquire_one(FunctionCallInfo fcinfo, Manner manner)
 {
-	Call call;
+	Request request;
 
-	call_begin(&call, OP_ACQUIRE);
-	call_read_name(&call, fcinfo);
-	read_terms(&call, fcinfo, manner, 1, 2);
+	request_begin(&request, OP_ACQUIRE);
+	request_read_name(&request, fcinfo);
+	read_terms(&request, fcinfo, manner, 1, 2);
 	if (manner != MANNER_CALL)
-		call.arguments.terms.durable = DatumGetBool(lf_required_arg(fcinfo, 6, "durable"));
-	return acquire_token(&call, fcinfo, manner);
+		request.arguments.terms.durable = DatumGetBool(lf_required_arg(fcinfo, 6, "durable"));
+	return acquire_token(&request, fcinfo, manner);
 }
 
 static Datum
 acquire_all(FunctionCallInfo fcinfo, Manner manner)
 {
-	Call call;
+	Request request;
 
-	call_begin(&call, OP_ACQUIRE);
-	call_read_names(&call, fcinfo);
-	if (call.count == 0)
+	request_begin(&request, OP_ACQUIRE);
+	request_read_names(&request, fcinfo);
+	if (request.count == 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("names must not be empty"));
-	read_terms(&call, fcinfo, manner, 1, 2);
-	return acquire_token(&call, fcinfo, manner);
+	read_terms(&request, fcinfo, manner, 1, 2);
+	return acquire_token(&request, fcinfo, manner);
 }
 
 static Datum
 acquire_shared(FunctionCallInfo fcinfo, Manner manner)
 {
-	Call call;
+	Request request;
 
-	call_begin(&call, OP_ACQUIRE);
-	call_read_name(&call, fcinfo);
-	read_terms(&call, fcinfo, manner, 1, 2);
-	call.arguments.terms.shared = true;
+	request_begin(&request, OP_ACQUIRE);
+	request_read_name(&request, fcinfo);
+	read_terms(&request, fcinfo, manner, 1, 2);
+	request.arguments.terms.shared = true;
 	if (!PG_ARGISNULL(6))
-		call.arguments.terms.max_holders = count_arg(fcinfo, 6, "max_holders", LF_MAX_HOLDERS);
-	return acquire_token(&call, fcinfo, manner);
+		request.arguments.terms.max_holders = count_arg(fcinfo, 6, "max_holders", LF_MAX_HOLDERS);
+	return acquire_token(&request, fcinfo, manner);
 }
 
 #define SQL_FUNCTION(name, kind, manner)                                                           \
@@ -185,20 +185,20 @@ Datum
 lockfence_acquire_any(PG_FUNCTION_ARGS)
 {
 	const ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	Call call;
+	Request request;
 
 	InitMaterializedSRF(fcinfo, 0);
-	call_begin(&call, OP_ACQUIRE);
-	call_read_names(&call, fcinfo);
-	call.arguments.wanted = count_arg(fcinfo, 2, "count", LF_MAX_ITEMS);
-	read_terms(&call, fcinfo, MANNER_TRY, 1, 3);
-	if (call.count > 0)
-		(void) acquire(&call);
+	request_begin(&request, OP_ACQUIRE);
+	request_read_names(&request, fcinfo);
+	request.arguments.wanted = count_arg(fcinfo, 2, "count", LF_MAX_ITEMS);
+	read_terms(&request, fcinfo, MANNER_TRY, 1, 3);
+	if (request.count > 0)
+		(void) acquire(&request);
 
-	for (int i = 0; i < call.count; i++)
+	for (int i = 0; i < request.count; i++)
 	{
-		const CallItem *item = &call.items[i];
-		Datum values[] = {CStringGetTextDatum(item->name), Int64GetDatum(item->token)};
+		const RequestItem *item = &request.items[i];
+		Datum values[] = {CStringGetTextDatum(item->name), Int64GetDatum(request.reply.token)};
 		bool nulls[lengthof(values)] = {false};
 
 		if (item->succeeded)
@@ -215,16 +215,16 @@ lockfence_acquire_once(PG_FUNCTION_ARGS)
 		[OUTCOME_YES] = "granted", [OUTCOME_NO] = "held", [OUTCOME_DONE] = "done"};
 	Datum values[2];
 	bool nulls[2] = {false};
-	Call call;
+	Request request;
 
-	call_begin(&call, OP_ACQUIRE);
-	call_read_name(&call, fcinfo);
-	lf_text_arg(fcinfo, 1, "run", call.arguments.run, sizeof(call.arguments.run));
-	read_terms(&call, fcinfo, MANNER_TRY, 2, 3);
-	(void) acquire(&call);
+	request_begin(&request, OP_ACQUIRE);
+	request_read_name(&request, fcinfo);
+	lf_text_arg(fcinfo, 1, "run", request.arguments.run, sizeof(request.arguments.run));
+	read_terms(&request, fcinfo, MANNER_TRY, 2, 3);
+	(void) acquire(&request);
 
-	values[0] = CStringGetTextDatum(states[call.reply.outcome]);
-	values[1] = Int64GetDatum(call.reply.token);
-	nulls[1] = call.reply.outcome != OUTCOME_YES;
+	values[0] = CStringGetTextDatum(states[request.reply.outcome]);
+	values[1] = Int64GetDatum(request.reply.token);
+	nulls[1] = request.reply.outcome != OUTCOME_YES;
 	PG_RETURN_DATUM(lf_result_row(fcinfo, lengthof(values), values, nulls));
 }

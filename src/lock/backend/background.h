@@ -1,6 +1,6 @@
 /*
  * background.h
- *		Packs any number of locks into background requests.
+ *		Packs any number of locks into background calls.
  */
 #ifndef LOCKFENCE_BACKGROUND_H
 #define LOCKFENCE_BACKGROUND_H
@@ -9,11 +9,10 @@
 
 #include "lock/ipc/mailbox.h"
 
-/* Adds an item to a list of requests, which grows in the current memory context. */
-extern List *background_add(List *requests, const Arguments *arguments, const char *name,
-							int64 token);
+/* Adds an item to a list of calls, which grows in the current memory context. */
+extern List *background_add(List *calls, const Arguments *arguments, const char *name, int64 token);
 
 /* With "wait", gives the keeper a moment to run them. Raises no error. */
-extern void background_post(Mailbox *mailbox, const List *requests, bool wait);
+extern void background_post(Mailbox *mailbox, const List *calls, bool wait);
 
 #endif

@@ -18,6 +18,7 @@
 #include "common/arguments.h"
 #include "common/errors.h"
 #include "common/settings.h"
+#include "lock/backend/caller.h"
 #include "lock/backend/deferred.h"
 #include "lock/backend/failure.h"
 #include "lock/backend/guard.h"

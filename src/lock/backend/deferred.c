@@ -1,6 +1,6 @@
 /*
  * deferred.c
- *		Requests that are posted when the transaction ends.
+ *		Calls that are posted when the transaction ends.
  *
  * That is after the commit has become visible and its cache invalidations have
  * been sent, so that the next holder sees all that this one did. Nothing may
@@ -26,10 +26,10 @@ typedef struct DeferredRelease
 } DeferredRelease;
 
 /* These go with the transaction's memory. */
-static List *requests;
+static List *calls;
 static NameMap *releases;
 
-static Mailbox *requests_mailbox;
+static Mailbox *calls_mailbox;
 
 bool
 has_deferred_release(void)
@@ -54,8 +54,8 @@ at_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_leve
 
 	/* Callbacks run in no useful order, and our guards would hold up the next grant. */
 	lf_drop_guards();
-	background_post(requests_mailbox, requests, has_deferred_release());
-	requests = NIL;
+	background_post(calls_mailbox, calls, has_deferred_release());
+	calls = NIL;
 	releases = NULL;
 }
 
@@ -64,8 +64,8 @@ defer(Mailbox *mailbox, const Arguments *arguments, const char *name, int64 toke
 {
 	MemoryContext caller_context = MemoryContextSwitchTo(TopTransactionContext);
 
-	requests = background_add(requests, arguments, name, token);
-	requests_mailbox = mailbox;
+	calls = background_add(calls, arguments, name, token);
+	calls_mailbox = mailbox;
 	MemoryContextSwitchTo(caller_context);
 }
 
@@ -83,7 +83,7 @@ watch_transactions(void)
 }
 
 static void
-defer_release(Mailbox *mailbox, const Arguments *arguments, const CallItem *item)
+defer_release(Mailbox *mailbox, const Arguments *arguments, const RequestItem *item)
 {
 	DeferredRelease *latest = name_map_get(releases, item->name);
 	size_t name_size = strlen(item->name) + 1;
@@ -106,25 +106,25 @@ defer_release(Mailbox *mailbox, const Arguments *arguments, const CallItem *item
 }
 
 void
-defer_releases(const Call *call)
+defer_releases(const Request *request)
 {
-	Arguments arguments = call->arguments;
+	Arguments arguments = request->arguments;
 
 	watch_transactions();
 	if (releases == NULL)
-		releases = name_map_create(TopTransactionContext, call->count);
+		releases = name_map_create(TopTransactionContext, request->count);
 	arguments.operation = OP_DEFERRED_RELEASE;
-	for (int i = 0; i < call->count; i++)
+	for (int i = 0; i < request->count; i++)
 	{
-		if (call->items[i].succeeded)
-			defer_release(call->mailbox, &arguments, &call->items[i]);
+		if (request->items[i].succeeded)
+			defer_release(request->mailbox, &arguments, &request->items[i]);
 	}
 }
 
 static bool
-find_live(const Call *call, const DeferredRelease *release, Lease *lease)
+find_live(const Request *request, const DeferredRelease *release, Lease *lease)
 {
-	Mailbox *mailbox = call->mailbox;
+	Mailbox *mailbox = request->mailbox;
 
 	return store_peek(mailbox->install.leases, mailbox->epoch, release->name, release->token,
 					  lease) &&
@@ -132,20 +132,20 @@ find_live(const Call *call, const DeferredRelease *release, Lease *lease)
 }
 
 bool
-deferred_release_is_repeated(const Call *call)
+deferred_release_is_repeated(const Request *request)
 {
-	const Terms *terms = &call->arguments.terms;
+	const Terms *terms = &request->arguments.terms;
 
 	if (!has_deferred_release() || terms->request_id[0] == '\0')
 		return false;
-	for (int i = 0; i < call->count; i++)
+	for (int i = 0; i < request->count; i++)
 	{
-		const DeferredRelease *release = name_map_get(releases, call->items[i].name);
+		const DeferredRelease *release = name_map_get(releases, request->items[i].name);
 		Lease lease;
 
 		for (; release != NULL; release = release->earlier)
 		{
-			if (find_live(call, release, &lease) && terms_repeat(terms, &lease.terms))
+			if (find_live(request, release, &lease) && terms_repeat(terms, &lease.terms))
 				return true;
 		}
 	}
@@ -153,30 +153,30 @@ deferred_release_is_repeated(const Call *call)
 }
 
 static bool
-is_in_way(const Call *call, const DeferredRelease *release)
+is_in_way(const Request *request, const DeferredRelease *release)
 {
 	Lease lease;
 
-	return release != NULL && find_live(call, release, &lease) &&
-		   (terms_capacity(&lease.terms) == 1 || terms_capacity(&call->arguments.terms) == 1);
+	return release != NULL && find_live(request, release, &lease) &&
+		   (terms_capacity(&lease.terms) == 1 || terms_capacity(&request->arguments.terms) == 1);
 }
 
 const char *
-deferred_release_in_way(const Call *call)
+deferred_release_in_way(const Request *request)
 {
 	const char *name = NULL;
 
 	if (!has_deferred_release())
 		return NULL;
-	for (int i = 0; i < call->count; i++)
+	for (int i = 0; i < request->count; i++)
 	{
-		bool in_way = is_in_way(call, name_map_get(releases, call->items[i].name));
+		bool in_way = is_in_way(request, name_map_get(releases, request->items[i].name));
 
 		if (in_way)
-			name = call->items[i].name;
+			name = request->items[i].name;
 
 		/* One is enough to stop a set, and one other is enough for acquire_any to wait for. */
-		if (in_way == (call->arguments.wanted == ALL_ITEMS))
+		if (in_way == (request->arguments.wanted == ALL_ITEMS))
 			return in_way ? name : NULL;
 	}
 	return name;

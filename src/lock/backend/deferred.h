@@ -1,21 +1,21 @@
 /*
  * deferred.h
- *		Requests that are posted when the transaction ends.
+ *		Calls that are posted when the transaction ends.
  */
 #ifndef LOCKFENCE_DEFERRED_H
 #define LOCKFENCE_DEFERRED_H
 
-#include "lock/backend/call.h"
+#include "lock/backend/request.h"
 
 /* For the items of a call that have succeeded. */
-extern void defer_releases(const Call *call);
+extern void defer_releases(const Request *request);
 extern bool has_deferred_release(void);
 
 /* Whether an acquire would count as a retry for a grant that this transaction has released. */
-extern bool deferred_release_is_repeated(const Call *call);
+extern bool deferred_release_is_repeated(const Request *request);
 
 /* A lock that an acquire cannot get before this transaction's own release of it; or NULL. */
-extern const char *deferred_release_in_way(const Call *call);
+extern const char *deferred_release_in_way(const Request *request);
 
 /* Has the keeper look at the lock's waiters again. */
 extern void defer_waking_waiters(Mailbox *mailbox, const char *name);

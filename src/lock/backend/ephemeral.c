@@ -32,32 +32,17 @@ static Mailbox *listed_mailbox;
 static NameMap *listed;
 static int prune_at = FIRST_PRUNING;
 
-int64
-session_id(void)
-{
-	static int64 id;
-
-	while (id == 0)
-	{
-		if (!pg_strong_random(&id, sizeof(id)))
-			ereport(ERROR, errcode(ERRCODE_INTERNAL_ERROR),
-					errmsg("could not generate a random session id"));
-	}
-	return id;
-}
-
 static void
 end_session(int code, Datum argument)
 {
 	Arguments arguments = {.operation = OP_END_SESSION, .terms.session = session_id()};
 	const List *locks = name_map_values(listed);
-	List *requests = NIL;
+	List *calls = NIL;
 	const ListCell *cell;
 
 	foreach(cell, locks)
-		requests =
-			background_add(requests, &arguments, ((const ListedLock *) lfirst(cell))->name, 0);
-	background_post(listed_mailbox, requests, true);
+		calls = background_add(calls, &arguments, ((const ListedLock *) lfirst(cell))->name, 0);
+	background_post(listed_mailbox, calls, true);
 }
 
 static void
@@ -104,7 +89,7 @@ prune(const Mailbox *mailbox)
 }
 
 static void
-list(CallItem *item, bool shared)
+list(RequestItem *item, bool shared)
 {
 	ListedLock *lock = name_map_get(listed, item->name);
 
@@ -121,53 +106,53 @@ list(CallItem *item, bool shared)
 }
 
 void
-ephemeral_before_acquire(Call *call)
+ephemeral_before_acquire(Request *request)
 {
-	if (!call->arguments.ephemeral)
+	if (!request->arguments.ephemeral)
 		return;
 
 	if (listed == NULL)
 	{
 		listed = name_map_create(TopMemoryContext, 16);
-		listed_mailbox = call->mailbox;
+		listed_mailbox = request->mailbox;
 		before_shmem_exit(end_session, 0);
 	}
-	if (call->mailbox != listed_mailbox || name_map_count(listed) >= prune_at)
-		prune(call->mailbox);
-	listed_mailbox = call->mailbox;
+	if (request->mailbox != listed_mailbox || name_map_count(listed) >= prune_at)
+		prune(request->mailbox);
+	listed_mailbox = request->mailbox;
 
-	for (int i = 0; i < call->count; i++)
-		list(&call->items[i], call->arguments.terms.shared);
+	for (int i = 0; i < request->count; i++)
+		list(&request->items[i], request->arguments.terms.shared);
 }
 
 void
-ephemeral_after_acquire(const Call *call)
+ephemeral_after_acquire(const Request *request)
 {
-	for (int i = 0; i < call->count; i++)
+	for (int i = 0; i < request->count; i++)
 	{
-		const CallItem *item = &call->items[i];
+		const RequestItem *item = &request->items[i];
 
-		if (item->newly_listed && !(item->succeeded && call->reply.ephemeral))
+		if (item->newly_listed && !(item->succeeded && request->reply.ephemeral))
 			unlist(name_map_get(listed, item->name));
 	}
 
-	if (call->reply.outcome == OUTCOME_YES && !call->reply.ephemeral &&
-		(call->arguments.ephemeral || call->untied))
+	if (request->reply.outcome == OUTCOME_YES && !request->reply.ephemeral &&
+		(request->arguments.ephemeral || request->untied))
 		ereport(
 			WARNING,
-			errmsg("grant with token %lld is not ephemeral", (long long) call->reply.token),
+			errmsg("grant with token %lld is not ephemeral", (long long) request->reply.token),
 			errdetail("Its request_id has been used by more than one call. Only a release or the "
 					  "end of its lease now ends it."));
 }
 
 void
-ephemeral_after_release(const Call *call)
+ephemeral_after_release(const Request *request)
 {
-	for (int i = 0; listed != NULL && i < call->count; i++)
+	for (int i = 0; listed != NULL && i < request->count; i++)
 	{
-		ListedLock *lock = name_map_get(listed, call->items[i].name);
+		ListedLock *lock = name_map_get(listed, request->items[i].name);
 
-		if (call->items[i].succeeded && lock != NULL && !lock->shared)
+		if (request->items[i].succeeded && lock != NULL && !lock->shared)
 			unlist(lock);
 	}
 }

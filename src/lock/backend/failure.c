@@ -16,9 +16,9 @@
 
 /* The lock that the reply is about. */
 static const char *
-name_of(const Call *call)
+name_of(const Request *request)
 {
-	return call->items[call->reply.item].name;
+	return request->items[request->reply.item].name;
 }
 
 static char *
@@ -30,39 +30,39 @@ spell_duration(int64 microseconds)
 }
 
 static int
-errdetail_unconfirmed(const Call *call)
+errdetail_unconfirmed(const Request *request)
 {
-	if (call->count > 1)
-		return call->arguments.operation == OP_ACQUIRE
-				   ? errdetail("No token was given for any of the %d locks.", call->count)
-				   : errdetail("The changes to the %d locks may or may not stand.", call->count);
-	switch (call->arguments.operation)
+	if (request->count > 1)
+		return request->arguments.operation == OP_ACQUIRE
+				   ? errdetail("No token was given for any of the %d locks.", request->count)
+				   : errdetail("The changes to the %d locks may or may not stand.", request->count);
+	switch (request->arguments.operation)
 	{
 		case OP_ACQUIRE:
-			return errdetail("No token was given for lock \"%s\".", name_of(call));
+			return errdetail("No token was given for lock \"%s\".", name_of(request));
 		case OP_IS_HELD:
 		case OP_WATCH:
 		case OP_MAY_RELEASE:
-			return errdetail("The state of lock \"%s\" is not known for sure.", name_of(call));
+			return errdetail("The state of lock \"%s\" is not known for sure.", name_of(request));
 		case OP_PING:
 			return errdetail("A grant would have failed.");
 		case OP_ADVANCE_TOKENS:
 			return errdetail("The counter may or may not have advanced.");
 		default:
-			return errdetail("The change to lock \"%s\" may or may not stand.", name_of(call));
+			return errdetail("The change to lock \"%s\" may or may not stand.", name_of(request));
 	}
 }
 
 /* An operator who has set nothing may not expect a call to wait for a standby at all. */
 static int
-errhint_unconfirmed(const Call *call, const char *usual_hint)
+errhint_unconfirmed(const Request *request, const char *usual_hint)
 {
-	if (call->quorum.standbys > 0 || call->quorum.successor == SUCCESSOR_NOT_NEEDED)
+	if (request->quorum.standbys > 0 || request->quorum.successor == SUCCESSOR_NOT_NEEDED)
 		return errhint("%s", usual_hint);
 	return errhint("Lock calls wait for a standby, because %s. Bring a standby back. Or, if no "
 				   "standby will take this server's place, run ALTER DATABASE %s SET "
 				   "lockfence.min_standbys = 0.",
-				   call->quorum.successor == SUCCESSOR_ALWAYS
+				   request->quorum.successor == SUCCESSOR_ALWAYS
 					   ? "this database has had a synchronous one"
 					   : "one is connected",
 				   quote_identifier(get_database_name(MyDatabaseId)));
@@ -78,9 +78,9 @@ raise_role_not_admitted(const char *name, Oid role)
 }
 
 void
-raise_on_failure(const Call *call)
+raise_on_failure(const Request *request)
 {
-	const Reply *reply = &call->reply;
+	const Reply *reply = &request->reply;
 
 	switch (reply->outcome)
 	{
@@ -90,49 +90,51 @@ raise_on_failure(const Call *call)
 			return;
 		case OUTCOME_NOT_OWNER:
 			ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-					errmsg("permission denied for lock \"%s\"", name_of(call)),
+					errmsg("permission denied for lock \"%s\"", name_of(request)),
 					errdetail("Only a role with the rights of the grant's owner may renew or "
 							  "release it."));
 			break;
 		case OUTCOME_ROLE_NOT_ADMITTED:
-			raise_role_not_admitted(name_of(call), call->arguments.terms.owner);
+			raise_role_not_admitted(name_of(request), request->arguments.terms.owner);
 			break;
 		case OUTCOME_OVER_MAX_TTL:
 			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 					errmsg("%s is too long for lock \"%s\"",
-						   call->arguments.min_hold > 0 ? "min_hold" : "ttl", name_of(call)),
-					errdetail("Its policy allows %s at most.", spell_duration(reply->number)),
+						   request->arguments.min_hold > 0 ? "min_hold" : "ttl", name_of(request)),
+					errdetail("Its policy allows %s at most.", spell_duration(reply->max_ttl)),
 					errhint("See the view lockfence.policies."));
 			break;
 		case OUTCOME_MIN_HOLD_ON_SHARED:
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("a shared grant of lock \"%s\" cannot have a min_hold", name_of(call)));
+			ereport(
+				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a shared grant of lock \"%s\" cannot have a min_hold", name_of(request)));
 			break;
 		case OUTCOME_UNCONFIRMED:
 			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
 					errmsg("lock call was not confirmed by the quorum in time"),
-					errdetail_unconfirmed(call),
+					errdetail_unconfirmed(request),
 					errhint_unconfirmed(
-						call, "See the view lockfence.health. This server may have lost its "
-							  "standbys, or been replaced as the primary."));
+						request, "See the view lockfence.health. This server may have lost its "
+								 "standbys, or been replaced as the primary."));
 			break;
 		case OUTCOME_LEASE_TOO_SHORT:
-			ereport(
-				ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
-				call->count > 1
-					? errmsg("lease of one of the locks ended before it was confirmed")
-					: errmsg("lease of lock \"%s\" ended before it was confirmed", name_of(call)),
-				errhint_unconfirmed(call,
-									"Ask for a longer ttl, and see the view lockfence.health."));
+			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
+					request->count > 1
+						? errmsg("lease of one of the locks ended before it was confirmed")
+						: errmsg("lease of lock \"%s\" ended before it was confirmed",
+								 name_of(request)),
+					errhint_unconfirmed(
+						request, "Ask for a longer ttl, and see the view lockfence.health."));
 			break;
 		case OUTCOME_GUARDED:
 			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
-					call->count > 1
+					request->count > 1
 						? errmsg("one of the locks could not be granted in time")
-						: errmsg("lock \"%s\" could not be granted in time", name_of(call)),
+						: errmsg("lock \"%s\" could not be granted in time", name_of(request)),
 					errdetail("A transaction guarded by its last token is still committing."),
 					errhint("That commit may be waiting for a standby."));
 			break;
+		case OUTCOME_NONE:
 		case OUTCOME_NO_ANSWER:
 			ereport(
 				ERROR, errcode(ERRCODE_LF_NO_KEEPER), errmsg("lock keeper did not answer in time"),
@@ -147,7 +149,7 @@ raise_on_failure(const Call *call)
 			break;
 		case OUTCOME_KEEPER_FAILED:
 			ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER),
-					errmsg("lock keeper failed: %s", reply->text),
+					errmsg("lock keeper failed: %s", reply->keeper_error),
 					errhint("The next call starts a new keeper."));
 			break;
 	}
@@ -156,7 +158,7 @@ raise_on_failure(const Call *call)
 static int
 errdetail_holder(const Reply *reply)
 {
-	int64 left = reply->expires_at - lf_clock_now();
+	int64 left = reply->held_until - lf_clock_now();
 	long seconds = (long) Max(1, (left + USECS_PER_SEC - 1) / USECS_PER_SEC);
 
 	if (reply->obstacle == OBSTACLE_QUEUE)
@@ -164,22 +166,23 @@ errdetail_holder(const Reply *reply)
 	if (reply->obstacle == OBSTACLE_DELAY)
 		return errdetail_plural("After \"%s\", nobody may have it for %ld more second.",
 								"After \"%s\", nobody may have it for %ld more seconds.", seconds,
-								reply->text, seconds);
+								reply->holder, seconds);
 	if (reply->obstacle == OBSTACLE_GRANT && reply->holders > 1)
 		return errdetail("It has %d holders, of which the newest is \"%s\".", reply->holders,
-						 reply->text);
+						 reply->holder);
 	return errdetail_plural("\"%s\" holds it for %ld more second.",
-							"\"%s\" holds it for %ld more seconds.", seconds, reply->text, seconds);
+							"\"%s\" holds it for %ld more seconds.", seconds, reply->holder,
+							seconds);
 }
 
 void
-raise_lock_held(const Call *call)
+raise_lock_held(const Request *request)
 {
-	Obstacle obstacle = call->reply.obstacle;
+	Obstacle obstacle = request->reply.obstacle;
 
 	ereport(
-		ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("lock \"%s\" is held", name_of(call)),
-		errdetail_holder(&call->reply),
+		ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("lock \"%s\" is held", name_of(request)),
+		errdetail_holder(&request->reply),
 		obstacle == OBSTACLE_MIN_HOLD
 			? errhint("It was released with a min_hold, which has not ended.")
 		: obstacle == OBSTACLE_DELAY

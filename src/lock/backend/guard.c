@@ -16,7 +16,7 @@
 #include "common/errors.h"
 #include "common/name_map.h"
 #include "common/stats.h"
-#include "lock/backend/call.h"
+#include "lock/backend/caller.h"
 #include "lock/backend/first_at_commit.h"
 #include "lock/backend/guard.h"
 #include "lock/ipc/clock.h"

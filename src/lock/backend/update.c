@@ -7,18 +7,15 @@
 #include "commands/extension.h"
 #include "utils/builtins.h"
 
-#include "lock/ipc/clock.h"
 #include "lock/ipc/mailbox.h"
 #include "lock/model/tables.h"
 
-/* Lock calls were refused until now, which counts as an outage. */
+/* Lock calls were refused until now. That is an outage, which the next confirmation ends. */
 PG_FUNCTION_INFO_V1(lockfence_note_update);
 Datum
 lockfence_note_update(PG_FUNCTION_ARGS)
 {
-	Mailbox *mailbox = mailbox_of(lf_current_install());
-
-	pg_atomic_write_u64(&mailbox->updated_at, lf_clock_now());
+	mailbox_expect_service_by(mailbox_of(lf_current_install()), DT_NOBEGIN);
 	PG_RETURN_VOID();
 }
 

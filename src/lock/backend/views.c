@@ -61,7 +61,7 @@ lockfence_lease_end(PG_FUNCTION_ARGS)
 typedef struct Waiter
 {
 	int pid;
-	Request *request; /* a copy */
+	Call *call; /* a copy */
 } Waiter;
 
 /* The rows may be many, and go to disk, so they are not made under the mailbox's lock. */
@@ -71,19 +71,17 @@ copy_waiters(Mailbox *mailbox)
 	List *waiters = NIL;
 
 	LWLockAcquire(&mailbox->lock, LW_SHARED);
-	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
+	foreach_call(call, mailbox, STAGE_OPEN)
 	{
-		foreach_request(request, mailbox, stage)
-		{
-			Waiter *waiter;
+		Waiter *waiter;
 
-			if (request->arguments.operation != OP_ACQUIRE || !request->seen || request->given_up)
-				continue;
-			waiter = palloc(sizeof(Waiter));
-			waiter->pid = request->caller->pid;
-			waiter->request = memcpy(palloc(request->size), request, request->size);
-			waiters = lappend(waiters, waiter);
-		}
+		if (call->arguments.operation != OP_ACQUIRE || !call_has_claim(call) ||
+			call_has_failed(call))
+			continue;
+		waiter = palloc(sizeof(Waiter));
+		waiter->pid = call->caller->pid;
+		waiter->call = memcpy(palloc(call->size), call, call->size);
+		waiters = lappend(waiters, waiter);
 	}
 	LWLockRelease(&mailbox->lock);
 	return waiters;
@@ -92,18 +90,18 @@ copy_waiters(Mailbox *mailbox)
 static void
 put_waiter(ReturnSetInfo *result, const Waiter *waiter)
 {
-	const Request *request = waiter->request;
+	const Call *call = waiter->call;
 	Datum values[] = {
 		(Datum) 0, /* the name */
-		CStringGetTextDatum(request->arguments.terms.holder),
+		CStringGetTextDatum(call->arguments.terms.holder),
 		Int32GetDatum(waiter->pid),
-		TimestampTzGetDatum(request->posted_at),
-		Int64GetDatum((int64) request->place),
-		Int64GetDatum((int64) request->arrival),
+		TimestampTzGetDatum(call->posted_at),
+		Int64GetDatum((int64) call->place),
+		Int64GetDatum((int64) call->arrival),
 	};
 	bool nulls[lengthof(values)] = {false};
 
-	foreach_item(item, request)
+	foreach_item(item, call)
 	{
 		values[0] = CStringGetTextDatum(item_name(item));
 		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);

@@ -28,7 +28,7 @@
 #define FULL_BATCH 32
 #define FULL_UNFLUSHED_BATCH 8
 
-/* In a backend. */
+/* A backend's call is prompt if it follows the last reply in about the time of a call. */
 static TimestampTz prompt_until;
 static bool last_call_was_prompt;
 static uint64 expected_after; /* the batch whose successor waits for us, or 0 */
@@ -38,27 +38,27 @@ static bool
 note_call(TimestampTz now)
 {
 	bool prompt = now < prompt_until;
-	bool brisk = prompt && last_call_was_prompt;
+	bool twice = prompt && last_call_was_prompt;
 
 	last_call_was_prompt = prompt;
-	return brisk;
+	return twice;
 }
 
 void
-gather_note_reply(const Request *request)
+gather_note_reply(const Call *call)
 {
 	TimestampTz now = lf_clock_now();
 
-	prompt_until = now + Min(2 * (now - request->posted_at), PATIENCE);
-	expected_after = request->expected_after;
+	prompt_until = now + Min(2 * (now - call->posted_at), PATIENCE);
+	expected_after = call->expected_after;
 }
 
 bool
-gather_note_post(Mailbox *mailbox, Request *request)
+gather_note_post(Mailbox *mailbox, Call *call)
 {
 	Gathering *gathering = &mailbox->gathering;
 
-	request->brisk = note_call(request->posted_at);
+	call->returns_quickly = note_call(call->posted_at);
 	if (gathering->ends_at != DT_NOBEGIN)
 	{
 		gathering->missing -= expected_after == gathering->after;
@@ -66,7 +66,7 @@ gather_note_post(Mailbox *mailbox, Request *request)
 			gathering->ends_at = DT_NOBEGIN;
 	}
 	expected_after = 0;
-	return request->posted_at >= gathering->ends_at;
+	return call->posted_at >= gathering->ends_at;
 }
 
 void
@@ -77,19 +77,19 @@ gather_begin(Mailbox *mailbox, const List *decided, bool flushed)
 	Gathering gathering = {.after = mailbox->batches, .room = full, .ends_at = DT_NOBEGIN};
 	const ListCell *cell;
 
-	foreach_request(request, mailbox, STAGE_POSTED)
+	foreach_call(call, mailbox, STAGE_POSTED)
 	{
 		if (--gathering.room == 0)
 			break;
 	}
 	foreach(cell, decided)
 	{
-		Request *request = lfirst(cell);
+		Call *call = lfirst(cell);
 
-		if (request->brisk && !request->given_up && request->proof == usual_proof &&
-			!request_is_background(request))
+		if (call->returns_quickly && !call_has_failed(call) &&
+			call->confirmation.proof == usual_proof && !call_is_background(call))
 		{
-			request->expected_after = gathering.after;
+			call->expected_after = gathering.after;
 			gathering.missing++;
 		}
 	}
@@ -99,10 +99,10 @@ gather_begin(Mailbox *mailbox, const List *decided, bool flushed)
 }
 
 void
-gather_note_answer(Mailbox *mailbox, const Request *request, TimestampTz now)
+gather_note_answer(Mailbox *mailbox, const Call *call, TimestampTz now)
 {
 	Gathering *gathering = &mailbox->gathering;
 
-	if (request->expected_after == gathering->after && gathering->ends_at != DT_NOBEGIN)
+	if (call->expected_after == gathering->after && gathering->ends_at != DT_NOBEGIN)
 		gathering->ends_at = now + PATIENCE;
 }

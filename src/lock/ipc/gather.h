@@ -11,12 +11,12 @@
 
 /* All of these need the mailbox's lock. */
 
-/* In a backend. The first returns whether the keeper should be woken. */
-extern bool gather_note_post(Mailbox *mailbox, Request *request);
-extern void gather_note_reply(const Request *request);
+/* A backend calls these. The first returns whether the keeper should be woken. */
+extern bool gather_note_post(Mailbox *mailbox, Call *call);
+extern void gather_note_reply(const Call *call);
 
-/* In the keeper, as a batch is published and as each of its callers is answered. */
+/* The keeper calls these as it publishes a batch, and as it answers each of its calls. */
 extern void gather_begin(Mailbox *mailbox, const List *decided, bool flushed);
-extern void gather_note_answer(Mailbox *mailbox, const Request *request, TimestampTz now);
+extern void gather_note_answer(Mailbox *mailbox, const Call *call, TimestampTz now);
 
 #endif

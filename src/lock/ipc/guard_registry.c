@@ -64,11 +64,6 @@ struct SharedGuard
 		 (guard) = guard_at((guard)->next))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* In the keeper. A new one looks at once for what the last one left. */
-static TimestampTz eviction_due_at;
-static bool awaits_eviction;
-static SharedGuard *tombstones;
-
 static dshash_table *
 registry(void)
 {
@@ -168,22 +163,22 @@ guard_begin_commit(SharedGuard *guard)
 }
 
 void
-guards_add_tombstone(LfInstall install, const char *name, int64 token)
+guards_add_tombstone(GuardWatch *watch, const char *name, int64 token)
 {
-	SharedGuard *tombstone = add_guard(install, name, token, 0, 0);
+	SharedGuard *tombstone = add_guard(watch->install, name, token, 0, 0);
 
-	tombstone->next_tombstone = tombstones;
-	tombstones = tombstone;
+	tombstone->next_tombstone = watch->tombstones;
+	watch->tombstones = tombstone;
 }
 
 void
-guards_remove_tombstones(void)
+guards_remove_tombstones(GuardWatch *watch)
 {
-	while (tombstones != NULL)
+	while (watch->tombstones != NULL)
 	{
-		SharedGuard *tombstone = tombstones;
+		SharedGuard *tombstone = watch->tombstones;
 
-		tombstones = tombstone->next_tombstone;
+		watch->tombstones = tombstone->next_tombstone;
 		guard_unregister(tombstone);
 	}
 }
@@ -209,9 +204,9 @@ is_last_commit_of_grant(const SharedGuard *guard)
 }
 
 bool
-guards_permit_grant(LfInstall install, const char *name, Holders *holders, const Terms *terms)
+guards_permit_grant(const GuardWatch *watch, const char *name, Holders *holders, const Terms *terms)
 {
-	GuardKey key = key_of(install, name);
+	GuardKey key = key_of(watch->install, name);
 	GuardedLock *lock = dshash_find(registry(), &key, false);
 	int count = list_length(holders->grants);
 	int capacity;
@@ -235,9 +230,9 @@ guards_permit_grant(LfInstall install, const char *name, Holders *holders, const
 }
 
 void
-guards_note_grant(LfInstall install, const char *name, Holders *holders, TimestampTz now)
+guards_note_grant(GuardWatch *watch, const char *name, Holders *holders, TimestampTz now)
 {
-	GuardKey key = key_of(install, name);
+	GuardKey key = key_of(watch->install, name);
 	GuardedLock *lock = dshash_find(registry(), &key, true);
 	int64 newest = ((const Grant *) llast(holders->grants))->lease.token;
 
@@ -250,8 +245,8 @@ guards_note_grant(LfInstall install, const char *name, Holders *holders, Timesta
 		{
 			guard->successor = newest;
 			guard->superseded_at = now;
-			eviction_due_at = now;
-			awaits_eviction = true;
+			watch->eviction_due_at = now;
+			watch->awaits_eviction = true;
 		}
 	}
 	dshash_release_lock(registry(), lock);
@@ -294,17 +289,16 @@ evict(SharedGuard *guard)
 }
 
 void
-guards_evict(LfInstall install, int evict_after)
+guards_evict(GuardWatch *watch, int evict_after, TimestampTz now)
 {
-	TimestampTz now = lf_clock_now();
 	List *victims = NIL;
 	dshash_seq_status scan;
 	const GuardedLock *lock;
 
-	eviction_due_at = NEVER;
-	awaits_eviction = false;
+	watch->eviction_due_at = NEVER;
+	watch->awaits_eviction = false;
 	dshash_seq_init(&scan, registry(), true);
-	while ((lock = next_lock_of(&scan, install)) != NULL)
+	while ((lock = next_lock_of(&scan, watch->install)) != NULL)
 	{
 		foreach_guard(guard, lock)
 		{
@@ -315,9 +309,9 @@ guards_evict(LfInstall install, int evict_after)
 				continue;
 			if (now < due_at)
 			{
-				eviction_due_at =
-					Min(eviction_due_at, Min(due_at, now + EVICTION_RECHECK_INTERVAL));
-				awaits_eviction = evict_after >= 0;
+				watch->eviction_due_at =
+					Min(watch->eviction_due_at, Min(due_at, now + EVICTION_RECHECK_INTERVAL));
+				watch->awaits_eviction = evict_after >= 0;
 			}
 			else if (list_member_int(victims, guard->pid))
 				guard->evicted = true;
@@ -328,17 +322,5 @@ guards_evict(LfInstall install, int evict_after)
 			}
 		}
 	}
-	lf_stats_add(install, LF_STAT_EVICTIONS, list_length(victims));
-}
-
-TimestampTz
-guards_eviction_due_at(void)
-{
-	return eviction_due_at;
-}
-
-bool
-guards_await_eviction(void)
-{
-	return awaits_eviction;
+	lf_stats_add(watch->install, LF_STAT_EVICTIONS, list_length(victims));
 }

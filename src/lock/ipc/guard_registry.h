@@ -17,24 +17,31 @@ extern void guard_unregister(SharedGuard *guard);
 /* Keeps its grant's place until guard_unregister. False if that is being given away. */
 extern bool guard_begin_commit(SharedGuard *guard);
 
+/* What the keeper remembers of the registry. A new one looks at once for what the last one left. */
+typedef struct GuardWatch
+{
+	LfInstall install;
+	SharedGuard *tombstones;
+	TimestampTz eviction_due_at;
+	bool awaits_eviction;
+} GuardWatch;
+
 /*
- * For the keeper. Before a grant, each grant of the lock that has ended in the
- * same batch needs a tombstone. They go after the commit, or at exit.
+ * Before the keeper grants a lock, each of its grants that has ended in the same
+ * batch needs a tombstone. The keeper removes them after the commit, or at exit.
  */
-extern void guards_add_tombstone(LfInstall install, const char *name, int64 token);
-extern void guards_remove_tombstones(void);
+extern void guards_add_tombstone(GuardWatch *watch, const char *name, int64 token);
+extern void guards_remove_tombstones(GuardWatch *watch);
 
 /* The holders admit these terms. False if they would not, counting the commits under way. */
-extern bool guards_permit_grant(LfInstall install, const char *name, Holders *holders,
+extern bool guards_permit_grant(const GuardWatch *watch, const char *name, Holders *holders,
 								const Terms *terms);
 
-/* Once a grant is committed. Stale guards whose grants would no longer fit are superseded. */
-extern void guards_note_grant(LfInstall install, const char *name, Holders *holders,
+/* After a grant is committed, this supersedes the stale guards that would no longer fit. */
+extern void guards_note_grant(GuardWatch *watch, const char *name, Holders *holders,
 							  TimestampTz now);
 
 /* Terminates the transactions that were superseded at least evict_after ms ago. */
-extern void guards_evict(LfInstall install, int evict_after);
-extern TimestampTz guards_eviction_due_at(void);
-extern bool guards_await_eviction(void);
+extern void guards_evict(GuardWatch *watch, int evict_after, TimestampTz now);
 
 #endif

@@ -8,7 +8,7 @@
  * other exits.
  *
  * When no slot is free, the keeper that has been idle longest is asked for its
- * own. Its callers lose nothing, since their requests stay.
+ * own. Its callers lose nothing, since their calls stay in its mailbox.
  */
 #include "postgres.h"
 
@@ -151,6 +151,7 @@ launch_keeper(Mailbox *mailbox, TimestampTz now)
 	bool our_turn;
 	bool ask;
 
+	mailbox_expect_service_by(mailbox, now + SHORTEST_OUTAGE);
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	our_turn = mailbox->keeper == NULL && now >= mailbox->launch_after;
 	if (our_turn)

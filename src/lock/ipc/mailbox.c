@@ -2,9 +2,9 @@
  * mailbox.c
  *		The shared memory through which backends and their keeper talk.
  *
- * Each request has memory of its own, so there is room for every connection at
- * once. The requests hold all that is known of calls in progress, the order of
- * waiters included: a new keeper goes on from them where the last one stopped.
+ * Each call has memory of its own, so there is room for every connection at once.
+ * The calls, and the claims that they point to, hold all that is in progress. A
+ * new keeper goes on from them where the last one stopped.
  */
 #include "postgres.h"
 
@@ -20,15 +20,9 @@ initialize_mailbox(void *state)
 	mailbox->epoch = lf_clock_now();
 	pg_atomic_init_u64(&mailbox->generation, 0);
 	bell_init(&mailbox->bell);
-	pg_atomic_init_u64(&mailbox->unserved_since, NEVER);
-	pg_atomic_init_u64(&mailbox->updated_at, (uint64) DT_NOBEGIN);
 	mailbox->counter_rose_at = DT_NOBEGIN;
-
-	/* The first keeper finds out when the server really came back. */
-	mailbox->well_at = DT_NOBEGIN;
-	SpinLockInit(&mailbox->outage_mutex);
-	mailbox->outage = (Outage){.began = DT_NOBEGIN, .ended = mailbox->epoch};
-
+	SpinLockInit(&mailbox->service_mutex);
+	mailbox->service = (Service){.well_at = DT_NOBEGIN, .out_at = NEVER, .last_outage = NO_OUTAGE};
 	lf_shared_init_lock(&mailbox->lock);
 	mailbox->gathering.ends_at = DT_NOBEGIN;
 }
@@ -44,83 +38,96 @@ mailbox_of(LfInstall install)
 Moment
 mailbox_moment(Mailbox *mailbox)
 {
-	Moment at = {.now = lf_clock_now()};
+	Service service;
 
-	SpinLockAcquire(&mailbox->outage_mutex);
-	at.outage = mailbox->outage;
-	SpinLockRelease(&mailbox->outage_mutex);
-	return at;
+	SpinLockAcquire(&mailbox->service_mutex);
+	service = mailbox->service;
+	SpinLockRelease(&mailbox->service_mutex);
+
+	/* This is a guess, until the first keeper has found out when the server really came back. */
+	if (service.well_at == DT_NOBEGIN)
+		service.last_outage = (Outage){.began = DT_NOBEGIN, .ended = mailbox->epoch};
+	return service_moment(service, lf_clock_now());
 }
 
-static Request *
-request_at(dsa_pointer address)
+void
+mailbox_expect_service_by(Mailbox *mailbox, TimestampTz time)
+{
+	SpinLockAcquire(&mailbox->service_mutex);
+	mailbox->service.out_at = Min(mailbox->service.out_at, time);
+	SpinLockRelease(&mailbox->service_mutex);
+}
+
+static Call *
+call_at(dsa_pointer address)
 {
 	return dsa_get_address(lf_shared_area(), address);
 }
 
 static void
-insert(Mailbox *mailbox, Request *request, Stage stage, dsa_pointer previous, dsa_pointer next)
+append(Mailbox *mailbox, Call *call, Stage stage)
 {
-	RequestList *list = &mailbox->stages[stage];
+	CallList *list = &mailbox->stages[stage];
 
 	Assert(LWLockHeldByMeInMode(&mailbox->lock, LW_EXCLUSIVE));
-	request->stage = stage;
-	request->previous = previous;
-	request->next = next;
-	*(DsaPointerIsValid(previous) ? &request_at(previous)->next : &list->first) = request->self;
-	*(DsaPointerIsValid(next) ? &request_at(next)->previous : &list->last) = request->self;
+	call->stage = stage;
+	call->previous = list->last;
+	call->next = InvalidDsaPointer;
+	*(DsaPointerIsValid(list->last) ? &call_at(list->last)->next : &list->first) = call->self;
+	list->last = call->self;
 }
 
 void
-mailbox_remove(Mailbox *mailbox, Request *request)
+mailbox_remove(Mailbox *mailbox, Call *call)
 {
-	RequestList *list = &mailbox->stages[request->stage];
-	dsa_pointer previous = request->previous;
-	dsa_pointer next = request->next;
+	CallList *list = &mailbox->stages[call->stage];
+	dsa_pointer previous = call->previous;
+	dsa_pointer next = call->next;
 
 	Assert(LWLockHeldByMeInMode(&mailbox->lock, LW_EXCLUSIVE));
-	*(DsaPointerIsValid(previous) ? &request_at(previous)->next : &list->first) = next;
-	*(DsaPointerIsValid(next) ? &request_at(next)->previous : &list->last) = previous;
+	*(DsaPointerIsValid(previous) ? &call_at(previous)->next : &list->first) = next;
+	*(DsaPointerIsValid(next) ? &call_at(next)->previous : &list->last) = previous;
 }
 
 void
-mailbox_post(Mailbox *mailbox, Request *request, Stage stage, PGPROC *caller)
+mailbox_post(Mailbox *mailbox, Call *call, Stage stage, PGPROC *caller)
 {
-	int64 wait = request->arguments.wait;
+	int64 wait = call->arguments.wait;
 
-	Assert(stage == STAGE_POSTED || (stage == STAGE_BACKLOG && request_is_background(request)));
-	request->caller = caller;
-	request->arrival = request->place = ++mailbox->arrivals;
-	request->posted_at = lf_clock_now();
-	request->wait_until = wait == WAIT_FOREVER ? NEVER : request->posted_at + wait;
-	request->timeout = MILLISECONDS(lf_timeout);
-	if (pg_atomic_read_u64(&mailbox->unserved_since) == NEVER)
-		pg_atomic_write_u64(&mailbox->unserved_since, request->posted_at);
-	insert(mailbox, request, stage, mailbox->stages[stage].last, InvalidDsaPointer);
+	Assert(stage == STAGE_POSTED || (stage == STAGE_BACKLOG && call_is_background(call)));
+	call->caller = caller;
+	call->arrival = ++mailbox->arrivals;
+	call->posted_at = lf_clock_now();
+	call->wait_until = wait == WAIT_FOREVER ? NEVER : call->posted_at + wait;
+	call->timeout = MILLISECONDS(lf_timeout);
+	call->deadline = call->posted_at + call->timeout;
+	append(mailbox, call, stage);
 }
 
 void
-mailbox_move(Mailbox *mailbox, Request *request, Stage stage)
+mailbox_move(Mailbox *mailbox, Call *call, Stage stage)
 {
-	mailbox_remove(mailbox, request);
-	insert(mailbox, request, stage, mailbox->stages[stage].last, InvalidDsaPointer);
+	mailbox_remove(mailbox, call);
+	append(mailbox, call, stage);
 }
 
-void
-mailbox_move_to_front(Mailbox *mailbox, Request *request, Stage stage)
-{
-	mailbox_remove(mailbox, request);
-	insert(mailbox, request, stage, InvalidDsaPointer, mailbox->stages[stage].first);
-}
-
-Request *
+Call *
 mailbox_first(const Mailbox *mailbox, Stage stage)
 {
-	return request_at(mailbox->stages[stage].first);
+	return call_at(mailbox->stages[stage].first);
 }
 
-Request *
-mailbox_next(const Request *request)
+Call *
+mailbox_take_all(Mailbox *mailbox, Stage stage)
 {
-	return request_at(request->next);
+	Call *first = mailbox_first(mailbox, stage);
+
+	mailbox->stages[stage] = (CallList){0};
+	return first;
+}
+
+Call *
+mailbox_next(const Call *call)
+{
+	return call_at(call->next);
 }

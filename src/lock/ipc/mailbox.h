@@ -9,49 +9,36 @@
 #include "storage/spin.h"
 
 #include "common/shared.h"
-#include "lock/ipc/request.h"
+#include "lock/ipc/call.h"
 
-typedef struct RequestList
+typedef struct CallList
 {
 	dsa_pointer first;
 	dsa_pointer last;
-} RequestList;
+} CallList;
 
 /* The keeper's wait for the callers of its last batch. See gather.c. */
 typedef struct Gathering
 {
-	uint64 after; /* that batch */
-	int missing;
-	int room;			 /* for posts, until the next batch is full */
+	uint64 after;		 /* the number of that batch */
+	int missing;		 /* how many of its callers have yet to come back */
+	int room;			 /* how many more calls fill the next batch */
 	TimestampTz ends_at; /* DT_NOBEGIN if there is nobody to wait for */
 } Gathering;
 
 typedef struct Mailbox
 {
 	LfInstall install;
-	TimestampTz epoch;			 /* first use since the server became a primary */
+	TimestampTz epoch;			 /* the first use since the server became a primary */
 	pg_atomic_uint64 generation; /* rises after each of the keeper's commits */
+	TimestampTz counter_rose_at; /* only the keeper uses it; see keeper/tokens.c */
 	Bell bell;
 
-	/* Since when requests have waited without a batch that served any, or NEVER. */
-	pg_atomic_uint64 unserved_since;
+	slock_t service_mutex;
+	Service service;
 
-	/* When ALTER EXTENSION UPDATE let lock calls in again, or DT_NOBEGIN. */
-	pg_atomic_uint64 updated_at;
-
-	/* The time of the batch in which the token counter last rose. See keeper/tokens.c. */
-	TimestampTz counter_rose_at;
-
-	/* Only the keeper writes these. See keeper/outage.c. */
-	TimestampTz well_at; /* of the latest confirmed commit; DT_NOBEGIN before the first */
-	XLogRecPtr awaited;	 /* the oldest commit not known to be confirmed, or invalid */
-	TimestampTz awaited_since;
-	TimestampTz present_since; /* quorum_present_since, when it was last asked */
-	slock_t outage_mutex;
-	Outage outage;
-
-	LWLock lock; /* guards the rest, and the requests on the lists */
-	RequestList stages[STAGE_COUNT];
+	LWLock lock; /* guards the rest, and the calls on the lists */
+	CallList stages[STAGE_COUNT];
 	uint64 arrivals;
 	uint64 batches; /* how often the keeper has collected what was posted */
 	Gathering gathering;
@@ -61,31 +48,35 @@ typedef struct Mailbox
 	bool asked_to_yield;
 
 	TimestampTz launch_after; /* nobody starts a keeper before this */
-	TimestampTz resume_at;	  /* nor do the queued, who have no need of one until then */
-	TimestampTz ask_after;	  /* nor asks another keeper for its slot */
+	TimestampTz resume_at;	  /* waiters have no need of a keeper before this */
+	TimestampTz ask_after;	  /* nobody asks another keeper for its slot before this */
 	bool lacks_slot;
 } Mailbox;
 
-/* Not for standbys, since the first call starts the epoch. */
+/* A standby must not ask for it, since the first use starts the epoch. */
 extern Mailbox *mailbox_of(LfInstall install);
 
 /* The present, as a backend judges leases by it. */
 extern Moment mailbox_moment(Mailbox *mailbox);
 
-/* The rest need the mailbox's lock. */
-extern void mailbox_post(Mailbox *mailbox, Request *request, Stage stage, PGPROC *caller);
-extern void mailbox_remove(Mailbox *mailbox, Request *request);
-extern void mailbox_move(Mailbox *mailbox, Request *request, Stage stage);
-extern void mailbox_move_to_front(Mailbox *mailbox, Request *request, Stage stage);
-extern Request *mailbox_first(const Mailbox *mailbox, Stage stage);
-extern Request *mailbox_next(const Request *request);
+/* Has an outage begin at that time, unless the keeper sees a confirmation before. */
+extern void mailbox_expect_service_by(Mailbox *mailbox, TimestampTz time);
 
-/* The body may move or remove the current request. */
+/* The rest need the mailbox's lock. */
+extern void mailbox_post(Mailbox *mailbox, Call *call, Stage stage, PGPROC *caller);
+extern void mailbox_remove(Mailbox *mailbox, Call *call);
+extern void mailbox_move(Mailbox *mailbox, Call *call, Stage stage);
+extern Call *mailbox_first(const Mailbox *mailbox, Stage stage);
+extern Call *mailbox_next(const Call *call);
+
+/* Empties a list. Returns its first call, from which mailbox_next still leads to the others. */
+extern Call *mailbox_take_all(Mailbox *mailbox, Stage stage);
+
+/* The body may move or remove the current call. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
-#define foreach_request(request, mailbox, stage)                                                   \
-	for (Request *request = mailbox_first(mailbox, stage), *request##_after = NULL;                \
-		 (request) != NULL && (request##_after = mailbox_next(request), true);                     \
-		 (request) = request##_after)
+#define foreach_call(call, mailbox, stage)                                                         \
+	for (Call *call = mailbox_first(mailbox, stage), *call##_after = NULL;                         \
+		 (call) != NULL && (call##_after = mailbox_next(call), true); (call) = call##_after)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

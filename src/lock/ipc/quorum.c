@@ -21,6 +21,7 @@
 
 #include "common/compat.h"
 #include "common/settings.h"
+#include "lock/ipc/clock.h"
 #include "lock/ipc/quorum.h"
 #include "lock/ipc/receivers.h"
 
@@ -152,7 +153,9 @@ quorum_present_since(Quorum quorum)
 	}
 	list_free(senders);
 	pgstat_clear_backend_activity_snapshot();
-	return since;
+
+	/* The wall clock has stamped those times, and leases run on another. */
+	return since + (lf_clock_now() - GetCurrentTimestamp());
 }
 
 /* The caller holds SyncRepLock. */

@@ -33,7 +33,7 @@ extern bool quorum_reached(Quorum quorum, XLogRecPtr position);
 
 /*
  * When the server left recovery or, if later, when enough of the standbys that
- * stream now had connected. On the wall clock.
+ * stream now had connected.
  */
 extern TimestampTz quorum_present_since(Quorum quorum);
 

@@ -1,253 +1,252 @@
 /*
  * admission.c
- *		Decides an acquire: grants it, refuses it, or lets it wait.
+ *		Examines an acquire's claim: grants it, refuses its calls, or lets it wait.
  *
- * One lock, a set, any of a list, shared or exclusive, with a run or without:
- * each is a request that wants so many of its items. Every acquire joins the
- * queues, even one that will not wait, and only a queue's head can be granted
- * the lock. That is why nobody can jump it.
+ * A claim wants so many of its locks, whether it is for one lock, a set or any of
+ * a list. Every claim joins the queues, even one whose call will not wait, and
+ * only a queue's head can be granted the lock. That is why nobody can jump it.
  *
- * A waiter is examined whenever a batch touches one of its locks. Its other
- * locks are judged by what is remembered of them, so that a long list costs no
- * reading of rows.
+ * A claim's locks are judged by what the keeper remembers of them, so examining
+ * a long list again reads no rows.
  */
 #include "postgres.h"
 
 #include "storage/lmgr.h"
 
-#include "lock/ipc/clock.h"
 #include "lock/keeper/admission.h"
+#include "lock/keeper/claims.h"
 #include "lock/keeper/grants.h"
 #include "lock/keeper/queue.h"
 #include "lock/keeper/tokens.h"
 #include "lock/model/policies.h"
 
-/* A guarded commit is normally over by then. */
-#define IMMINENT_RECHECK_INTERVAL MILLISECONDS(2)
-
-/* How near a request is to being granted; worst first. */
-typedef enum Prospect
-{
-	PROSPECT_BLOCKED,  /* by a holder, or by an earlier waiter */
-	PROSPECT_IMMINENT, /* but for a guarded commit, or a waiter who has only that in the way */
-	PROSPECT_READY
-} Prospect;
-
 bool
-passes_policy(Batch *batch, Request *request, const RequestItem *item, int64 duration)
+passes_policy(Batch *batch, Call *call, const CallItem *item, int64 duration)
 {
 	const Policy *policy = policy_for(item_name(item));
-	Operation operation = request->arguments.operation;
+	Operation operation = call->arguments.operation;
 	Outcome outcome;
 
 	if ((operation == OP_ACQUIRE || operation == OP_RENEW) &&
-		!policy_admits_role(policy, request->arguments.terms.owner))
+		!policy_admits_role(policy, call->arguments.terms.owner))
 		outcome = OUTCOME_ROLE_NOT_ADMITTED;
 	else if (policy->max_ttl > 0 && duration > policy->max_ttl)
 		outcome = OUTCOME_OVER_MAX_TTL;
 	else
+	{
+		/* A grant that a crash forgot would leave no delay behind. */
+		call->arguments.terms.durable |= policy->delay > 0;
 		return true;
+	}
 
-	request_forget_decision(request);
-	request->reply.item = (int32) (item - request->items);
-	request->reply.number = policy->max_ttl;
-	queue_decide(batch, request, outcome);
+	call->reply.item = (int32) (item - call->items);
+	call->reply.max_ttl = policy->max_ttl;
+	claim_leave(batch, call, outcome);
 	return false;
 }
 
-static bool
-passes_policies(Batch *batch, Request *request)
+bool
+passes_policies(Batch *batch, Call *call)
 {
-	foreach_item(item, request)
-	{
-		if (!passes_policy(batch, request, item, request->arguments.terms.ttl))
-			return false;
+	int64 ttl =
+		Max(call->arguments.terms.ttl, call->claim != NULL ? call->claim->wish.terms.ttl : 0);
 
-		/* A grant that a crash forgot would leave no delay behind. */
-		request->arguments.terms.durable |= policy_for(item_name(item))->delay > 0;
+	foreach_item(item, call)
+	{
+		if (!passes_policy(batch, call, item, ttl))
+			return false;
 	}
 	return true;
 }
 
-static int
-most_wanted(const Request *request)
+/* Decides the calls that have failed, or that a policy now bars. Returns whether any is left. */
+static bool
+keep_fit_calls(Batch *batch, Claim *claim, bool check_policies)
 {
-	return request->arguments.wanted == ALL_ITEMS ? request->count : request->arguments.wanted;
+	dlist_mutable_iter iter;
+
+	dlist_foreach_modify(iter, &claim->calls)
+	{
+		Call *call = call_of_link(iter.cur);
+
+		if (call_has_failed(call))
+			claim_leave(batch, call, call->failure);
+		else if (check_policies)
+			(void) passes_policies(batch, call);
+	}
+	return !dlist_is_empty(&claim->calls);
 }
 
-static void
-unselect_all(Request *request)
+static int
+most_wanted(const Claim *claim)
 {
-	foreach_item(item, request)
-		item->succeeded = false;
+	return claim->wish.wanted == ALL_ITEMS ? claim->count : claim->wish.wanted;
+}
+
+/* Returns the token that an earlier claim with this request_id got for these locks, or 0. */
+static int64
+find_repeated(Batch *batch, Claim *claim)
+{
+	int64 token = 0;
+
+	foreach_place(place, claim)
+	{
+		const Lock *lock = batch_lock(batch, place->lock);
+		const Grant *grant = holders_find_repeated(&lock->holders, &claim->wish.terms);
+
+		if (claim->wish.wanted == ALL_ITEMS &&
+			(grant == NULL || (token != 0 && token != grant->lease.token)))
+			return 0;
+		if (grant != NULL && token == 0)
+			token = grant->lease.token;
+	}
+	return token;
 }
 
 /*
- * Selects the items that the call which this one repeats was granted, all under
- * one token. A waiter has found none before, so only this batch's can be new.
+ * A session has been told that its releases are done, even if some are still in
+ * the backlog. They must not refuse it a lock, nor end a grant that is repeated.
  */
 static bool
-select_repeated(const Batch *batch, Request *request)
+is_behind_backlog(const Keeper *keeper, Claim *claim, bool repeats)
 {
-	TimestampTz since = request->has_slept ? batch->at.now : DT_NOBEGIN;
-	int64 token = 0;
-	int selected = 0;
+	dlist_iter iter;
 
-	if (request->arguments.terms.request_id[0] == '\0')
-		return false;
-	foreach_item(item, request)
+	dlist_foreach(iter, &claim->calls)
 	{
-		const Grant *grant = NULL;
+		const Call *call = call_of_link(iter.cur);
 
-		if (item->lock->checked_out)
-			grant = holders_find_repeated(&item->lock->holders, &request->arguments.terms, since);
-		if (grant != NULL && (token == 0 || token == grant->lease.token))
-		{
-			token = item->token = grant->lease.token;
-			item->succeeded = true;
-			if (++selected == most_wanted(request))
-				return true;
-		}
-		else if (request->arguments.wanted == ALL_ITEMS)
-		{
-			unselect_all(request);
-			return false;
-		}
+		if (keeper->backlog_front <= (repeats ? call->arrival : call->own_backlog))
+			return true;
 	}
-	return selected > 0;
+	return false;
+}
+
+static Prospect
+prospect_of_repeat(Claim *claim)
+{
+	foreach_place(place, claim)
+	{
+		if (place->lock->has_doubt)
+			return PROSPECT_IN_DOUBT;
+	}
+	return PROSPECT_READY;
 }
 
 static bool
-is_held(Batch *batch, const RequestItem *item)
+is_held(Batch *batch, Lock *lock, const Claim *claim)
 {
-	Lock *lock = item->lock;
-
 	if (!lock_is_current(batch, lock))
 		(void) batch_lock(batch, lock);
-	return !holders_admit(&lock->holders, &item->request->arguments.terms);
+	return !holders_admit(&lock->holders, &claim->wish.terms);
 }
 
 /* Leaves the guards aside. Brings *wake_at forward to when the answer may change by itself. */
 static Prospect
-prospect_of(Batch *batch, const RequestItem *item, TimestampTz *wake_at)
+prospect_at(Batch *batch, const Place *place, TimestampTz *wake_at)
 {
-	const Request *head;
+	Lock *lock = place->lock;
+	const Claim *head = queue_head(lock);
 
-	if (is_held(batch, item))
+	if (is_held(batch, lock, place->claim))
 	{
-		*wake_at = Min(*wake_at, item->lock->next_end);
-		return PROSPECT_BLOCKED;
+		/* The others are woken when they reach the head. */
+		if (head == place->claim)
+			*wake_at = Min(*wake_at, lock->next_end);
+		return lock->has_doubt ? PROSPECT_IN_DOUBT : PROSPECT_BLOCKED;
 	}
-	head = queue_head(item->lock);
-	if (head == item->request)
+	if (head == place->claim)
 		return PROSPECT_READY;
-	return head != NULL && head->imminent ? PROSPECT_IMMINENT : PROSPECT_BLOCKED;
+	return head->prospect == PROSPECT_GUARDED ? PROSPECT_GUARDED : PROSPECT_BLOCKED;
 }
 
 static Prospect
-select_if_permitted(Batch *batch, RequestItem *item)
+select_if_permitted(Batch *batch, Place *place)
 {
-	item->succeeded =
-		grant_is_permitted(batch, batch_lock(batch, item->lock), &item->request->arguments.terms);
-	return item->succeeded ? PROSPECT_READY : PROSPECT_IMMINENT;
+	place->selected =
+		grant_is_permitted(batch, batch_lock(batch, place->lock), &place->claim->wish.terms);
+	return place->selected ? PROSPECT_READY : PROSPECT_GUARDED;
 }
 
 static Prospect
-select_all(Batch *batch, Request *request, TimestampTz *wake_at)
+select_all(Batch *batch, Claim *claim, TimestampTz *wake_at)
 {
 	Prospect worst = PROSPECT_READY;
 
-	foreach_item(item, request)
+	foreach_place(place, claim)
 	{
-		Prospect prospect = prospect_of(batch, item, wake_at);
+		Prospect prospect = prospect_at(batch, place, wake_at);
 
 		if (prospect == PROSPECT_BLOCKED)
 			return prospect;
 		worst = Min(worst, prospect);
 	}
-	foreach_item(item, request)
+	foreach_place(place, claim)
 	{
 		if (worst == PROSPECT_READY)
-			worst = select_if_permitted(batch, item);
+			worst = select_if_permitted(batch, place);
 	}
-	if (worst != PROSPECT_READY)
-		unselect_all(request);
 	return worst;
 }
 
 static Prospect
-select_any(Batch *batch, Request *request, TimestampTz *wake_at)
+select_any(Batch *batch, Claim *claim, TimestampTz *wake_at)
 {
 	Prospect best = PROSPECT_BLOCKED;
 	int selected = 0;
 
-	foreach_item(item, request)
+	foreach_place(place, claim)
 	{
-		Prospect prospect = prospect_of(batch, item, wake_at);
+		Prospect prospect =
+			selected < most_wanted(claim) ? prospect_at(batch, place, wake_at) : PROSPECT_BLOCKED;
 
+		place->selected = false;
 		if (prospect == PROSPECT_READY)
-			prospect = select_if_permitted(batch, item);
+			prospect = select_if_permitted(batch, place);
 		best = Max(best, prospect);
-		selected += item->succeeded;
-		if (selected == most_wanted(request))
-			break;
+		selected += place->selected;
 	}
 	return best;
 }
 
-static void
-grant_selected(Batch *batch, Request *request)
+static int64
+grant_selected(Batch *batch, Claim *claim)
 {
-	Terms terms = request->arguments.terms;
-	int64 token = tokens_next(batch, terms.durable);
+	int64 token = tokens_next(batch, claim->wish.terms.durable);
 
-	if (!request->arguments.ephemeral)
-		terms.session = 0;
-	foreach_item(item, request)
+	foreach_place(place, claim)
 	{
-		const Grant *grant;
-
-		if (!item->succeeded)
-			continue;
-		grant = grant_make(batch, item->lock, &terms, token);
-		item->token = token;
-		grant_report(batch, request, grant, proof_of_change(grant));
+		if (place->selected)
+			grant_make(batch, place->lock, &claim->wish.terms, token);
 	}
-	request->withdrawable = true;
+	return token;
 }
 
+/* The grants keep their terms, but each caller gets the lease and the durability that it asked. */
 static void
-repeat_selected(Batch *batch, Request *request)
+report_grants(Batch *batch, Call *call, int64 token)
 {
-	const Terms *asked = &request->arguments.terms;
+	const Terms *asked = &call->arguments.terms;
+	int missing = most_wanted(call->claim);
 
-	foreach_item(item, request)
+	foreach_item(item, call)
 	{
-		Grant *grant;
-		Terms *terms;
+		Grant *grant =
+			item->lock->checked_out ? holders_find_live(&item->lock->holders, token) : NULL;
 
-		if (!item->succeeded)
+		if (grant == NULL || missing-- <= 0)
 			continue;
-		grant = holders_find_live(&item->lock->holders, item->token);
-		terms = &grant->lease.terms;
-		terms->durable |= asked->durable;
-
-		/* Among calls that queued together, the latest chooses the default of renewals. */
-		if (grant->lease.acquired_at == batch->at.now)
-			terms->ttl = asked->ttl;
+		item->succeeded = true;
+		grant->lease.terms.durable |= asked->durable;
+		untie(&grant->lease.terms, call);
 		grant_renew(batch, grant, asked->ttl);
-
-		/* Nobody can tell which of the two connections has the holder, so neither may end it. */
-		if (terms->session != 0 && terms->session != asked->session)
-		{
-			terms->session = 0;
-			request->untied = true;
-		}
-		grant_report(batch, request, grant, proof_of_change(grant));
+		grant_report(batch, call, grant, proof_of_change(grant));
 	}
+	require_proof(call, tokens_proof(batch));
+	batch_decide(batch, call, OUTCOME_YES);
 }
 
-/* A grant that is held back, since that bars everyone; else the newest. */
+/* A grant that is held back bars everyone, so that is the obstacle. Otherwise it is the newest. */
 static const Lease *
 obstacle_among(const Holders *holders)
 {
@@ -264,114 +263,136 @@ obstacle_among(const Holders *holders)
 
 /* Names a lock that is held if there is one, and otherwise one that others are waiting for. */
 static void
-explain_refusal(Batch *batch, Request *request)
+explain_refusal(Batch *batch, Call *call)
 {
-	Reply *reply = &request->reply;
+	Reply *reply = &call->reply;
 
 	reply->obstacle = OBSTACLE_QUEUE;
-	foreach_item(item, request)
+	foreach_item(item, call)
 	{
-		if (is_held(batch, item))
+		if (is_held(batch, item->lock, call->claim))
 		{
 			const Lease *lease = obstacle_among(&item->lock->holders);
 
-			reply->item = (int32) (item - request->items);
+			reply->item = (int32) (item - call->items);
 			reply->obstacle = !lease->released ? OBSTACLE_GRANT
 							  : lease->delayed ? OBSTACLE_DELAY
 											   : OBSTACLE_MIN_HOLD;
 			reply->holders = list_length(item->lock->holders.grants);
-			reply->expires_at = lease_end(lease, batch->at);
-			strlcpy(reply->text, lease->terms.holder, sizeof(reply->text));
+			reply->held_until = lease_end(lease, batch->at);
+			strlcpy(reply->holder, lease->terms.holder, sizeof(reply->holder));
 			return;
 		}
-		if (queue_head(item->lock) != request)
-			reply->item = (int32) (item - request->items);
+		if (queue_head(item->lock) != call->claim)
+			reply->item = (int32) (item - call->items);
 	}
 }
 
+/* Behind something brief, a call stays for its timeout on top of its wait. */
 static void
-wait_or_refuse(Batch *batch, Request *request, TimestampTz wake_at)
+wait_or_refuse(Batch *batch, Claim *claim, TimestampTz wake_at)
 {
-	TimestampTz now = batch->at.now;
+	static const Outcome outcomes[] = {[PROSPECT_BLOCKED] = OUTCOME_NO,
+									   [PROSPECT_STALLED] = OUTCOME_NO_ANSWER,
+									   [PROSPECT_IN_DOUBT] = OUTCOME_UNCONFIRMED,
+									   [PROSPECT_GUARDED] = OUTCOME_GUARDED};
+	bool is_blocked = claim->prospect == PROSPECT_BLOCKED;
+	dlist_mutable_iter iter;
 
-	if (request->imminent && now < lf_time_after(request->wait_until, request->timeout))
-		queue_sleep(request, now + IMMINENT_RECHECK_INTERVAL);
-	else if (request->imminent)
-		queue_decide(batch, request, OUTCOME_GUARDED);
-	else if (now < request->wait_until)
-		queue_sleep(request, Min(wake_at, request->wait_until));
-	else
+	if (!is_blocked)
+		wake_at = batch->at.now + RECHECK_INTERVAL;
+	dlist_foreach_modify(iter, &claim->calls)
 	{
-		explain_refusal(batch, request);
-		batch->counts[LF_STAT_REFUSALS]++;
-		queue_decide(batch, request, OUTCOME_NO);
+		Call *call = call_of_link(iter.cur);
+		TimestampTz until = is_blocked ? call->wait_until : call_last_moment(call);
+
+		if (batch->at.now < until)
+		{
+			wake_at = Min(wake_at, until);
+			continue;
+		}
+		if (is_blocked)
+			explain_refusal(batch, call);
+		batch->counts[LF_STAT_REFUSALS] += is_blocked;
+		claim_leave(batch, call, outcomes[claim->prospect]);
+	}
+	if (!dlist_is_empty(&claim->calls))
+		queue_sleep(batch->keeper, claim, wake_at);
+}
+
+static void
+decide_all(Batch *batch, Claim *claim, Outcome outcome, Proof proof)
+{
+	while (!dlist_is_empty(&claim->calls))
+	{
+		Call *call = call_of_link(dlist_head_node(&claim->calls));
+
+		require_proof(call, proof);
+		claim_leave(batch, call, outcome);
 	}
 }
 
 /*
- * Whether the request may go on. Call it after the guards have been asked: by
+ * Returns whether the claim goes on. Call it after the guards have been asked: by
  * then a completion under an earlier grant is visible, or can never commit.
  */
 static bool
-run_is_open(Batch *batch, Request *request, bool repeats)
+check_run(Batch *batch, Claim *claim, bool repeats)
 {
 	RunRecord record;
 
 	if (!ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), RowExclusiveLock))
 	{
-		/*
-		 * It could be locked for long, so wait like a call that the keeper has yet to reach. But
-		 * not a retry that has found its grant: a sweep could report that ahead of its undo.
-		 */
-		unselect_all(request);
-		request->imminent = false;
-		if (!repeats && batch->at.now < lf_time_after(request->wait_until, request->timeout))
-			queue_sleep(request, batch->at.now + IMMINENT_RECHECK_INTERVAL);
-		else
-			queue_decide(batch, request, OUTCOME_NO_ANSWER);
-		return false;
+		/* The table may be locked for long. A repeat has its grant, and no place to lose. */
+		claim->prospect = PROSPECT_STALLED;
+		if (repeats)
+			decide_all(batch, claim, OUTCOME_NO_ANSWER, PROOF_NONE);
 	}
-	if (!runs_find(item_name(&request->items[0]), request->arguments.run, &record) ||
-		record.keep_until <= batch->at.now)
-		return true;
-
-	/* The completion may be unconfirmed, but not once a later commit is confirmed. */
-	unselect_all(request);
-	require_proof(request, PROOF_NEW_COMMIT);
-	queue_decide(batch, request, OUTCOME_DONE);
-	return false;
+	else if (runs_find(claim->places[0].lock->name, claim->wish.run, &record) &&
+			 record.keep_until > batch->at.now)
+	{
+		/* The completion may be unconfirmed, but not once a later commit is confirmed. */
+		decide_all(batch, claim, OUTCOME_DONE, PROOF_NEW_COMMIT);
+	}
+	return !dlist_is_empty(&claim->calls);
 }
 
 void
-examine_acquire(Batch *batch, Request *request)
+examine_acquire(Batch *batch, Claim *claim)
 {
 	TimestampTz wake_at = NEVER;
-	Prospect prospect = PROSPECT_READY;
+	dlist_iter iter;
+	int64 token;
 	bool repeats;
 
-	if (!request->has_slept && !passes_policies(batch, request))
+	if (!keep_fit_calls(batch, claim, batch->has_new_policies))
 		return;
-	repeats = select_repeated(batch, request);
-	if (!repeats)
-		prospect = request->arguments.wanted == ALL_ITEMS ? select_all(batch, request, &wake_at)
-														  : select_any(batch, request, &wake_at);
-	if (request->arguments.run[0] != '\0' && !run_is_open(batch, request, repeats))
-		return;
+	token = claim->may_repeat ? find_repeated(batch, claim) : 0;
+	claim->may_repeat = repeats = token != 0;
 
-	request->imminent = prospect == PROSPECT_IMMINENT;
-	if (prospect != PROSPECT_READY)
+	if (is_behind_backlog(batch->keeper, claim, repeats))
+		claim->prospect = PROSPECT_STALLED;
+	else if (repeats)
+		claim->prospect = prospect_of_repeat(claim);
+	else if (claim->wish.wanted == ALL_ITEMS)
+		claim->prospect = select_all(batch, claim, &wake_at);
+	else
+		claim->prospect = select_any(batch, claim, &wake_at);
+
+	if (claim->wish.run[0] != '\0' && !check_run(batch, claim, repeats))
+		return;
+	if (claim->prospect != PROSPECT_READY)
 	{
-		wait_or_refuse(batch, request, wake_at);
+		wait_or_refuse(batch, claim, wake_at);
 		return;
 	}
 
-	/* The caller may have lost a role during the wait, or by a guarded commit just now. */
-	if ((batch_refresh_rights(batch) || request->has_slept) && !passes_policies(batch, request))
+	/* A caller may have lost a role during its wait, or by a guarded commit just now. */
+	if (!keep_fit_calls(batch, claim, batch_refresh_rights(batch) || claim->has_slept))
 		return;
-	if (repeats)
-		repeat_selected(batch, request);
-	else
-		grant_selected(batch, request);
-	require_proof(request, tokens_proof(batch));
-	queue_decide(batch, request, OUTCOME_YES);
+	if (!repeats)
+		token = grant_selected(batch, claim);
+	dlist_foreach(iter, &claim->calls)
+		report_grants(batch, call_of_link(iter.cur), token);
+	claim_note_token(batch, claim, token, !repeats);
 }

@@ -1,10 +1,10 @@
 /*
  * batch.c
- *		One transaction of the keeper, and the requests that share it.
+ *		One transaction of the keeper, and the calls that share it.
  *
- * Requests change grants in memory, and each changed row is written once, at
+ * Calls change grants in memory, and each changed row is written once, at
  * the end. Nothing of a batch shows in the mailbox before its commit, so if the
- * keeper dies first, the next one simply decides the same requests again.
+ * keeper dies first, the next one simply decides the same calls again.
  */
 #include "postgres.h"
 
@@ -20,23 +20,12 @@
 
 #include "common/catalog_version.h"
 #include "common/settings.h"
-#include "lock/ipc/clock.h"
 #include "lock/ipc/gather.h"
-#include "lock/ipc/guard_registry.h"
 #include "lock/keeper/batch.h"
 #include "lock/keeper/outage.h"
-#include "lock/keeper/retention.h"
-#include "lock/keeper/standby_memory.h"
-#include "lock/keeper/vacuum.h"
 #include "lock/model/policies.h"
 
-/* Holds a batch's lists, which are needed after its commit. */
-static MemoryContext batch_context;
-
-static XLogRecPtr last_commit;
-static XLogRecPtr last_durable_commit;
-
-/* Never waits for a table: whoever holds it may be waiting for us. */
+/* The keeper never waits for a table, because whoever holds it may be waiting for the keeper. */
 static BatchStart
 lock_tables(Oid leases)
 {
@@ -52,42 +41,50 @@ lock_tables(Oid leases)
 }
 
 BatchStart
-batch_lock_tables(Mailbox *mailbox)
+batch_lock_tables(Keeper *keeper)
 {
 	BatchStart start;
 
-	if (batch_context == NULL)
-		batch_context =
-			AllocSetContextCreate(TopMemoryContext, "lockfence batch", ALLOCSET_DEFAULT_SIZES);
-	MemoryContextReset(batch_context);
-
+	MemoryContextReset(keeper->batch_context);
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
-	start = lock_tables(mailbox->install.leases);
+	start = lock_tables(keeper->mailbox->install.leases);
+
+	/* The batch's lists are still needed after its commit. */
 	if (start == BATCH_STARTED)
-		MemoryContextSwitchTo(batch_context);
+		MemoryContextSwitchTo(keeper->batch_context);
 	else
 		CommitTransactionCommand();
 	return start;
 }
 
-void
-batch_begin(Batch *batch, Mailbox *mailbox)
+Batch *
+batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time)
 {
-	Oid leases = mailbox->install.leases;
+	const Mailbox *mailbox = keeper->mailbox;
+	Batch *batch = &keeper->batch;
 
 	/* In this order, no change falls between the version and the snapshot unnoticed. */
 	AcceptInvalidationMessages();
-	*batch = (Batch){.mailbox = mailbox,
+	*batch = (Batch){.keeper = keeper,
+					 .at = outage_moment(keeper, now),
+					 .wall_time = wall_time,
 					 .version = lf_relation_version(LF_LEASES),
 					 .history_rows = lf_history_rows(),
 					 .invalidations = SharedInvalidMessageCounter};
 	PushActiveSnapshot(GetTransactionSnapshot());
-	batch->quorum = quorum_required(standby_memory_review(&batch->must_flush));
-	store_open(&batch->store, leases, mailbox->epoch);
-	dlist_init(&batch->changed);
+
+	/* A keeper's first commit stands for all that earlier keepers may have left unconfirmed. */
+	batch->must_flush = batch->changes_durable_grant = !keeper_has_served(keeper);
+	batch->quorum =
+		quorum_required(standby_memory_review(&keeper->standby_memory, &batch->must_flush));
+	store_open(&batch->store, mailbox->install.leases, mailbox->epoch);
+	dlist_init(&batch->changed_grants);
+
 	policies_refresh();
-	batch->at = outage_begin_batch(batch->quorum);
+	batch->has_new_policies = keeper->policies_version != policies_current_version();
+	keeper->policies_version = policies_current_version();
+	return batch;
 }
 
 bool
@@ -101,35 +98,43 @@ batch_refresh_rights(const Batch *batch)
 }
 
 void
-batch_note_change(Batch *batch, Grant *grant)
+batch_check_out(Batch *batch, Lock *lock)
 {
-	if (!grant->changed)
-		dlist_push_tail(&batch->changed, &grant->changed_link);
-	grant->changed = true;
-	batch->changes_durable_grant |= grant->lease.terms.durable;
+	if (lock->checked_out)
+		return;
+	lock_check_out(&batch->keeper->cache, lock);
+	batch->locks = lappend(batch->locks, lock);
 }
 
 void
-batch_decide(Batch *batch, Request *request, Outcome outcome)
+batch_note_change(Batch *batch, Grant *grant)
 {
-	Assert(request->waiting == WAITING_NOT);
-	request->reply.outcome = outcome;
-	batch->decided = lappend(batch->decided, request);
-	if (request->proof == PROOF_NEW_COMMIT)
-	{
-		/* With an id, even a transaction that changes nothing writes a commit record. */
-		(void) GetTopTransactionId();
-		batch->must_flush = true;
-	}
+	Sweep *sweep = &batch->keeper->sweep;
+
+	if (!grant->changed)
+		dlist_push_tail(&batch->changed_grants, &grant->changed_link);
+	grant->changed = true;
+	batch->changes_durable_grant |= grant->lease.terms.durable;
+	if (lease_has_grace(&grant->lease))
+		sweep->table_has_grace = sweep->survey.has_grace = true;
+}
+
+void
+batch_decide(Batch *batch, Call *call, Outcome outcome)
+{
+	call->reply.outcome = outcome;
+	batch->decided_calls = lappend(batch->decided_calls, call);
+	batch->must_flush |= call->confirmation.proof == PROOF_NEW_COMMIT;
 }
 
 static void
 write_rows(Batch *batch)
 {
+	Keeper *keeper = batch->keeper;
 	int appended = batch->history.appended;
 	dlist_iter iter;
 
-	dlist_foreach(iter, &batch->changed)
+	dlist_foreach(iter, &batch->changed_grants)
 	{
 		Grant *grant = dlist_container(Grant, changed_link, iter.cur);
 
@@ -137,116 +142,156 @@ write_rows(Batch *batch)
 		grant->changed = false;
 	}
 	store_close(&batch->store);
-	vacuum_note_dead_rows(LF_LEASES, batch->store.dead);
+	keeper->vacuum.dead_rows[LF_LEASES] += batch->store.dead;
 
 	history_close(&batch->history);
 	if (appended > 0)
-		retention_trim_history(batch->history_rows, appended);
-}
-
-static XLogRecPtr
-position_to_confirm(Proof proof)
-{
-	if (proof == PROOF_NONE)
-		return InvalidXLogRecPtr;
-	return proof == PROOF_DURABLE_COMMITS ? last_durable_commit : last_commit;
+		(void) retention_trim_history(&keeper->retention, &keeper->vacuum, batch->history_rows,
+									  appended, batch->at.now);
 }
 
 static void
-publish(const Batch *batch)
+note_commit(Batch *batch)
 {
-	Mailbox *mailbox = batch->mailbox;
-	XLogRecPtr furthest = InvalidXLogRecPtr;
-	ListCell *cell;
+	Keeper *keeper = batch->keeper;
 
-	foreach(cell, batch->decided)
-	{
-		Request *request = lfirst(cell);
+	keeper->last_commit = XactLastCommitEnd;
+	if (batch->changes_durable_grant)
+		keeper->last_durable_commit = keeper->last_commit;
+	if (batch->must_flush)
+		keeper->last_flush = keeper->last_commit;
+	batch->counts[LF_STAT_COMMITS] = batch->serves_callers;
 
-		request->position = position_to_confirm(request->proof);
-		request->quorum = batch->quorum;
-		furthest = Max(furthest, request->position);
-	}
-	XLogFlush(furthest);
-
-	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
-	foreach(cell, batch->queued)
-		((Request *) lfirst(cell))->seen = true;
-	foreach(cell, batch->decided)
-	{
-		Request *request = lfirst(cell);
-
-		request->seen = true;
-		request->decided_at = batch->at.now;
-		request->confirm_by = Min(batch->at.now, request->wait_until) + request->timeout;
-		mailbox_move(mailbox, request, STAGE_DECIDED);
-	}
-	if (mailbox_first(mailbox, STAGE_POSTED) == NULL)
-		pg_atomic_write_u64(&mailbox->unserved_since, NEVER);
-	else if (batch->serves_callers)
-		pg_atomic_write_u64(&mailbox->unserved_since, batch->at.now);
-	if (batch->serves_callers)
-	{
-		mailbox->last_busy = batch->at.now;
-		gather_begin(mailbox, batch->decided, batch->must_flush);
-	}
-	LWLockRelease(&mailbox->lock);
+	/* A guard that registers too late for guards_note_grant must see this. */
+	pg_atomic_fetch_add_u64(&keeper->mailbox->generation, 1);
 }
 
 static void
-after_commit(Batch *batch, bool wrote)
+tell_guards_and_statistics(const Batch *batch)
 {
-	LfInstall install = batch->mailbox->install;
-	ListCell *cell;
+	Keeper *keeper = batch->keeper;
+	const ListCell *cell;
 
-	if (wrote)
-	{
-		last_commit = XactLastCommitEnd;
-		if (batch->changes_durable_grant)
-			last_durable_commit = last_commit;
-		if (batch->must_flush)
-			outage_note_flush(last_commit, batch->at.now);
-		batch->counts[LF_STAT_COMMITS] = batch->serves_callers;
-
-		/* Before the guards are looked at: one that comes too late for that must see this. */
-		pg_atomic_fetch_add_u64(&batch->mailbox->generation, 1);
-	}
-	guards_remove_tombstones();
+	guards_remove_tombstones(&keeper->guards);
 	foreach(cell, batch->locks)
 	{
 		Lock *lock = lfirst(cell);
 
 		if (lock->granted)
-			guards_note_grant(install, lock->name, &lock->holders, batch->at.now);
+			guards_note_grant(&keeper->guards, lock->name, &lock->holders, batch->at.now);
 	}
 	for (LfStat stat = 0; stat < LF_STAT_COUNT; stat++)
 	{
 		if (batch->counts[stat] != 0)
-			lf_stats_add(install, stat, batch->counts[stat]);
+			lf_stats_add(keeper->mailbox->install, stat, batch->counts[stat]);
 	}
+}
+
+static XLogRecPtr
+position_of(const Keeper *keeper, Proof proof)
+{
+	if (proof == PROOF_NONE)
+		return InvalidXLogRecPtr;
+	return proof == PROOF_DURABLE_COMMITS ? keeper->last_durable_commit : keeper->last_commit;
+}
+
+/* A commit that has written nothing else is not flushed by itself. */
+static void
+flush_proofs(const Batch *batch)
+{
+	XLogRecPtr furthest = batch->keeper->last_flush;
+	const ListCell *cell;
+
+	foreach(cell, batch->decided_calls)
+	{
+		XLogRecPtr position =
+			position_of(batch->keeper, ((Call *) lfirst(cell))->confirmation.proof);
+
+		furthest = Max(furthest, position);
+	}
+	XLogFlush(furthest);
+}
+
+static void
+publish_claim(Call *call)
+{
+	Claim *claim = call->claim;
+
+	call->committed_claim = claim != NULL ? claim->self : InvalidDsaPointer;
+	if (claim != NULL)
+	{
+		claim->token = call->reply.token;
+		call->place = claim->place;
+	}
+}
+
+static void
+publish(Batch *batch)
+{
+	Mailbox *mailbox = batch->keeper->mailbox;
+	const ListCell *cell;
+
+	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
+	foreach(cell, batch->queued_calls)
+	{
+		Call *call = lfirst(cell);
+
+		publish_claim(call);
+		call->deadline = call_last_moment(call);
+	}
+	foreach(cell, batch->decided_calls)
+	{
+		Call *call = lfirst(cell);
+
+		publish_claim(call);
+		call->confirmation.position = position_of(batch->keeper, call->confirmation.proof);
+		call->confirmation.quorum = batch->quorum;
+		call->confirmation.decided_at = batch->at.now;
+		call->deadline = Min(batch->at.now, call->wait_until) + call->timeout;
+		mailbox_move(mailbox, call, STAGE_DECIDED);
+	}
+	if (batch->serves_callers)
+	{
+		mailbox->last_busy = batch->at.now;
+		gather_begin(mailbox, batch->decided_calls, batch->must_flush);
+	}
+	LWLockRelease(&mailbox->lock);
+
+	batch->new_claims = NIL;
+	foreach(cell, batch->ended_claims)
+		dsa_free(lf_shared_area(), ((const Claim *) lfirst(cell))->self);
 }
 
 void
 batch_commit(Batch *batch)
 {
-	ListCell *cell;
-	bool wrote;
+	const ListCell *cell;
+	bool writes;
 
 	write_rows(batch);
 	PopActiveSnapshot();
-	wrote = TransactionIdIsValid(GetTopTransactionIdIfAny());
 
-	/* Never more than a local flush: the standbys are waited for on the side. */
+	/* With an id, even a transaction that changes nothing writes a commit record. */
+	batch->must_flush |= outage_needs_flush(batch);
+	if (batch->must_flush)
+		(void) GetTopTransactionId();
+	writes = TransactionIdIsValid(GetTopTransactionIdIfAny());
+
+	/* The commit waits for a local flush at most. confirm.c waits for the standbys. */
 	synchronous_commit =
 		batch->must_flush ? SYNCHRONOUS_COMMIT_LOCAL_FLUSH : SYNCHRONOUS_COMMIT_OFF;
 
 	/* What is committed must reach the mailbox, or the next keeper would do it again. */
 	HOLD_INTERRUPTS();
 	CommitTransactionCommand();
-	after_commit(batch, wrote);
+	if (writes)
+		note_commit(batch);
+	tell_guards_and_statistics(batch);
+	flush_proofs(batch);
 	publish(batch);
+	outage_note_commit(batch);
 	RESUME_INTERRUPTS();
 
 	foreach(cell, batch->locks)
-		lock_check_in(lfirst(cell));
+		lock_check_in(&batch->keeper->cache, lfirst(cell));
 }

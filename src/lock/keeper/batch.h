@@ -1,35 +1,11 @@
 /*
  * batch.h
- *		One transaction of the keeper, and the requests that share it.
+ *		One transaction of the keeper, and the calls that share it.
  */
 #ifndef LOCKFENCE_BATCH_H
 #define LOCKFENCE_BATCH_H
 
-#include "common/stats.h"
-#include "lock/ipc/mailbox.h"
-#include "lock/keeper/lock_cache.h"
-#include "lock/model/history.h"
-
-typedef struct Batch
-{
-	Mailbox *mailbox;
-	Moment at; /* at which all of it happens */
-	Quorum quorum;
-	Store store;
-	uint64 version;		  /* of the lock table */
-	uint64 invalidations; /* how many this process had received when the batch began */
-	int history_rows;
-	History history;
-
-	List *locks;		/* checked out */
-	dlist_head changed; /* grants */
-	List *queued;		/* requests that have joined queues */
-	List *decided;		/* requests */
-	bool must_flush;
-	bool changes_durable_grant;
-	bool serves_callers;
-	int64 counts[LF_STAT_COUNT];
-} Batch;
+#include "lock/keeper/state.h"
 
 typedef enum BatchStart
 {
@@ -40,27 +16,30 @@ typedef enum BatchStart
 } BatchStart;
 
 /* Starts a transaction and locks the tables. After a success, batch_begin must follow. */
-extern BatchStart batch_lock_tables(Mailbox *mailbox);
+extern BatchStart batch_lock_tables(Keeper *keeper);
 
-/* Sees all that was committed until now, so collect the requests first. */
-extern void batch_begin(Batch *batch, Mailbox *mailbox);
+/* The batch sees all that was committed until now, so collect its calls first. */
+extern Batch *batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time);
 
 /* Takes in changes to policies and roles since the batch began. False if there can be none. */
 extern bool batch_refresh_rights(const Batch *batch);
 
+/* Keeps the lock in memory until the batch ends. A lock may change only after this. */
+extern void batch_check_out(Batch *batch, Lock *lock);
+
 /* Has the grant's row written. */
 extern void batch_note_change(Batch *batch, Grant *grant);
 
-/* For a request that is in no queue. Its proof and the rest of its reply are filled in. */
-extern void batch_decide(Batch *batch, Request *request, Outcome outcome);
+/* The call's proof and the rest of its reply must be filled in by now. */
+extern void batch_decide(Batch *batch, Call *call, Outcome outcome);
 
-/* Writes, commits, and passes the decided requests on for confirmation. */
+/* Writes, commits, and passes the decided calls on for confirmation. */
 extern void batch_commit(Batch *batch);
 
 static inline void
-require_proof(Request *request, Proof proof)
+require_proof(Call *call, Proof proof)
 {
-	request->proof = Max(request->proof, proof);
+	call->confirmation.proof = Max(call->confirmation.proof, proof);
 }
 
 #endif

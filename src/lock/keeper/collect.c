@@ -1,23 +1,19 @@
 /*
  * collect.c
- *		Chooses the requests of the next batch.
+ *		Chooses the calls of the next batch.
  *
  * Bulk work must not cost a bystander its lock. So a batch takes all the small
- * requests, but only a slice of the large ones and of the backlog. And small
+ * calls, but only a slice of the large ones and of the backlog. And small
  * ones that have just waited for such a batch get the next to themselves.
  */
 #include "postgres.h"
 
-#include "nodes/pg_list.h"
-
 #include "lock/keeper/collect.h"
 
-#define MAX_REQUESTS 1024
+#define MAX_CALLS 1024
 
-/* A request is never split, so the last one taken may go beyond this. */
+/* A call is never split, so the last one taken may go beyond this. */
 #define SLICE_ITEMS 1000
-
-static bool last_batch_was_long;
 
 /* Callers do not wake us during a gathering, so its end is due even if none has posted yet. */
 TimestampTz
@@ -35,28 +31,19 @@ collect_due_at(Mailbox *mailbox, TimestampTz now)
 	return due_at;
 }
 
-/* An acquire could be refused, or be given, a grant that its session has released. */
+/* A failed call only has to leave its claim, which may be keeping others out. */
 static bool
-is_behind_backlog(const Mailbox *mailbox, const Request *request)
+is_urgent(const Call *call)
 {
-	const Request *first = mailbox_first(mailbox, STAGE_BACKLOG);
-
-	return first != NULL && first->arrival <= request->follows;
-}
-
-/* An undo, or what an earlier keeper had begun, must not be overtaken. */
-static bool
-cannot_wait(const Request *request)
-{
-	return request->count <= SMALL_REQUEST_ITEMS || request->seen || request_is_background(request);
+	return call->count <= SMALL_CALL_ITEMS || call_has_failed(call) || call_is_background(call);
 }
 
 static bool
-has_one_that_cannot_wait(const Mailbox *mailbox)
+has_urgent_call(const Mailbox *mailbox)
 {
-	foreach_request(request, mailbox, STAGE_POSTED)
+	foreach_call(call, mailbox, STAGE_POSTED)
 	{
-		if (cannot_wait(request) && !is_behind_backlog(mailbox, request))
+		if (is_urgent(call))
 			return true;
 	}
 	return false;
@@ -64,39 +51,50 @@ has_one_that_cannot_wait(const Mailbox *mailbox)
 
 /* Returns the number of items that it took from the slice. */
 static int
-take(Mailbox *mailbox, Stage stage, int slice, List **requests)
+take(Mailbox *mailbox, Stage stage, int slice, List **calls)
 {
 	int items = 0;
 
-	foreach_request(request, mailbox, stage)
+	foreach_call(call, mailbox, stage)
 	{
-		bool urgent = stage == STAGE_POSTED && cannot_wait(request);
+		bool urgent = stage == STAGE_POSTED && is_urgent(call);
 
-		if (list_length(*requests) == MAX_REQUESTS || (stage == STAGE_BACKLOG && items >= slice))
+		if (list_length(*calls) >= MAX_CALLS || (stage == STAGE_BACKLOG && items >= slice))
 			break;
-		if ((!urgent && items >= slice) || is_behind_backlog(mailbox, request))
+		if (!urgent && items >= slice)
 			continue;
-		items += urgent ? 0 : request->count;
-		*requests = lappend(*requests, request);
-		mailbox_move(mailbox, request, STAGE_OPEN);
+		items += urgent ? 0 : call->count;
+		*calls = lappend(*calls, call);
+		mailbox_move(mailbox, call, STAGE_OPEN);
 	}
 	return items;
 }
 
 List *
-collect_requests(Mailbox *mailbox)
+collect_calls(Keeper *keeper)
 {
-	List *requests = NIL;
+	Mailbox *mailbox = keeper->mailbox;
+	List *calls = NIL;
+	const Call *front;
 	int slice;
 	int items;
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	mailbox->batches++;
-	slice = last_batch_was_long && has_one_that_cannot_wait(mailbox) ? 0 : SLICE_ITEMS;
-	items = take(mailbox, STAGE_POSTED, slice, &requests);
-	items += take(mailbox, STAGE_BACKLOG, slice, &requests);
+
+	/* A new keeper begins with what the last one had in hand. */
+	if (!keeper_has_served(keeper))
+	{
+		foreach_call(call, mailbox, STAGE_OPEN)
+			calls = lappend(calls, call);
+	}
+	slice = keeper->last_batch_was_long && has_urgent_call(mailbox) ? 0 : SLICE_ITEMS;
+	items = take(mailbox, STAGE_POSTED, slice, &calls);
+	items += take(mailbox, STAGE_BACKLOG, slice, &calls);
+	front = mailbox_first(mailbox, STAGE_BACKLOG);
+	keeper->backlog_front = front != NULL ? front->arrival : PG_UINT64_MAX;
 	LWLockRelease(&mailbox->lock);
 
-	last_batch_was_long = items >= SLICE_ITEMS / 2;
-	return requests;
+	keeper->last_batch_was_long = items >= SLICE_ITEMS / 2;
+	return calls;
 }

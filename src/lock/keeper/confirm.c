@@ -1,256 +1,188 @@
 /*
  * confirm.c
- *		Answers decided requests, once the quorum has their commit.
+ *		Answers decided calls, once the quorum has their commit.
  *
- * A request that runs out of time here, or whose caller has given up, may have
- * made a grant. If so it turns into an undo, which goes to the front of the
- * next batch. From that moment nobody may be told of the token, so any other
- * reply that names it is taken back too. This runs between batches and under
- * the mailbox's lock, under which callers also take their replies: a token is
- * either reported or withdrawn, never both.
+ * This runs between batches, and an answer is final. An acquire that fails here
+ * is posted again instead, so that a batch takes it off its claim.
+ *
+ * A watch, an is_held or a renewal can name a token that is still on its claim.
+ * Its answer then makes that grant stand. If the claim has gone since, the grant
+ * may have been withdrawn, and the call is decided again.
  */
 #include "postgres.h"
 
 #include "mb/pg_wchar.h"
-#include "miscadmin.h"
-#include "utils/memutils.h"
 
-#include "common/stats.h"
-#include "lock/ipc/clock.h"
 #include "lock/ipc/gather.h"
+#include "lock/keeper/claims.h"
 #include "lock/keeper/confirm.h"
 
-/* For standbys that the server itself does not wait for, whose progress sets no latch. */
+/* The progress of a standby that the server itself does not wait for sets no latch. */
 #define STANDBY_POLL_INTERVAL MILLISECONDS(1)
 
 typedef struct Pass
 {
-	Mailbox *mailbox;
+	Keeper *keeper;
 	TimestampTz now;
 	TimestampTz again_at;
 	int quorum_failures;
 
-	/* The requests of a batch share a position, so remember the last verdict. */
-	XLogRecPtr judged;
-	Quorum judged_quorum;
+	/* The calls of a batch share a position, so the last verdict is kept. */
+	Confirmation judged;
 	bool reached;
 
-	/* The earliest commit that is still awaited. */
-	XLogRecPtr awaited;
-	Quorum awaited_quorum;
-
+	Confirmation awaited; /* the earliest that the quorum has yet to reach */
 	Tones tones;
 	int wake_count;
 } Pass;
 
-/* Callers are woken after the mailbox is unlocked, since they need it at once. */
-static PGPROC **to_wake;
-
 static Pass
-begin_pass(Mailbox *mailbox)
+begin_pass(Keeper *keeper, TimestampTz now)
 {
-	if (to_wake == NULL)
-		to_wake = (PGPROC **) MemoryContextAlloc(TopMemoryContext, sizeof(PGPROC *) * MaxBackends);
-	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
-	return (Pass){.mailbox = mailbox, .now = lf_clock_now(), .again_at = NEVER};
+	LWLockAcquire(&keeper->mailbox->lock, LW_EXCLUSIVE);
+	return (Pass){.keeper = keeper, .now = now, .again_at = NEVER};
 }
 
+/* The callers are woken after the mailbox is unlocked, because they need it at once. */
 static void
 end_pass(const Pass *pass)
 {
-	LWLockRelease(&pass->mailbox->lock);
+	Mailbox *mailbox = pass->keeper->mailbox;
+
+	LWLockRelease(&mailbox->lock);
 	if (pass->tones != NO_TONES)
-		bell_ring(&pass->mailbox->bell, pass->tones);
+		bell_ring(&mailbox->bell, pass->tones);
 	for (int i = 0; i < pass->wake_count; i++)
-		SetLatch(&to_wake[i]->procLatch);
+		SetLatch(&pass->keeper->to_wake[i]->procLatch);
 }
 
 static void
-answer(Pass *pass, Request *request)
+answer(Pass *pass, Call *call)
 {
-	if (request->caller == NULL)
+	Mailbox *mailbox = pass->keeper->mailbox;
+
+	if (call->caller == NULL)
 	{
-		mailbox_remove(pass->mailbox, request);
-		request_free(request);
+		Assert(!call_has_claim(call));
+		mailbox_remove(mailbox, call);
+		call_free(call);
 		return;
 	}
-	mailbox_move(pass->mailbox, request, STAGE_ANSWERED);
-	gather_note_answer(pass->mailbox, request, pass->now);
-	if (request->tone != NO_TONES)
-		pass->tones |= request->tone;
+	mailbox_move(mailbox, call, STAGE_ANSWERED);
+	gather_note_answer(mailbox, call, pass->now);
+	if (call->tone != NO_TONES)
+		pass->tones |= call->tone;
 	else
-		to_wake[pass->wake_count++] = request->caller;
-}
-
-/* A retry that is due to report the same grants inherits the right to withdraw them. */
-static bool
-pass_grants_on(const Mailbox *mailbox, const Request *request, int64 token)
-{
-	for (Stage stage = STAGE_DECIDED; stage <= STAGE_ANSWERED; stage++)
-	{
-		foreach_request(other, mailbox, stage)
-		{
-			if (other->reply.token == token && other->arguments.operation == OP_ACQUIRE &&
-				request_successes(other) == request_successes(request))
-			{
-				other->withdrawable = true;
-				return true;
-			}
-		}
-	}
-	return false;
+		pass->keeper->to_wake[pass->wake_count++] = call->caller;
 }
 
 static void
-decide_again(Pass *pass, Request *request)
+post_again(Pass *pass, Call *call)
 {
-	mailbox_move(pass->mailbox, request, STAGE_POSTED);
+	call->deadline = call_has_failed(call) ? call->deadline : call_last_moment(call);
+	mailbox_move(pass->keeper->mailbox, call, STAGE_POSTED);
 	pass->again_at = pass->now;
 }
 
 static void
-recall_replies(Pass *pass, int64 token)
+fail(Pass *pass, Call *call, Outcome outcome)
 {
-	for (Stage stage = STAGE_DECIDED; stage <= STAGE_ANSWERED; stage++)
-	{
-		foreach_request(other, pass->mailbox, stage)
-		{
-			if (request_reports(other, token))
-				decide_again(pass, other);
-		}
-	}
-}
-
-static void
-fail(Pass *pass, Request *request, Outcome outcome)
-{
-	int64 token = request->reply.token;
-
-	pass->quorum_failures += !request->given_up;
-	request->reply = (Reply){.outcome = outcome};
-	if (token == 0 || !request->withdrawable || pass_grants_on(pass->mailbox, request, token))
-	{
-		request->withdrawable = false;
-		answer(pass, request);
-		return;
-	}
-
-	request->arguments.operation = OP_UNDO;
-	mailbox_move_to_front(pass->mailbox, request, STAGE_POSTED);
-	pass->again_at = pass->now;
-	recall_replies(pass, token);
+	pass->quorum_failures += !call_has_failed(call);
+	call->failure = outcome;
+	call_forget_decision(call);
+	call->reply.outcome = outcome;
+	if (call_has_claim(call))
+		post_again(pass, call);
+	else
+		answer(pass, call);
 }
 
 static bool
-is_confirmed(Pass *pass, const Request *request)
+is_confirmed(Pass *pass, const Confirmation *confirmation)
 {
-	if (XLogRecPtrIsInvalid(request->position))
+	if (XLogRecPtrIsInvalid(confirmation->position))
 		return true;
-	if (request->position != pass->judged || !quorum_equals(request->quorum, pass->judged_quorum))
+	if (confirmation->position != pass->judged.position ||
+		!quorum_equals(confirmation->quorum, pass->judged.quorum))
 	{
-		pass->judged = request->position;
-		pass->judged_quorum = request->quorum;
-		pass->reached = quorum_reached(request->quorum, request->position);
+		pass->judged = *confirmation;
+		pass->reached = quorum_reached(confirmation->quorum, confirmation->position);
 	}
 	return pass->reached;
 }
 
-static TimestampTz
-lease_end_of(const Request *request)
-{
-	return request->reply.token != 0 ? request->reply.expires_at : NEVER;
-}
-
-static bool
-may_be_reported(Pass *pass, const Request *request)
-{
-	return !request->given_up && pass->now < lease_end_of(request) && is_confirmed(pass, request);
-}
-
 static void
-await_quorum(Pass *pass, Request *request)
+review(Pass *pass, Call *call)
 {
-	pass->again_at = Min(pass->again_at, Min(lease_end_of(request), request->confirm_by));
-	if (XLogRecPtrIsInvalid(pass->awaited) || request->position < pass->awaited)
-	{
-		pass->awaited = request->position;
-		pass->awaited_quorum = request->quorum;
-	}
-}
+	const Confirmation *confirmation = &call->confirmation;
+	Operation operation = call->arguments.operation;
+	TimestampTz expires_at = call->reply.token != 0 ? call->reply.expires_at : NEVER;
+	bool has_expired = pass->now >= expires_at;
+	bool has_lost_claim =
+		confirmation->unreported > 0 &&
+		confirmation->unreported > claims_unreported_in(pass->keeper, call, false);
+	bool may_go_on = !has_expired && !has_lost_claim && is_confirmed(pass, confirmation);
 
-/* Returns false if the request has failed, which may have moved others on the list. */
-static bool
-review(Pass *pass, Request *request)
-{
-	Operation operation = request->arguments.operation;
-	bool outdated = pass->now >= lease_end_of(request);
-	bool in_time = pass->now < request->confirm_by;
-
-	if (request_is_background(request) || may_be_reported(pass, request))
-		answer(pass, request);
-	else if (request->given_up || !in_time)
+	if (call_has_failed(call))
+		fail(pass, call, call->failure);
+	else if (may_go_on && call->reply.outcome != OUTCOME_NONE)
 	{
-		fail(pass, request, OUTCOME_UNCONFIRMED);
-		return false;
+		if (confirmation->unreported > 0)
+			(void) claims_unreported_in(pass->keeper, call, true);
+		answer(pass, call);
 	}
-	else if (outdated && (operation == OP_IS_HELD || operation == OP_WATCH))
-		decide_again(pass, request);
-	else if (outdated)
-	{
-		fail(pass, request, OUTCOME_LEASE_TOO_SHORT);
-		return false;
-	}
+	else if (pass->now >= call->deadline)
+		fail(pass, call, OUTCOME_UNCONFIRMED);
+	else if (has_expired && operation != OP_IS_HELD && operation != OP_WATCH)
+		fail(pass, call, OUTCOME_LEASE_TOO_SHORT);
+	else if (may_go_on || has_expired || has_lost_claim)
+		post_again(pass, call);
 	else
-		await_quorum(pass, request);
-	return true;
-}
-
-static bool
-review_all(Pass *pass)
-{
-	foreach_request(request, pass->mailbox, STAGE_DECIDED)
 	{
-		if (!review(pass, request))
-			return false;
+		pass->again_at = Min(pass->again_at, Min(expires_at, call->deadline));
+		if (XLogRecPtrIsInvalid(pass->awaited.position) ||
+			confirmation->position < pass->awaited.position)
+			pass->awaited = *confirmation;
 	}
-	return true;
 }
 
 TimestampTz
-confirm_decided(Mailbox *mailbox)
+confirm_decided(Keeper *keeper, TimestampTz now)
 {
-	Pass pass = begin_pass(mailbox);
+	Pass pass = begin_pass(keeper, now);
 
-	while (!review_all(&pass))
-		pass.awaited = InvalidXLogRecPtr;
+	foreach_call(call, keeper->mailbox, STAGE_DECIDED)
+		review(&pass, call);
 	if (pass.quorum_failures > 0)
-		lf_stats_add(mailbox->install, LF_STAT_QUORUM_FAILURES, pass.quorum_failures);
+		lf_stats_add(keeper->mailbox->install, LF_STAT_QUORUM_FAILURES, pass.quorum_failures);
 	end_pass(&pass);
 
-	if (!XLogRecPtrIsInvalid(pass.awaited) &&
-		!quorum_request_wakeup(pass.awaited_quorum, pass.awaited))
-		return Min(pass.again_at, pass.now + STANDBY_POLL_INTERVAL);
+	if (!XLogRecPtrIsInvalid(pass.awaited.position) &&
+		!quorum_request_wakeup(pass.awaited.quorum, pass.awaited.position))
+		return Min(pass.again_at, now + STANDBY_POLL_INTERVAL);
 	return pass.again_at;
 }
 
 void
-fail_undecided(Mailbox *mailbox, const char *reason, bool all)
+fail_undecided(Keeper *keeper, const char *reason, bool all, TimestampTz now)
 {
-	Pass pass = begin_pass(mailbox);
+	Pass pass = begin_pass(keeper, now);
 
 	for (Stage stage = STAGE_BACKLOG; stage <= STAGE_OPEN; stage++)
 	{
-		foreach_request(request, mailbox, stage)
+		foreach_call(call, keeper->mailbox, stage)
 		{
-			Reply *reply = &request->reply;
+			Reply *reply = &call->reply;
 
-			if (!all && (request->seen || request_is_background(request)))
+			if (!all && (call_has_claim(call) || call_is_background(call)))
 				continue;
-			request_forget_decision(request);
+			if (call_has_claim(call))
+				claim_discard(keeper, call);
+			call_forget_decision(call);
 			reply->outcome = OUTCOME_KEEPER_FAILED;
-			memcpy(reply->text, reason,
-				   pg_mbcliplen(reason, (int) strlen(reason), sizeof(reply->text) - 1));
-			answer(&pass, request);
+			memcpy(reply->keeper_error, reason,
+				   pg_mbcliplen(reason, (int) strlen(reason), sizeof(reply->keeper_error) - 1));
+			answer(&pass, call);
 		}
 	}
 	end_pass(&pass);

@@ -1,16 +1,16 @@
 /*
  * confirm.h
- *		Answers decided requests, once the quorum has their commit.
+ *		Answers decided calls, once the quorum has their commit.
  */
 #ifndef LOCKFENCE_CONFIRM_H
 #define LOCKFENCE_CONFIRM_H
 
-#include "lock/ipc/mailbox.h"
+#include "lock/keeper/state.h"
 
-/* Never blocks. Returns when to call it again, if the latch is not set before. */
-extern TimestampTz confirm_decided(Mailbox *mailbox);
+/* It never blocks. Returns when to call it again, if the latch is not set before. */
+extern TimestampTz confirm_decided(Keeper *keeper, TimestampTz now);
 
-/* Fails the requests that no keeper has seen; with "all", every one that is undecided. */
-extern void fail_undecided(Mailbox *mailbox, const char *reason, bool all);
+/* Fails the undecided calls. Those with a claim and background calls stay, unless "all" is set. */
+extern void fail_undecided(Keeper *keeper, const char *reason, bool all, TimestampTz now);
 
 #endif

@@ -11,13 +11,12 @@
 #include "common/settings.h"
 #include "lock/for_fence.h"
 #include "lock/ipc/clock.h"
-#include "lock/ipc/guard_registry.h"
 #include "lock/keeper/eviction.h"
 
 #define LONGEST_TASK_INTERVAL MILLISECONDS(250)
 
+/* The library sets this as it is loaded. */
 static LfKeeperTask task;
-static TimestampTz task_due_at;
 
 void
 lf_set_keeper_task(LfKeeperTask given)
@@ -26,25 +25,25 @@ lf_set_keeper_task(LfKeeperTask given)
 }
 
 TimestampTz
-evict_if_due(LfInstall install, TimestampTz now)
+evict_if_due(Keeper *keeper, TimestampTz now)
 {
-	if (now >= Min(task_due_at, guards_eviction_due_at()))
+	if (now >= Min(keeper->task_due_at, keeper->guards.eviction_due_at))
 	{
 		int64 interval = LONGEST_TASK_INTERVAL;
 
 		StartTransactionCommand();
-		if (now >= guards_eviction_due_at())
-			guards_evict(install, lf_evict_after());
+		if (now >= keeper->guards.eviction_due_at)
+			guards_evict(&keeper->guards, lf_evict_after(), now);
 		if (task.run != NULL)
 			interval = task.run();
 		CommitTransactionCommand();
-		task_due_at = now + Min(interval, LONGEST_TASK_INTERVAL);
+		keeper->task_due_at = now + Min(interval, LONGEST_TASK_INTERVAL);
 	}
-	return Min(task_due_at, guards_eviction_due_at());
+	return Min(keeper->task_due_at, keeper->guards.eviction_due_at);
 }
 
 bool
-eviction_is_awaited(void)
+eviction_is_awaited(const Keeper *keeper)
 {
-	return guards_await_eviction() || (task.is_awaited != NULL && task.is_awaited());
+	return keeper->guards.awaits_eviction || (task.is_awaited != NULL && task.is_awaited());
 }

@@ -5,14 +5,12 @@
 #ifndef LOCKFENCE_KEEPER_EVICTION_H
 #define LOCKFENCE_KEEPER_EVICTION_H
 
-#include "datatype/timestamp.h"
+#include "lock/keeper/state.h"
 
-#include "common/relations.h"
-
-/* Outside a transaction. Returns when to call it again. */
-extern TimestampTz evict_if_due(LfInstall install, TimestampTz now);
+/* Call it outside a transaction. Returns when to call it again. */
+extern TimestampTz evict_if_due(Keeper *keeper, TimestampTz now);
 
 /* Whoever waits for an eviction may be blocked on a row, and cannot call for a keeper. */
-extern bool eviction_is_awaited(void);
+extern bool eviction_is_awaited(const Keeper *keeper);
 
 #endif

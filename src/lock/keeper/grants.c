@@ -9,9 +9,8 @@
 
 #include "miscadmin.h"
 
-#include "lock/ipc/guard_registry.h"
 #include "lock/keeper/grants.h"
-#include "lock/keeper/outage.h"
+#include "lock/keeper/queue.h"
 #include "lock/model/policies.h"
 
 static void
@@ -19,9 +18,9 @@ hold_back_until(Batch *batch, Lock *lock, Grant *grant, TimestampTz until)
 {
 	lease_close(&grant->lease, until, batch->at.now);
 	batch_note_change(batch, grant);
-	lock->has_news = true;
+	queue_wake_for_change(batch->keeper, lock);
 	if (grant->lease.expires_at == LEASE_ENDED)
-		lock_retire_grant(lock, grant);
+		lock_retire_grant(&batch->keeper->cache, lock, grant);
 	else
 	{
 		holders_note_hold(&lock->holders);
@@ -59,38 +58,49 @@ record_end(Batch *batch, Lock *lock, Grant *grant, Ending ending, int64 min_hold
 }
 
 void
-grant_end(Batch *batch, Lock *lock, Grant *grant, EndReason reason, const Request *request)
+grant_end(Batch *batch, Lock *lock, Grant *grant, EndReason reason, const Call *call)
 {
 	Ending ending = {.reason = reason, .at = batch->at.now};
 
 	if (reason == END_FORCED)
-		ending.by = GetUserNameFromId(request->arguments.terms.owner, true);
-	record_end(batch, lock, grant, ending, request->arguments.min_hold);
+		ending.by = GetUserNameFromId(call->arguments.terms.owner, true);
+	record_end(batch, lock, grant, ending, call->arguments.min_hold);
 }
 
+/*
+ * A lease with grace that has run out is in doubt until a later batch has been
+ * confirmed, because an outage may have begun before its end. Meanwhile it keeps
+ * its place, and only the calls that concern it wait.
+ */
 static void
 expire_grants(Batch *batch, Lock *lock)
 {
-	lock->next_end = NEVER;
+	TimestampTz well_at = batch->keeper->mailbox->service.well_at;
 
-	/* Backwards, since a grant that ends leaves the list. */
+	lock->next_end = NEVER;
+	lock->has_doubt = false;
+
+	/* The loop runs backwards, because a grant that ends leaves the list. */
 	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
 	{
 		Grant *grant = list_nth(lock->holders.grants, position);
 		const Lease *lease = &grant->lease;
 
-		if (!lease_is_over(lease, batch->at) || outage_saves(lease, &batch->at))
+		if (!lease_is_over(lease, batch->at))
 			lock->next_end = Min(lock->next_end, lease_end(lease, batch->at));
+		else if (lease_outlives_outage_since(lease, batch->at, well_at))
+			lock->has_doubt = batch->wants_probe = true;
 		else if (lease->released)
 			grant_lift_hold(batch, lock, grant);
 		else
 			record_end(batch, lock, grant,
 					   (Ending){.reason = END_EXPIRED, .at = lease_end(lease, batch->at)}, 0);
 	}
+	if (lock->has_doubt)
+		lock->next_end = batch->at.now + 1;
 }
 
-/* A restore may bring grants that do not fit beside those made meanwhile. The highest tokens stay.
- */
+/* A restore may bring grants that do not fit beside newer ones. The highest tokens stay. */
 static void
 withdraw_surplus(Batch *batch, Lock *lock)
 {
@@ -126,13 +136,12 @@ batch_lock(Batch *batch, Lock *lock)
 {
 	bool is_unread = lock->version != batch->version;
 
-	if (lock->checked_out)
-		return lock;
-	lock_check_out(lock);
-	batch->locks = lappend(batch->locks, lock);
-
+	batch_check_out(batch, lock);
 	if (is_unread)
-		lock_read_rows(lock, &batch->store, batch->version);
+	{
+		lock_read_rows(&batch->keeper->cache, lock, &batch->store, batch->version);
+		queue_wake_for_change(batch->keeper, lock);
+	}
 	if (!lock_is_current(batch, lock))
 		expire_grants(batch, lock);
 	if (is_unread)
@@ -144,27 +153,25 @@ batch_lock(Batch *batch, Lock *lock)
 bool
 grant_is_permitted(Batch *batch, Lock *lock, const Terms *terms)
 {
-	LfInstall install = batch->mailbox->install;
+	GuardWatch *guards = &batch->keeper->guards;
 	const ListCell *cell;
 
 	Assert(lock->checked_out);
 	foreach(cell, lock->just_ended)
-		guards_add_tombstone(install, lock->name, *(const int64 *) lfirst(cell));
+		guards_add_tombstone(guards, lock->name, *(const int64 *) lfirst(cell));
 	lock->just_ended = NIL;
-	return guards_permit_grant(install, lock->name, &lock->holders, terms);
+	return guards_permit_grant(guards, lock->name, &lock->holders, terms);
 }
 
-Grant *
+void
 grant_make(Batch *batch, Lock *lock, const Terms *terms, int64 token)
 {
-	Grant *grant;
-
 	Assert(holders_admit(&lock->holders, terms) && lock->just_ended == NIL);
-	grant = lock_add_grant(lock, terms, token, batch->at.now);
+	batch_note_change(batch,
+					  lock_add_grant(&batch->keeper->cache, lock, terms, token, batch->at.now));
 	lock->granted = true;
-	batch_note_change(batch, grant);
 	batch->counts[LF_STAT_GRANTS]++;
-	return grant;
+	queue_wake_all(batch->keeper, &lock->watchers);
 }
 
 void
@@ -176,20 +183,20 @@ grant_renew(Batch *batch, Grant *grant, int64 ttl)
 }
 
 void
-grant_report(const Batch *batch, Request *request, const Grant *grant, Proof proof)
+grant_report(const Batch *batch, Call *call, const Grant *grant, Proof proof)
 {
 	const Lease *lease = &grant->lease;
-	Reply *reply = &request->reply;
+	Reply *reply = &call->reply;
 	TimestampTz end = lease_end(lease, batch->at);
 
 	Assert(lease_is_live(lease, batch->at));
 	if (reply->token == 0)
 	{
 		reply->expires_at = end;
-		strlcpy(reply->text, lease->terms.holder, sizeof(reply->text));
+		strlcpy(reply->holder, lease->terms.holder, sizeof(reply->holder));
 	}
 	reply->token = Max(reply->token, lease->token);
 	reply->expires_at = Min(reply->expires_at, end);
-	reply->ephemeral |= lease->terms.session == request->arguments.terms.session;
-	require_proof(request, proof);
+	reply->ephemeral |= lease->terms.session == call->arguments.terms.session;
+	require_proof(call, proof);
 }

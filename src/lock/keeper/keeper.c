@@ -3,7 +3,7 @@
  *		The background worker that is the only writer of a database's locks.
  *
  * Being another process puts lock calls outside their callers' transactions.
- * Being the only writer orders the tokens and the queues, and lets all requests
+ * Being the only writer orders the tokens and the queues, and lets all calls
  * that arrive during one flush share the next.
  *
  * It may exit at any moment: the table and the mailbox hold all that matters.
@@ -20,23 +20,22 @@
 #include "storage/pmsignal.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "lock/ipc/clock.h"
 #include "lock/ipc/launch.h"
 #include "lock/ipc/wait_events.h"
+#include "lock/keeper/batch.h"
+#include "lock/keeper/claims.h"
 #include "lock/keeper/collect.h"
 #include "lock/keeper/confirm.h"
 #include "lock/keeper/eviction.h"
 #include "lock/keeper/lifecycle.h"
-#include "lock/keeper/linger.h"
 #include "lock/keeper/operations.h"
 #include "lock/keeper/outage.h"
 #include "lock/keeper/queue.h"
-#include "lock/keeper/retention.h"
 #include "lock/keeper/sweep.h"
 #include "lock/keeper/tokens.h"
-#include "lock/keeper/vacuum.h"
-#include "lock/model/policies.h"
 
 #define HOUSEKEEPING_INTERVAL MILLISECONDS(250)
 #define RETENTION_INTERVAL MILLISECONDS(5) /* while there is more to remove */
@@ -45,134 +44,79 @@
 
 PGDLLEXPORT void lockfence_keeper_main(Datum argument);
 
-static Mailbox *mailbox;
-static TimestampTz table_busy_until;
+typedef enum Job
+{
+	JOB_SERVE,
+	JOB_SWEEP,
+	JOB_KEEP_HOUSE
+} Job;
 
 static bool
-lock_tables(void)
+lock_tables(Keeper *keeper)
 {
-	switch (batch_lock_tables(mailbox))
+	switch (batch_lock_tables(keeper))
 	{
 		case BATCH_STARTED:
 			return true;
 		case BATCH_TABLE_BUSY:
-			table_busy_until = lf_clock_now() + BUSY_TABLE_RETRY_INTERVAL;
+			keeper->tables_busy_until = lf_clock_now() + BUSY_TABLE_RETRY_INTERVAL;
 			return false;
 		case BATCH_OTHER_VERSION:
-			table_busy_until = lf_clock_now() + UPDATE_POLL_INTERVAL;
+			keeper->tables_busy_until = lf_clock_now() + UPDATE_POLL_INTERVAL;
 			return false;
 		case BATCH_TABLE_GONE:
 			break;
 	}
-	fail_undecided(mailbox, "the extension has been dropped, or its creation is not yet committed",
-				   true);
+	claims_note_taken(keeper);
+	fail_undecided(keeper, "the extension has been dropped, or its creation is not yet committed",
+				   true, lf_clock_now());
 	proc_exit(0);
 }
 
 static void
-begin(Batch *batch)
+keep_house(Batch *batch)
 {
-	static uint64 policies_version;
+	Keeper *keeper = batch->keeper;
+	TimestampTz now = batch->at.now;
+	bool has_more;
 
-	batch_begin(batch, mailbox);
-	tokens_review(batch);
-
-	/* A waiter that a new policy bars must not keep its place. */
-	if (policies_version != policies_current_version())
-		queue_start_afresh(batch->at.now);
-	policies_version = policies_current_version();
+	worker_belong_to_database_owner();
+	vacuum_if_needed(&keeper->vacuum, keeper->mailbox->install);
+	has_more =
+		retention_trim_history(&keeper->retention, &keeper->vacuum, batch->history_rows, 0, now);
+	has_more |= retention_purge_runs(&keeper->retention, &keeper->vacuum, now);
+	if (has_more)
+		keeper->housekeeping_at = now + RETENTION_INTERVAL;
+	batch->wants_probe = true;
 }
 
 static void
-finish(Batch *batch)
+run_batch(Keeper *keeper, Job job)
 {
+	const List *calls = NIL;
+	const ListCell *cell;
+	Batch *batch;
+
+	if (!lock_tables(keeper))
+		return;
+
+	/* The clock is read after this, so that no lease starts before it was asked for. */
+	if (job == JOB_SERVE)
+		calls = collect_calls(keeper);
+	claims_note_taken(keeper);
+	batch = batch_begin(keeper, lf_clock_now(), GetCurrentTimestamp());
+	batch->serves_callers = job == JOB_SERVE;
+	tokens_review(batch);
+
+	foreach(cell, calls)
+		apply_call(batch, lfirst(cell));
+	if (job == JOB_SWEEP)
+		sweep_step(batch);
+	else if (job == JOB_KEEP_HOUSE)
+		keep_house(batch);
 	serve_queues(batch);
 	batch_commit(batch);
 	sweep_note_writes(batch);
-}
-
-static bool
-start_serving(void)
-{
-	Batch batch;
-
-	if (!lock_tables())
-		return false;
-	begin(&batch);
-	sweep_start(batch.at.now);
-
-	/* This commit stands for all that earlier keepers may have left unconfirmed. */
-	(void) GetTopTransactionId();
-	batch.must_flush = batch.changes_durable_grant = true;
-	batch_commit(&batch);
-
-	/* Grants that were abandoned meanwhile must be withdrawn before they refuse anyone. */
-	(void) confirm_decided(mailbox);
-	return true;
-}
-
-static TimestampTz
-requests_due_at(TimestampTz now)
-{
-	TimestampTz posted_due_at = collect_due_at(mailbox, now);
-
-	return Min(posted_due_at, queue_wake_at());
-}
-
-static void
-serve_requests(void)
-{
-	List *requests;
-	ListCell *cell;
-	Batch batch;
-
-	if (!lock_tables())
-		return;
-
-	/* First, so that no lease starts before it was asked for. */
-	requests = collect_requests(mailbox);
-	begin(&batch);
-	batch.serves_callers = true;
-	foreach(cell, requests)
-		apply_request(&batch, lfirst(cell));
-	finish(&batch);
-}
-
-static void
-sweep(void)
-{
-	Batch batch;
-
-	if (!lock_tables())
-		return;
-	begin(&batch);
-	sweep_step(&batch);
-	finish(&batch);
-}
-
-/* Returns how soon to do it again. */
-static int64
-keep_house(void)
-{
-	bool has_more = false;
-	Batch batch;
-
-	if (lifecycle_database_is_wanted())
-		proc_exit(0);
-
-	/* Locking the tables is also how we learn of DROP EXTENSION. */
-	if (lock_tables())
-	{
-		begin(&batch);
-		worker_belong_to_database_owner();
-		vacuum_if_needed(mailbox->install);
-		has_more = retention_trim_history(batch.history_rows, 0);
-		has_more |= retention_purge_runs(batch.at.now);
-		batch_commit(&batch);
-		sweep_note_writes(&batch);
-	}
-	pgstat_report_stat(false);
-	return has_more ? RETENTION_INTERVAL : HOUSEKEEPING_INTERVAL;
 }
 
 static TimestampTz
@@ -181,44 +125,64 @@ earlier(TimestampTz a, TimestampTz b)
 	return Min(a, b);
 }
 
-/* Does what is due. Returns when there will be more. */
+/* Returns when to look at the standbys again. */
 static TimestampTz
-work(void)
+confirm(Keeper *keeper)
 {
-	static bool serving;
-	static TimestampTz housekeeping_at;
 	TimestampTz now = lf_clock_now();
-	TimestampTz table_work_at;
-	TimestampTz wake_at;
+	TimestampTz again_at = outage_review(keeper, now);
 
-	if (now >= table_busy_until)
-	{
-		serving = serving || start_serving();
-		if (serving && requests_due_at(now) <= now)
-			serve_requests();
-	}
-	wake_at = confirm_decided(mailbox);
-
-	/* A sweep may decide a waiter's request too. */
-	if (serving && now >= Max(sweep_due_at(), table_busy_until))
-	{
-		sweep();
-		wake_at = confirm_decided(mailbox);
-	}
-	wake_at = earlier(wake_at, outage_review());
-	wake_at = earlier(wake_at, evict_if_due(mailbox->install, now));
-	if (now >= housekeeping_at)
-		housekeeping_at = now + keep_house();
-	if (lifecycle_should_yield(mailbox, now, queue_wake_at()))
-		proc_exit(0);
-
-	table_work_at = serving ? earlier(requests_due_at(now), sweep_due_at()) : now;
-	return earlier(earlier(wake_at, housekeeping_at), Max(table_work_at, table_busy_until));
+	return earlier(again_at, confirm_decided(keeper, now));
 }
 
-/* Not while the standbys' processes, which may be on this machine, have work to do. */
+static TimestampTz
+calls_due_at(Keeper *keeper, TimestampTz now)
+{
+	if (!keeper_has_served(keeper))
+		return now;
+	return earlier(collect_due_at(keeper->mailbox, now), queue_wake_at(keeper));
+}
+
+/* Does what is due. Returns when there will be more. */
+static TimestampTz
+work(Keeper *keeper)
+{
+	TimestampTz now = lf_clock_now();
+	TimestampTz batch_at;
+	TimestampTz wake_at;
+
+	if (now >= keeper->tables_busy_until && now >= calls_due_at(keeper, now))
+		run_batch(keeper, JOB_SERVE);
+	wake_at = confirm(keeper);
+
+	/* Any batch serves the queues, and so may decide calls. */
+	if (now >= Max(keeper->sweep.due_at, keeper->tables_busy_until))
+	{
+		run_batch(keeper, JOB_SWEEP);
+		wake_at = confirm(keeper);
+	}
+	if (now >= keeper->housekeeping_at)
+	{
+		if (lifecycle_database_is_wanted())
+			proc_exit(0);
+		keeper->housekeeping_at = now + HOUSEKEEPING_INTERVAL;
+		if (keeper_has_served(keeper))
+			run_batch(keeper, JOB_KEEP_HOUSE);
+		wake_at = confirm(keeper);
+		pgstat_report_stat(false);
+	}
+	wake_at = earlier(wake_at, evict_if_due(keeper, now));
+	if (lifecycle_should_yield(keeper, now))
+		proc_exit(0);
+
+	batch_at = earlier(calls_due_at(keeper, now), keeper->sweep.due_at);
+	wake_at = earlier(wake_at, Max(batch_at, keeper->tables_busy_until));
+	return earlier(wake_at, keeper->housekeeping_at);
+}
+
+/* While a call awaits a standby, lingering could take the processor from that standby. */
 static bool
-has_just_answered_all(uint64 earlier_batches)
+has_just_answered_all(Mailbox *mailbox, uint64 earlier_batches)
 {
 	bool all;
 
@@ -229,11 +193,11 @@ has_just_answered_all(uint64 earlier_batches)
 }
 
 static void
-run(void)
+run(Keeper *keeper)
 {
 	for (;;)
 	{
-		uint64 batches = mailbox->batches;
+		uint64 batches = keeper->mailbox->batches;
 		TimestampTz wake_at;
 		TimestampTz now;
 
@@ -245,9 +209,10 @@ run(void)
 			ProcessConfigFile(PGC_SIGHUP);
 		}
 
-		wake_at = work();
+		wake_at = work(keeper);
 		now = lf_clock_now();
-		if (wake_at > now && !(has_just_answered_all(batches) && linger()))
+		if (wake_at > now &&
+			!(has_just_answered_all(keeper->mailbox, batches) && linger(&keeper->linger)))
 			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
 							 lf_milliseconds_until(wake_at, now),
 							 lf_wait_event(LF_WAIT_KEEPER_MAIN));
@@ -257,7 +222,7 @@ run(void)
 }
 
 static void
-report_failure(void)
+report_failure(Keeper *keeper)
 {
 	const ErrorData *error;
 
@@ -266,35 +231,43 @@ report_failure(void)
 	LWLockReleaseAll();
 	error = CopyErrorData();
 
-	/* After a cancel, the next keeper will manage the same requests. */
-	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		return;
-	lifecycle_note_failure();
-	fail_undecided(mailbox, error->message, false);
+	/* After a cancel, the next keeper will manage the same calls. */
+	keeper->has_failed = error->sqlerrcode != ERRCODE_QUERY_CANCELED;
+	if (keeper->has_failed)
+		fail_undecided(keeper, error->message, false, lf_clock_now());
 }
 
 void
 lockfence_keeper_main(Datum argument)
 {
+	Keeper *keeper;
+
 	MemoryContextSwitchTo(TopMemoryContext);
-	mailbox = mailbox_of(worker_install());
-	if (!lifecycle_begin(mailbox))
+	keeper = palloc(sizeof(Keeper));
+	*keeper = (Keeper){.mailbox = mailbox_of(worker_install()),
+					   .guards.install = worker_install(),
+					   .sweep.due_at = NEVER,
+					   .began_at = lf_clock_now()};
+	if (!lifecycle_begin(keeper))
 		return;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	worker_connect();
 	MemoryContextSwitchTo(TopMemoryContext);
-	lock_cache_start();
-	queue_start();
-	outage_start(mailbox);
+	keeper->batch_context =
+		AllocSetContextCreate(TopMemoryContext, "lockfence batch", ALLOCSET_DEFAULT_SIZES);
+	keeper->to_wake = (PGPROC **) palloc(sizeof(PGPROC *) * MaxBackends);
+	lock_cache_start(&keeper->cache);
+	queue_start(keeper);
+	claims_adopt(keeper);
 
 	PG_TRY();
 	{
-		run();
+		run(keeper);
 	}
 	PG_CATCH();
 	{
-		report_failure();
+		report_failure(keeper);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();

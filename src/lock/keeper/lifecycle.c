@@ -9,17 +9,17 @@
 
 #include "catalog/pg_database.h"
 #include "miscadmin.h"
-#include "nodes/pg_list.h"
 #include "storage/ipc.h"
 #include "storage/procarray.h"
 
 #include "lock/ipc/clock.h"
-#include "lock/ipc/guard_registry.h"
 #include "lock/ipc/launch.h"
 #include "lock/keeper/eviction.h"
 #include "lock/keeper/lifecycle.h"
+#include "lock/keeper/outage.h"
+#include "lock/keeper/queue.h"
 
-/* Long enough for whoever asked for our slot to take it. */
+/* Whoever asked for our slot can take it in this time. An error may persist, so it gets longer. */
 #define PAUSE_AFTER_EXIT MILLISECONDS(25)
 #define PAUSE_AFTER_FAILURE MILLISECONDS(250)
 
@@ -29,137 +29,89 @@
 /* The longest that waiters go without a keeper, once it has yielded. */
 #define LONGEST_ABSENCE MILLISECONDS(1000)
 
-static TimestampTz began_at;
-static TimestampTz resume_at;
-static int64 pause_after = PAUSE_AFTER_EXIT;
-
-/* The last of the list is moved to the front first: undos, then by arrival. */
-static int
-last_to_serve_first(const ListCell *a, const ListCell *b)
-{
-	const Request *left = lfirst(a);
-	const Request *right = lfirst(b);
-	bool left_undoes = left->arguments.operation == OP_UNDO;
-	bool right_undoes = right->arguments.operation == OP_UNDO;
-
-	if (left_undoes != right_undoes)
-		return left_undoes ? 1 : -1;
-	if (left->place != right->place)
-		return left->place < right->place ? 1 : -1;
-	return left->arrival < right->arrival ? 1 : -1;
-}
-
-/* Posts again what the last keeper left undecided, in the order it had there. */
-static void
-adopt_requests(Mailbox *mailbox)
-{
-	List *requests = NIL;
-	ListCell *cell;
-
-	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
-	{
-		foreach_request(request, mailbox, stage)
-			requests = lappend(requests, request);
-	}
-	list_sort(requests, last_to_serve_first);
-	foreach(cell, requests)
-	{
-		Request *request = lfirst(cell);
-
-		request->waiting = WAITING_NOT;
-		mailbox_move_to_front(mailbox, request, STAGE_POSTED);
-	}
-	list_free(requests);
-}
-
-/* Runs after the abort of any open transaction, so no two keepers ever write at once. */
+/* This runs after the abort of any open transaction, so no two keepers ever write at once. */
 static void
 leave_mailbox(int code, Datum argument)
 {
-	Mailbox *mailbox = (Mailbox *) DatumGetPointer(argument);
+	Keeper *keeper = (Keeper *) DatumGetPointer(argument);
+	Mailbox *mailbox = keeper->mailbox;
+	const ListCell *cell;
 
 	LWLockReleaseAll();
 	if (mailbox->keeper != MyProc)
 		return;
-	guards_remove_tombstones();
+	guards_remove_tombstones(&keeper->guards);
+	foreach(cell, keeper->batch.new_claims)
+		dsa_free(lf_shared_area(), ((const Claim *) lfirst(cell))->self);
 	quorum_cancel_wakeup(); /* our successor may ask for the same one */
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	mailbox->keeper = NULL;
-	mailbox->launch_after = lf_clock_now() + pause_after;
-	mailbox->resume_at = resume_at;
+	mailbox->launch_after =
+		lf_clock_now() + (keeper->has_failed ? PAUSE_AFTER_FAILURE : PAUSE_AFTER_EXIT);
+	mailbox->resume_at = keeper->resume_at;
 	for (Stage stage = 0; stage < STAGE_COUNT; stage++)
 	{
-		foreach_request(request, mailbox, stage)
+		foreach_call(call, mailbox, stage)
 		{
-			if (request->caller != NULL)
-				SetLatch(&request->caller->procLatch);
+			if (call->caller != NULL)
+				SetLatch(&call->caller->procLatch);
 		}
 	}
 	LWLockRelease(&mailbox->lock);
 
-	if (eviction_is_awaited())
+	if (eviction_is_awaited(keeper))
 		(void) launch_keeper_now(mailbox);
 }
 
 bool
-lifecycle_begin(Mailbox *mailbox)
+lifecycle_begin(Keeper *keeper)
 {
+	Mailbox *mailbox = keeper->mailbox;
 	bool vacant;
 
-	before_shmem_exit(leave_mailbox, PointerGetDatum(mailbox));
-	began_at = lf_clock_now();
-
+	before_shmem_exit(leave_mailbox, PointerGetDatum(keeper));
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	vacant = mailbox->keeper == NULL;
 	if (vacant)
 	{
 		mailbox->keeper = MyProc;
-		mailbox->last_busy = began_at;
+		mailbox->last_busy = keeper->began_at;
 		mailbox->asked_to_yield = mailbox->lacks_slot = false;
-		adopt_requests(mailbox);
 	}
 	LWLockRelease(&mailbox->lock);
 	return vacant;
 }
 
-void
-lifecycle_note_failure(void)
-{
-	pause_after = PAUSE_AFTER_FAILURE;
-}
-
-static bool
-has_requests(const Mailbox *mailbox, Stage stage)
-{
-	return mailbox_first(mailbox, stage) != NULL;
-}
-
 bool
-lifecycle_should_yield(Mailbox *mailbox, TimestampTz now, TimestampTz next_wake_at)
+lifecycle_should_yield(Keeper *keeper, TimestampTz now)
 {
-	bool awaited;
-	bool yield;
+	Mailbox *mailbox = keeper->mailbox;
+	bool is_awaited;
+	bool is_idle;
 
 	if (!((volatile Mailbox *) mailbox)->asked_to_yield)
 		return false;
 
-	awaited = eviction_is_awaited();
+	is_awaited = eviction_is_awaited(keeper);
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
-	awaited |= has_requests(mailbox, STAGE_BACKLOG);
-	yield = now >= began_at + SHORTEST_TURN ||
-			!(has_requests(mailbox, STAGE_POSTED) || has_requests(mailbox, STAGE_DECIDED));
-	if (awaited)
+	is_awaited |= mailbox_first(mailbox, STAGE_BACKLOG) != NULL;
+	is_idle = mailbox_first(mailbox, STAGE_POSTED) == NULL &&
+			  mailbox_first(mailbox, STAGE_DECIDED) == NULL;
+	if (is_awaited)
 	{
-		/* Nobody would call us back for that. Have another keeper asked. */
-		mailbox->asked_to_yield = yield = false;
+		/* Nobody would call us back for that work, so another keeper must be asked. */
+		mailbox->asked_to_yield = false;
 		mailbox->last_busy = now;
 	}
 	LWLockRelease(&mailbox->lock);
+	if (is_awaited || (!is_idle && now < keeper->began_at + SHORTEST_TURN))
+		return false;
 
-	if (yield)
-		resume_at = Min(next_wake_at, now + LONGEST_ABSENCE);
-	return yield;
+	keeper->resume_at = Min(queue_wake_at(keeper), now + LONGEST_ABSENCE);
+	if (is_idle)
+		outage_pause(keeper, now);
+	return true;
 }
 
 /* Such commands lock the database, and then wait a few seconds for others to leave it. */

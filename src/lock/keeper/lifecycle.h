@@ -5,16 +5,13 @@
 #ifndef LOCKFENCE_LIFECYCLE_H
 #define LOCKFENCE_LIFECYCLE_H
 
-#include "lock/ipc/mailbox.h"
+#include "lock/keeper/state.h"
 
-/* False if the mailbox has a keeper. Otherwise it is ours until we exit. */
-extern bool lifecycle_begin(Mailbox *mailbox);
-
-/* Has the next keeper start later, in case the error persists. */
-extern void lifecycle_note_failure(void);
+/* Returns false if the mailbox has a keeper. Otherwise it is ours until we exit. */
+extern bool lifecycle_begin(Keeper *keeper);
 
 /* Whether to exit, so that another database's keeper can have the worker slot. */
-extern bool lifecycle_should_yield(Mailbox *mailbox, TimestampTz now, TimestampTz next_wake_at);
+extern bool lifecycle_should_yield(Keeper *keeper, TimestampTz now);
 
 /* Whether to exit, so that the database can be dropped, renamed, moved or copied. */
 extern bool lifecycle_database_is_wanted(void);

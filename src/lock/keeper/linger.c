@@ -25,9 +25,6 @@
 #define LINGER_MICROSECONDS 200
 #define MAX_BACKOFF 1024
 
-static int backoff;
-static int turns_to_skip;
-
 static bool
 latch_is_set(void)
 {
@@ -35,16 +32,16 @@ latch_is_set(void)
 }
 
 bool
-linger(void)
+linger(Linger *state)
 {
 	int64 until;
 	bool in_time = true;
 
 	if (latch_is_set())
 		return true;
-	if (turns_to_skip > 0)
+	if (state->turns_to_skip > 0)
 	{
-		turns_to_skip--;
+		state->turns_to_skip--;
 		return false;
 	}
 
@@ -55,7 +52,7 @@ linger(void)
 		in_time = lf_monotonic_now() < until;
 	}
 
-	backoff = in_time ? backoff * 7 / 8 : Min(2 * backoff + 1, MAX_BACKOFF);
-	turns_to_skip = in_time ? 0 : backoff;
+	state->backoff = in_time ? state->backoff * 7 / 8 : Min(2 * state->backoff + 1, MAX_BACKOFF);
+	state->turns_to_skip = in_time ? 0 : state->backoff;
 	return latch_is_set();
 }

@@ -5,7 +5,13 @@
 #ifndef LOCKFENCE_LINGER_H
 #define LOCKFENCE_LINGER_H
 
+typedef struct Linger
+{
+	int backoff;
+	int turns_to_skip;
+} Linger;
+
 /* Returns whether the latch was set in that time. */
-extern bool linger(void);
+extern bool linger(Linger *state);
 
 #endif

@@ -5,49 +5,61 @@
 #ifndef LOCKFENCE_LOCK_CACHE_H
 #define LOCKFENCE_LOCK_CACHE_H
 
+#include "common/name_map.h"
+#include "lock/keeper/row_hints.h"
 #include "lock/model/holders.h"
 
 typedef struct Lock
 {
-	/* Its rows, as of this version of the table; 0 if they have never been read. */
+	/* These are its rows as of this version of the table, which is 0 until they are read. */
 	uint64 version;
 	Holders holders;
 	List *spare_rows;	  /* grants that have ended, the latest last */
-	TimestampTz next_end; /* no holder's lease is over before this */
+	TimestampTz next_end; /* the holders stay the same until then */
+	bool has_doubt;		  /* a holder's lease has run out, but an outage may yet save it */
 
-	dlist_head waiters; /* items, in the order of their requests' places */
+	dlist_head waiters; /* places, in the order of their claims */
 	dlist_head watchers;
-	uint64 last_joined; /* the arrival of the request that last joined either */
+	uint64 mark; /* for comparing two sets of locks */
 
-	/* While it is checked out to a batch. */
+	/* These hold while it is checked out to a batch. */
 	bool checked_out;
 	bool granted;
-	bool has_news;	  /* for its waiters, to whom a renewal is none */
 	List *just_ended; /* copies of the tokens that this batch has ended */
 
-	/* Otherwise, if nobody waits for it. */
+	/* These hold while it is not, if nobody waits for it. */
 	int idle_rows;
 	dlist_node idle_link;
 
 	char name[FLEXIBLE_ARRAY_MEMBER];
 } Lock;
 
-extern void lock_cache_start(void);
+typedef struct LockCache
+{
+	MemoryContext context;
+	NameMap *locks;
+	dlist_head idle_locks; /* the longest idle first */
+	int idle_rows;
+	RowHints hints;
+} LockCache;
 
-/* A lock that it did not know has no rows yet. */
-extern Lock *lock_find(const char *name);
+extern void lock_cache_start(LockCache *cache);
+
+/* A lock that the cache did not know has no rows yet. */
+extern Lock *lock_find(LockCache *cache, const char *name);
 
 /* Only a lock that is checked out may change. Checking it in may free it, or other idle ones. */
-extern void lock_check_out(Lock *lock);
-extern void lock_check_in(Lock *lock);
+extern void lock_check_out(LockCache *cache, Lock *lock);
+extern void lock_check_in(LockCache *cache, Lock *lock);
 
-/* Forgets its rows, and reads them anew from this version of the table. */
-extern void lock_read_rows(Lock *lock, Store *store, uint64 version);
+/* Forgets the lock's rows, and reads them anew from this version of the table. */
+extern void lock_read_rows(LockCache *cache, Lock *lock, Store *store, uint64 version);
 
 /* Makes a grant in a spare row, or in one that has yet to be inserted. */
-extern Grant *lock_add_grant(Lock *lock, const Terms *terms, int64 token, TimestampTz now);
+extern Grant *lock_add_grant(LockCache *cache, Lock *lock, const Terms *terms, int64 token,
+							 TimestampTz now);
 
-/* For a grant whose end is on record. */
-extern void lock_retire_grant(Lock *lock, Grant *grant);
+/* Makes a spare row of a grant whose end is on record. */
+extern void lock_retire_grant(LockCache *cache, Lock *lock, Grant *grant);
 
 #endif

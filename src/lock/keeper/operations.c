@@ -1,12 +1,13 @@
 /*
  * operations.c
- *		What the keeper does with each kind of request.
+ *		What the keeper does with each kind of call.
  */
 #include "postgres.h"
 
 #include "utils/acl.h"
 
 #include "lock/keeper/admission.h"
+#include "lock/keeper/claims.h"
 #include "lock/keeper/grants.h"
 #include "lock/keeper/operations.h"
 #include "lock/keeper/queue.h"
@@ -14,21 +15,21 @@
 #include "lock/model/policies.h"
 
 static void
-find_locks(Batch *batch, Request *request)
+find_locks(Batch *batch, Call *call)
 {
-	foreach_item(item, request)
-		item->lock = batch_lock(batch, lock_find(item_name(item)));
+	foreach_item(item, call)
+		item->lock = batch_lock(batch, lock_find(&batch->keeper->cache, item_name(item)));
 }
 
 static Grant *
-live_grant_of(const RequestItem *item)
+live_grant_of(const CallItem *item)
 {
 	return holders_find_live(&item->lock->holders, item->token);
 }
 
-/* A no reports an end, which no failover may take back afterwards. */
+/* The answer "no" reports an end, which no failover may take back afterwards. */
 static void
-deny(Request *request, const RequestItem *item)
+deny(Call *call, const CallItem *item)
 {
 	const Lock *lock = item->lock;
 	const Grant *grant = holders_find(&lock->holders, item->token);
@@ -36,14 +37,14 @@ deny(Request *request, const RequestItem *item)
 	if (grant == NULL && lock->spare_rows != NIL)
 		grant = llast(lock->spare_rows);
 	if (grant == NULL || grant->lease.token != item->token || grant->lease.terms.durable)
-		require_proof(request, PROOF_DURABLE_COMMITS);
+		require_proof(call, PROOF_DURABLE_COMMITS);
 }
 
-/* Whether the caller may renew or release the grant. If not, the request has been decided. */
+/* Whether the caller may renew or release the grant. If not, the call has been decided. */
 static bool
-may_change(Batch *batch, Request *request, const RequestItem *item, const Terms *terms)
+may_change(Batch *batch, Call *call, const CallItem *item, const Terms *terms)
 {
-	const Arguments *arguments = &request->arguments;
+	const Arguments *arguments = &call->arguments;
 	int64 ttl = arguments->terms.ttl != 0 ? arguments->terms.ttl : terms->ttl;
 	Outcome outcome;
 
@@ -52,69 +53,79 @@ may_change(Batch *batch, Request *request, const RequestItem *item, const Terms 
 	else if (arguments->min_hold > 0 && terms->shared)
 		outcome = OUTCOME_MIN_HOLD_ON_SHARED;
 	else
-		return passes_policy(batch, request, item,
+		return passes_policy(batch, call, item,
 							 arguments->operation == OP_RENEW ? ttl : arguments->min_hold);
-	request->reply.item = (int32) (item - request->items);
-	batch_decide(batch, request, outcome);
+	call->reply.item = (int32) (item - call->items);
+	batch_decide(batch, call, outcome);
 	return false;
 }
 
 static void
-act_on_live_grant(Batch *batch, Request *request, Lock *lock, Grant *grant)
+act_on_live_grant(Batch *batch, Call *call, Lock *lock, Grant *grant)
 {
-	switch (request->arguments.operation)
+	switch (call->arguments.operation)
 	{
 		case OP_RENEW:
-			grant_renew(batch, grant, request->arguments.terms.ttl);
-			grant_report(batch, request, grant, proof_of_change(grant));
+			grant_renew(batch, grant, call->arguments.terms.ttl);
+			grant_report(batch, call, grant, proof_of_change(grant));
 			break;
 		case OP_RELEASE:
-			require_proof(request, proof_of_change(grant));
-			grant_end(batch, lock, grant, END_RELEASED, request);
+			require_proof(call, proof_of_change(grant));
+			grant_end(batch, lock, grant, END_RELEASED, call);
 			break;
 		case OP_IS_HELD:
-			grant_report(batch, request, grant, PROOF_NEW_COMMIT);
+			grant_report(batch, call, grant, PROOF_NEW_COMMIT);
 			break;
 		default:
-			Assert(request->arguments.operation == OP_MAY_RELEASE);
+			Assert(call->arguments.operation == OP_MAY_RELEASE);
 			break;
 	}
 }
 
 /* An error for one item leaves all of them unchanged. A lost lock is no error. */
 static void
-act_on_tokens(Batch *batch, Request *request)
+act_on_tokens(Batch *batch, Call *call)
 {
 	Outcome outcome = OUTCOME_NO;
 
-	foreach_item(item, request)
+	foreach_item(item, call)
 	{
 		const Grant *grant = live_grant_of(item);
 
-		if (grant != NULL && request->arguments.operation != OP_IS_HELD &&
-			!may_change(batch, request, item, &grant->lease.terms))
+		if (grant == NULL)
+			continue;
+		if (lease_is_over(&grant->lease, batch->at))
+		{
+			/* The lease is in doubt. The confirmation of this batch will settle that. */
+			require_proof(call, PROOF_NEW_COMMIT);
+			batch_decide(batch, call, OUTCOME_NONE);
+			return;
+		}
+		if (call->arguments.operation != OP_IS_HELD &&
+			!may_change(batch, call, item, &grant->lease.terms))
 			return;
 	}
-	foreach_item(item, request)
+	foreach_item(item, call)
 	{
 		Grant *grant = live_grant_of(item);
 
 		item->succeeded = grant != NULL;
 		if (item->succeeded)
 		{
-			act_on_live_grant(batch, request, item->lock, grant);
+			act_on_live_grant(batch, call, item->lock, grant);
 			outcome = OUTCOME_YES;
 		}
 		else
-			deny(request, item);
+			deny(call, item);
 	}
-	batch_decide(batch, request, outcome);
+	call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
+	batch_decide(batch, call, outcome);
 }
 
 static void
-force_release(Batch *batch, Request *request)
+force_release(Batch *batch, Call *call)
 {
-	RequestItem *item = &request->items[0];
+	CallItem *item = &call->items[0];
 	Lock *lock = item->lock;
 
 	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
@@ -122,153 +133,177 @@ force_release(Batch *batch, Request *request)
 		Grant *grant = list_nth(lock->holders.grants, position);
 
 		/* Otherwise a force_release that is sent twice would defeat the delay. */
-		if ((request->arguments.has_token && grant->lease.token != item->token) ||
+		if ((call->arguments.has_token && grant->lease.token != item->token) ||
 			(grant->lease.delayed && policy_for(lock->name)->delay > 0))
 			continue;
 		item->succeeded = true;
-		require_proof(request, proof_of_change(grant));
+		require_proof(call, proof_of_change(grant));
 		if (grant->lease.released)
 			grant_lift_hold(batch, lock, grant);
 		else
-			grant_end(batch, lock, grant, END_FORCED, request);
+			grant_end(batch, lock, grant, END_FORCED, call);
 	}
 	if (!item->succeeded)
-		deny(request, item);
-	batch_decide(batch, request, item->succeeded ? OUTCOME_YES : OUTCOME_NO);
+		deny(call, item);
+	batch_decide(batch, call, item->succeeded ? OUTCOME_YES : OUTCOME_NO);
 }
 
 static void
-advance_tokens(Batch *batch, Request *request)
+advance_tokens(Batch *batch, Call *call)
 {
-	bool advanced = tokens_advance(batch, request->arguments.above, &request->reply.number);
+	bool advanced = tokens_advance(batch, call->arguments.above, &call->reply.counter);
 
 	if (advanced)
-		require_proof(request, PROOF_NEW_COMMIT);
-	batch_decide(batch, request, advanced ? OUTCOME_YES : OUTCOME_NO_ANSWER);
+		require_proof(call, PROOF_NEW_COMMIT);
+	batch_decide(batch, call, advanced ? OUTCOME_YES : OUTCOME_NO_ANSWER);
 }
 
 /* Nobody waits for the quorum to have this, but a crash should not bring the grant back. */
 static void
-end_in_background(Batch *batch, const Request *request, Lock *lock, Grant *grant, EndReason reason)
+end_in_background(Batch *batch, const Call *call, Lock *lock, Grant *grant, EndReason reason)
 {
 	batch->must_flush |= grant->lease.terms.durable;
-	grant_end(batch, lock, grant, reason, request);
+	grant_end(batch, lock, grant, reason, call);
 }
 
 static void
-end_session(Batch *batch, const Request *request, Lock *lock)
+end_session(Batch *batch, const Call *call, Lock *lock)
 {
 	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
 	{
 		Grant *grant = list_nth(lock->holders.grants, position);
 
-		if (!grant->lease.released &&
-			grant->lease.terms.session == request->arguments.terms.session)
-			end_in_background(batch, request, lock, grant, END_DISCONNECTED);
+		if (!grant->lease.released && grant->lease.terms.session == call->arguments.terms.session)
+			end_in_background(batch, call, lock, grant, END_DISCONNECTED);
 	}
 }
 
 static void
-run_in_background(Batch *batch, Request *request)
+run_in_background(Batch *batch, Call *call)
 {
-	Operation operation = request->arguments.operation;
+	Operation operation = call->arguments.operation;
 
-	foreach_item(item, request)
+	foreach_item(item, call)
 	{
 		Grant *grant = live_grant_of(item);
 
 		if (operation == OP_WAKE_WAITERS)
-			item->lock->has_news = true;
+			queue_wake_all(batch->keeper, &item->lock->waiters);
 		else if (operation == OP_END_SESSION)
-			end_session(batch, request, item->lock);
-		else if (operation == OP_DEFERRED_RELEASE && grant != NULL)
-			end_in_background(batch, request, item->lock, grant, END_RELEASED);
-		else if (operation == OP_UNDO && grant != NULL && item->succeeded)
-			end_in_background(batch, request, item->lock, grant, END_WITHDRAWN);
+			end_session(batch, call, item->lock);
+		else if (grant != NULL)
+			end_in_background(batch, call, item->lock, grant, END_RELEASED);
 	}
-
-	/* An undo keeps the outcome of the call that it cleans up after. */
-	request->proof = PROOF_NONE;
-	batch_decide(batch, request, request->reply.outcome);
+	batch_decide(batch, call, OUTCOME_YES);
 }
 
-void
-apply_request(Batch *batch, Request *request)
+static void
+withdraw_grants(Batch *batch, const Call *call)
 {
-	if (request_is_background(request))
-	{
-		find_locks(batch, request);
-		run_in_background(batch, request);
-		return;
-	}
+	Claim *claim = call->claim;
 
-	request_forget_decision(request);
-	if (request->given_up ||
-		(!request->seen && batch->at.now > request->posted_at + request->timeout))
+	claim_find_locks(batch->keeper, claim);
+	foreach_place(place, claim)
 	{
-		queue_decide(batch, request, OUTCOME_NO_ANSWER);
-		return;
-	}
+		Grant *grant = holders_find_live(&batch_lock(batch, place->lock)->holders, claim->token);
 
-	switch (request->arguments.operation)
-	{
-		case OP_ACQUIRE:
-		case OP_WATCH:
-			queue_join(batch, request);
-			break;
-		case OP_FORCE_RELEASE:
-			find_locks(batch, request);
-			force_release(batch, request);
-			break;
-		case OP_ADVANCE_TOKENS:
-			advance_tokens(batch, request);
-			break;
-		case OP_PING:
-			require_proof(request, PROOF_NEW_COMMIT);
-			batch_decide(batch, request, OUTCOME_YES);
-			break;
-		default:
-			find_locks(batch, request);
-			act_on_tokens(batch, request);
-			break;
+		if (grant != NULL)
+			end_in_background(batch, call, place->lock, grant, END_WITHDRAWN);
 	}
 }
 
 static void
-examine_watch(Batch *batch, Request *request)
+apply_new_call(Batch *batch, Call *call)
 {
-	const RequestItem *item = &request->items[0];
-	const Lock *lock = batch_lock(batch, item->lock);
+	find_locks(batch, call);
+	switch (call->arguments.operation)
+	{
+		case OP_ACQUIRE:
+			if (passes_policies(batch, call))
+				claim_join(batch, call);
+			break;
+		case OP_WATCH:
+			claim_join(batch, call);
+			break;
+		case OP_RENEW:
+		case OP_RELEASE:
+		case OP_MAY_RELEASE:
+		case OP_IS_HELD:
+			act_on_tokens(batch, call);
+			break;
+		case OP_FORCE_RELEASE:
+			force_release(batch, call);
+			break;
+		case OP_ADVANCE_TOKENS:
+			advance_tokens(batch, call);
+			break;
+		case OP_PING:
+			require_proof(call, PROOF_NEW_COMMIT);
+			batch_decide(batch, call, OUTCOME_YES);
+			break;
+		case OP_DEFERRED_RELEASE:
+		case OP_END_SESSION:
+		case OP_WAKE_WAITERS:
+			run_in_background(batch, call);
+			break;
+	}
+}
+
+void
+apply_call(Batch *batch, Call *call)
+{
+	call_forget_decision(call);
+	if (call_has_failed(call))
+	{
+		if (claim_is_abandoned_by(call))
+			withdraw_grants(batch, call);
+		claim_leave(batch, call, call->failure);
+	}
+	else if (call->claim != NULL)
+		return; /* an earlier keeper has queued it */
+	else if (batch->at.now > call->deadline && !call_is_background(call))
+		batch_decide(batch, call, OUTCOME_NO_ANSWER);
+	else
+		apply_new_call(batch, call);
+}
+
+static void
+examine_watch(Batch *batch, Claim *claim)
+{
+	Call *call = call_of_link(dlist_head_node(&claim->calls));
+	const Lock *lock = batch_lock(batch, claim->places[0].lock);
 	const Grant *grant = holders_newest_live(&lock->holders);
-	bool as_known = request->arguments.has_token
-						? grant != NULL && grant->lease.token == item->token
+	bool as_known = call->arguments.has_token
+						? grant != NULL && grant->lease.token == call->items[0].token
 						: grant == NULL;
 
-	if (as_known && batch->at.now < request->wait_until)
+	if (lock->has_doubt)
+		queue_sleep(batch->keeper, claim, batch->at.now + RECHECK_INTERVAL);
+	else if (as_known && batch->at.now < call->wait_until)
+		queue_sleep(batch->keeper, claim, Min(call->wait_until, lock->next_end));
+	else
 	{
-		queue_sleep(request, Min(request->wait_until, lock->next_end));
-		return;
+		require_proof(call, PROOF_DURABLE_COMMITS);
+		if (grant != NULL)
+			grant_report(batch, call, grant,
+						 grant->lease.terms.durable ? PROOF_DURABLE_COMMITS : PROOF_ALL_COMMITS);
+		call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
+		claim_leave(batch, call, grant != NULL ? OUTCOME_YES : OUTCOME_NO);
 	}
-	require_proof(request, PROOF_DURABLE_COMMITS);
-	if (grant != NULL)
-		grant_report(batch, request, grant,
-					 grant->lease.terms.durable ? PROOF_DURABLE_COMMITS : PROOF_ALL_COMMITS);
-	queue_decide(batch, request, grant != NULL ? OUTCOME_YES : OUTCOME_NO);
 }
 
 void
 serve_queues(Batch *batch)
 {
-	int locks_seen = 0;
-	Request *request;
+	Claim *claim;
 
-	while ((request = queue_next_due(batch, &locks_seen)) != NULL)
+	/* A waiter that a new policy bars must not keep its place, so all are examined then. */
+	queue_wake_until(batch->keeper, batch->has_new_policies ? NEVER : batch->at.now);
+	while ((claim = queue_next_due(batch->keeper)) != NULL)
 	{
-		if (request->given_up)
-			queue_sleep(request, NEVER); /* it has been posted again, to be taken out */
-		else if (request->arguments.operation == OP_WATCH)
-			examine_watch(batch, request);
+		if (claim->wish.operation == OP_WATCH)
+			examine_watch(batch, claim);
 		else
-			examine_acquire(batch, request);
+			examine_acquire(batch, claim);
 	}
 }

@@ -1,16 +1,16 @@
 /*
  * operations.h
- *		What the keeper does with each kind of request.
+ *		What the keeper does with each kind of call.
  */
 #ifndef LOCKFENCE_OPERATIONS_H
 #define LOCKFENCE_OPERATIONS_H
 
-#include "lock/keeper/batch.h"
+#include "lock/keeper/state.h"
 
-/* Decides the request, or puts it in its locks' queues. */
-extern void apply_request(Batch *batch, Request *request);
+/* Decides the call, or puts it on a claim. */
+extern void apply_call(Batch *batch, Call *call);
 
-/* Last in each batch that touches a lock, so that a release and the next grant share a commit. */
+/* This comes last in each batch, so that a release and the next grant share a commit. */
 extern void serve_queues(Batch *batch);
 
 #endif

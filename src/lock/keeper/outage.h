@@ -5,23 +5,21 @@
 #ifndef LOCKFENCE_OUTAGE_H
 #define LOCKFENCE_OUTAGE_H
 
-#include "lock/ipc/mailbox.h"
+#include "lock/keeper/state.h"
 
-extern void outage_start(Mailbox *keepers_mailbox);
+/* The moment by which a batch judges leases. */
+extern Moment outage_moment(Keeper *keeper, TimestampTz now);
 
-/* Call whenever the tables could be locked. Returns the batch's moment. */
-extern Moment outage_begin_batch(Quorum required);
+/* Before a batch commits: whether it must be flushed to serve as the probe. */
+extern bool outage_needs_flush(const Batch *batch);
 
-/* Call for each commit that was flushed, with its batch's time. */
-extern void outage_note_flush(XLogRecPtr position, TimestampTz made_at);
+/* Makes the committed batch the probe, if none is awaited and its confirmation would tell. */
+extern void outage_note_commit(const Batch *batch);
 
 /* Looks at the standbys' progress. Returns when to call it again. */
-extern TimestampTz outage_review(void);
+extern TimestampTz outage_review(Keeper *keeper, TimestampTz now);
 
-/*
- * For a lease that is over at this moment: whether it is not after all, because
- * of an outage that the moment then includes. May wait a second to find out.
- */
-extern bool outage_saves(const Lease *lease, Moment *at);
+/* For an idle keeper that gives up its slot. No confirmation is due until a call needs one. */
+extern void outage_pause(Keeper *keeper, TimestampTz now);
 
 #endif

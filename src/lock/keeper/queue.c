@@ -1,253 +1,163 @@
 /*
  * queue.c
- *		The queues of those who wait for a lock or watch it, and when each is looked at.
+ *		The queues of the claims that wait for a lock or watch it, and when each is examined.
  *
- * All queues keep one order, that of their requests' places. So the earliest
- * waiter of all heads every queue that it is in, and sets cannot deadlock. And
- * as a waiter depends only on earlier ones, one pass in that order serves all.
+ * All queues keep one order, that of their claims' places. So the earliest claim
+ * of all heads every queue that it is in, and sets cannot deadlock. And because a
+ * claim depends only on earlier ones, one pass in that order serves them all.
  */
 #include "postgres.h"
 
 #include "utils/timestamp.h"
 
-#include "lock/keeper/grants.h"
+#include "lock/keeper/batch.h"
 #include "lock/keeper/queue.h"
 
-#define queued_request(node) (dlist_container(RequestItem, queue_link, node)->request)
-#define heap_request(node) pairingheap_const_container(Request, heap_link, node)
+#define claim_in_queue(node) (dlist_container(Place, link, node)->claim)
+#define claim_in_heap(node) pairingheap_const_container(Claim, heap_link, node)
 
-static pairingheap *asleep;
-static pairingheap *due;
-
-/* Watchers go last, to see the batch's grants. A retry goes behind its original. */
+/* Watchers go last, so that they see the batch's grants. */
 static bool
-goes_before(const Request *a, const Request *b)
+goes_before(const Claim *a, const Claim *b)
 {
-	if (a->arguments.operation != b->arguments.operation)
-		return b->arguments.operation == OP_WATCH;
-	return a->place != b->place ? a->place < b->place : a->arrival < b->arrival;
+	if (a->wish.operation != b->wish.operation)
+		return b->wish.operation == OP_WATCH;
+	return a->place < b->place;
 }
 
 static int
 earlier_place_first(const pairingheap_node *a, const pairingheap_node *b, void *argument)
 {
-	return goes_before(heap_request(a), heap_request(b)) ? 1 : -1;
+	return goes_before(claim_in_heap(a), claim_in_heap(b)) ? 1 : -1;
 }
 
 static int
 earlier_waking_first(const pairingheap_node *a, const pairingheap_node *b, void *argument)
 {
-	return timestamp_cmp_internal(heap_request(b)->wake_at, heap_request(a)->wake_at);
+	return timestamp_cmp_internal(claim_in_heap(b)->wake_at, claim_in_heap(a)->wake_at);
 }
 
 void
-queue_start(void)
+queue_start(Keeper *keeper)
 {
-	asleep = pairingheap_allocate(earlier_waking_first, NULL);
-	due = pairingheap_allocate(earlier_place_first, NULL);
+	keeper->asleep = pairingheap_allocate(earlier_waking_first, NULL);
+	keeper->due = pairingheap_allocate(earlier_place_first, NULL);
 }
 
 static void
-set_waiting(Request *request, Waiting waiting)
+set_queued(Keeper *keeper, Claim *claim, Queued queued)
 {
-	if (request->waiting == WAITING_ASLEEP || request->waiting == WAITING_DUE)
-		pairingheap_remove(request->waiting == WAITING_DUE ? due : asleep, &request->heap_link);
-	request->waiting = waiting;
-	if (waiting == WAITING_ASLEEP || waiting == WAITING_DUE)
-		pairingheap_add(waiting == WAITING_DUE ? due : asleep, &request->heap_link);
+	pairingheap *heaps[QUEUED_EXAMINED + 1] = {
+		[QUEUED_ASLEEP] = keeper->asleep, [QUEUED_DUE] = keeper->due};
+
+	if (heaps[claim->queued] != NULL)
+		pairingheap_remove(heaps[claim->queued], &claim->heap_link);
+	claim->queued = queued;
+	if (heaps[queued] != NULL)
+		pairingheap_add(heaps[queued], &claim->heap_link);
 }
 
-static void
-wake(Request *request)
+void
+queue_join(Keeper *keeper, Claim *claim)
 {
-	if (request != NULL && request->waiting == WAITING_ASLEEP)
-		set_waiting(request, WAITING_DUE);
+	Assert(claim->queued == QUEUED_NOT && claim->count > 0);
+	foreach_place(place, claim)
+	{
+		Lock *lock = place->lock;
+		dlist_head *queue = claim->wish.operation == OP_WATCH ? &lock->watchers : &lock->waiters;
+		dlist_node *before = queue->head.prev;
+
+		while (before != &queue->head && goes_before(claim, claim_in_queue(before)))
+			before = before->prev;
+		place->claim = claim;
+		dlist_insert_after(before, &place->link);
+	}
+	set_queued(keeper, claim, QUEUED_DUE);
 }
 
-static void
-wake_all(dlist_head *queue)
+void
+queue_leave(Batch *batch, Claim *claim)
+{
+	if (claim->queued == QUEUED_NOT)
+		return;
+	set_queued(batch->keeper, claim, QUEUED_NOT);
+	foreach_place(place, claim)
+	{
+		batch_check_out(batch, place->lock);
+		dlist_delete(&place->link);
+		queue_wake(batch->keeper, queue_head(place->lock));
+	}
+}
+
+Claim *
+queue_head(Lock *lock)
+{
+	return dlist_is_empty(&lock->waiters) ? NULL : claim_in_queue(dlist_head_node(&lock->waiters));
+}
+
+void
+queue_wake(Keeper *keeper, Claim *claim)
+{
+	if (claim != NULL && claim->queued == QUEUED_ASLEEP)
+		set_queued(keeper, claim, QUEUED_DUE);
+}
+
+void
+queue_wake_all(Keeper *keeper, dlist_head *queue)
 {
 	dlist_iter iter;
 
 	dlist_foreach(iter, queue)
-		wake(queued_request(iter.cur));
-}
-
-/* For the request that is joining the queues. The names may come in any order. */
-static bool
-is_retry_of(const Request *request, const Request *original)
-{
-	if (!terms_repeat(&request->arguments.terms, &original->arguments.terms) ||
-		request->arguments.wanted != original->arguments.wanted ||
-		request->count != original->count)
-		return false;
-	foreach_item(item, original)
-	{
-		if (item->lock->last_joined != request->arrival)
-			return false;
-	}
-	return true;
-}
-
-/* The grant that these calls will share must not end with either's session. */
-static void
-untie(Request *retry, Request *original)
-{
-	if (!retry->arguments.ephemeral && !original->arguments.ephemeral)
-		return;
-	retry->arguments.ephemeral = original->arguments.ephemeral = false;
-	retry->untied = true;
-}
-
-static void
-inherit_place(Request *request)
-{
-	dlist_iter iter;
-
-	dlist_foreach(iter, &request->items[0].lock->waiters)
-	{
-		Request *original = queued_request(iter.cur);
-
-		if (!is_retry_of(request, original))
-			continue;
-		request->place = Min(request->place, original->place);
-		if (!original->given_up)
-			untie(request, original);
-	}
-}
-
-static void
-insert_in_order(dlist_head *queue, RequestItem *item)
-{
-	dlist_node *before = queue->head.prev;
-
-	while (before != &queue->head && goes_before(item->request, queued_request(before)))
-		before = before->prev;
-	dlist_insert_after(before, &item->queue_link);
+		queue_wake(keeper, claim_in_queue(iter.cur));
 }
 
 void
-queue_join(Batch *batch, Request *request)
+queue_wake_for_change(Keeper *keeper, Lock *lock)
 {
-	bool watches = request->arguments.operation == OP_WATCH;
-
-	Assert(request->waiting == WAITING_NOT && request->count > 0);
-	foreach_item(item, request)
-	{
-		item->request = request;
-		item->lock = batch_lock(batch, lock_find(item_name(item)));
-		item->lock->has_news = true;
-		item->lock->last_joined = request->arrival;
-	}
-	if (request->arguments.terms.request_id[0] != '\0')
-		inherit_place(request);
-	foreach_item(item, request)
-		insert_in_order(watches ? &item->lock->watchers : &item->lock->waiters, item);
-
-	request->imminent = request->has_slept = false;
-	set_waiting(request, WAITING_DUE);
-	batch->queued = lappend(batch->queued, request);
+	queue_wake(keeper, queue_head(lock));
+	queue_wake_all(keeper, &lock->watchers);
 }
 
-void
-queue_decide(Batch *batch, Request *request, Outcome outcome)
-{
-	if (request->waiting != WAITING_NOT)
-	{
-		set_waiting(request, WAITING_NOT);
-		foreach_item(item, request)
-		{
-			dlist_delete(&item->queue_link);
-			wake(queue_head(batch_lock(batch, item->lock)));
-			if (item->succeeded)
-				wake_all(&item->lock->watchers);
-
-			/* A retry may stand anywhere in the queue. */
-			if (item->succeeded && request->arguments.terms.request_id[0] != '\0')
-				wake_all(&item->lock->waiters);
-		}
-	}
-	batch_decide(batch, request, outcome);
-}
-
-static Request *
+static Claim *
 first_of(pairingheap *heap)
 {
 	if (pairingheap_is_empty(heap))
 		return NULL;
-	return pairingheap_container(Request, heap_link, pairingheap_first(heap));
+	return pairingheap_container(Claim, heap_link, pairingheap_first(heap));
+}
+
+void
+queue_wake_until(Keeper *keeper, TimestampTz time)
+{
+	Claim *claim;
+
+	while ((claim = first_of(keeper->asleep)) != NULL && claim->wake_at <= time)
+		queue_wake(keeper, claim);
+}
+
+Claim *
+queue_next_due(Keeper *keeper)
+{
+	Claim *claim = first_of(keeper->due);
+
+	if (claim != NULL)
+		set_queued(keeper, claim, QUEUED_EXAMINED);
+	return claim;
+}
+
+void
+queue_sleep(Keeper *keeper, Claim *claim, TimestampTz until)
+{
+	Assert(claim->queued == QUEUED_EXAMINED);
+	claim->wake_at = until;
+	claim->has_slept = true;
+	set_queued(keeper, claim, QUEUED_ASLEEP);
 }
 
 TimestampTz
-queue_wake_at(void)
+queue_wake_at(const Keeper *keeper)
 {
-	const Request *request = first_of(asleep);
+	const Claim *claim = first_of(keeper->asleep);
 
-	return request != NULL ? request->wake_at : NEVER;
-}
-
-void
-queue_start_afresh(TimestampTz now)
-{
-	List *sleepers = NIL;
-	const ListCell *cell;
-	Request *request;
-
-	while ((request = first_of(asleep)) != NULL)
-	{
-		set_waiting(request, WAITING_EXAMINED);
-		sleepers = lappend(sleepers, request);
-	}
-	foreach(cell, sleepers)
-	{
-		request = lfirst(cell);
-		queue_sleep(request, now);
-		request->has_slept = false;
-	}
-}
-
-Request *
-queue_next_due(Batch *batch, int *locks_seen)
-{
-	Request *request;
-
-	while (queue_wake_at() <= batch->at.now)
-		wake(first_of(asleep));
-	for (; *locks_seen < list_length(batch->locks); (*locks_seen)++)
-	{
-		Lock *lock = list_nth(batch->locks, *locks_seen);
-
-		if (!lock->has_news)
-			continue;
-		wake_all(&lock->waiters);
-		wake_all(&lock->watchers);
-	}
-
-	request = first_of(due);
-	if (request != NULL)
-		set_waiting(request, WAITING_EXAMINED);
-	return request;
-}
-
-void
-queue_sleep(Request *request, TimestampTz until)
-{
-	Assert(request->waiting == WAITING_EXAMINED);
-	request->wake_at = until;
-	request->has_slept = true;
-	set_waiting(request, WAITING_ASLEEP);
-}
-
-/* Those who have given up are on their way out, in a later batch. */
-Request *
-queue_head(Lock *lock)
-{
-	dlist_iter iter;
-
-	dlist_foreach(iter, &lock->waiters)
-	{
-		if (!queued_request(iter.cur)->given_up)
-			return queued_request(iter.cur);
-	}
-	return NULL;
+	return claim != NULL ? claim->wake_at : NEVER;
 }

@@ -1,34 +1,37 @@
 /*
  * queue.h
- *		The queues of those who wait for a lock or watch it, and when each is looked at.
+ *		The queues of the claims that wait for a lock or watch it, and when each is examined.
  */
 #ifndef LOCKFENCE_QUEUE_H
 #define LOCKFENCE_QUEUE_H
 
-#include "lock/keeper/batch.h"
+#include "lock/keeper/state.h"
 
-extern void queue_start(void);
+/* How soon a claim is examined again if only something brief is in its way. */
+#define RECHECK_INTERVAL MILLISECONDS(2)
 
-/* For an acquire or a watch. It joins the queue of each of its locks, and is due. */
-extern void queue_join(Batch *batch, Request *request);
+extern void queue_start(Keeper *keeper);
 
-/* Takes the request out of any queues that it is in, and decides it. */
-extern void queue_decide(Batch *batch, Request *request, Outcome outcome);
+/* The claim joins the queue of each of its locks, and is due. */
+extern void queue_join(Keeper *keeper, Claim *claim);
 
-/*
- * The earliest arrival of those whose locks this batch has touched, or whose
- * time has come; or NULL. The caller must decide it, or put it to sleep.
- */
-extern Request *queue_next_due(Batch *batch, int *locks_seen);
-extern void queue_sleep(Request *request, TimestampTz until);
+/* Takes the claim out of any queues that it is in. */
+extern void queue_leave(Batch *batch, Claim *claim);
+
+/* The claim that is next for the lock, or NULL. */
+extern Claim *queue_head(Lock *lock);
+
+/* These make claims due. A change to a lock's holders concerns its head and its watchers. */
+extern void queue_wake(Keeper *keeper, Claim *claim);
+extern void queue_wake_all(Keeper *keeper, dlist_head *queue);
+extern void queue_wake_for_change(Keeper *keeper, Lock *lock);
+extern void queue_wake_until(Keeper *keeper, TimestampTz time);
+
+/* Gives the earliest claim that is due, or NULL. It must then leave, or go to sleep. */
+extern Claim *queue_next_due(Keeper *keeper);
+extern void queue_sleep(Keeper *keeper, Claim *claim, TimestampTz until);
 
 /* When the first sleeper is due. */
-extern TimestampTz queue_wake_at(void);
-
-/* Makes every waiter due, to be examined as if it had just joined. */
-extern void queue_start_afresh(TimestampTz now);
-
-/* The waiter who is next for the lock, or NULL. */
-extern Request *queue_head(Lock *lock);
+extern TimestampTz queue_wake_at(const Keeper *keeper);
 
 #endif

@@ -15,9 +15,7 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
-#include "lock/ipc/clock.h"
 #include "lock/keeper/retention.h"
-#include "lock/keeper/vacuum.h"
 #include "lock/model/history.h"
 #include "lock/model/runs.h"
 #include "lock/model/tables.h"
@@ -30,32 +28,18 @@ typedef struct Trimmer
 	LfRelation table;
 	LfRelation index;
 	AttrNumber column; /* a bigint, or a timestamptz, which compares like one */
-	int64 reached;
-	uint64 version;
-	TimestampTz start_over_at;
 } Trimmer;
 
-static Trimmer history = {
+static const Trimmer history = {
 	.table = LF_HISTORY, .index = LF_HISTORY_NUMBER_INDEX, .column = HISTORY_NUMBER_COLUMN};
-static Trimmer runs = {
+static const Trimmer runs = {
 	.table = LF_RUNS, .index = LF_RUNS_KEEP_INDEX, .column = RUNS_KEEP_UNTIL_COLUMN};
 
-static void
-start_over_if_due(Trimmer *trimmer)
+/* Returns how many rows it has deleted. */
+static int
+delete_up_to(const Trimmer *trimmer, Cursor *cursor, int64 last, int limit, TimestampTz now)
 {
 	uint64 version = lf_relation_version(trimmer->table);
-	TimestampTz now = lf_clock_now();
-
-	if (version == trimmer->version && now < trimmer->start_over_at)
-		return;
-	trimmer->reached = PG_INT64_MIN;
-	trimmer->version = version;
-	trimmer->start_over_at = now + START_OVER_INTERVAL;
-}
-
-static bool
-delete_up_to(Trimmer *trimmer, int64 last, int limit)
-{
 	Relation table = table_open(lf_relation_oid(trimmer->table), NoLock);
 	int deleted = 0;
 	ScanKeyData keys[2];
@@ -63,9 +47,12 @@ delete_up_to(Trimmer *trimmer, int64 last, int limit)
 	SysScanDesc scan;
 	HeapTuple row;
 
-	start_over_if_due(trimmer);
+	if (version != cursor->version || now >= cursor->start_over_at)
+		*cursor = (Cursor){.reached = PG_INT64_MIN,
+						   .version = version,
+						   .start_over_at = now + START_OVER_INTERVAL};
 	ScanKeyInit(&keys[0], trimmer->column, BTGreaterEqualStrategyNumber, F_INT8GE,
-				Int64GetDatum(trimmer->reached));
+				Int64GetDatum(cursor->reached));
 	ScanKeyInit(&keys[1], trimmer->column, BTLessEqualStrategyNumber, F_INT8LE,
 				Int64GetDatum(last));
 	CommandCounterIncrement();
@@ -76,26 +63,34 @@ delete_up_to(Trimmer *trimmer, int64 last, int limit)
 	{
 		bool isnull;
 
-		trimmer->reached =
+		cursor->reached =
 			DatumGetInt64(heap_getattr(row, trimmer->column, RelationGetDescr(table), &isnull));
 		deleted += table_try_delete(table, &row->t_self, false);
 	}
 	systable_endscan(scan);
 	UnregisterSnapshot(snapshot);
 	table_close(table, NoLock);
-	vacuum_note_dead_rows(trimmer->table, deleted);
-	return deleted == limit;
+	return deleted;
 }
 
 bool
-retention_trim_history(int rows_to_keep, int appended)
+retention_trim_history(Retention *retention, Vacuum *vacuum, int rows_to_keep, int appended,
+					   TimestampTz now)
 {
-	return delete_up_to(&history, history_last_number() - rows_to_keep, appended + SLICE_ROWS);
+	int deleted = delete_up_to(&history, &retention->history, history_last_number() - rows_to_keep,
+							   appended + SLICE_ROWS, now);
+
+	vacuum->dead_rows[LF_HISTORY] += deleted;
+	return deleted == appended + SLICE_ROWS;
 }
 
 bool
-retention_purge_runs(TimestampTz now)
+retention_purge_runs(Retention *retention, Vacuum *vacuum, TimestampTz now)
 {
-	return ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), RowExclusiveLock) &&
-		   delete_up_to(&runs, now, SLICE_ROWS);
+	int deleted = 0;
+
+	if (ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), RowExclusiveLock))
+		deleted = delete_up_to(&runs, &retention->runs, now, SLICE_ROWS, now);
+	vacuum->dead_rows[LF_RUNS] += deleted;
+	return deleted == SLICE_ROWS;
 }

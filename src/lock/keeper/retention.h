@@ -7,10 +7,28 @@
 
 #include "datatype/timestamp.h"
 
-/* Each works in a batch, does a slice at most, and returns whether there may be more to do. */
+#include "lock/keeper/vacuum.h"
 
-/* The slice is larger by the number of rows that the batch has appended. */
-extern bool retention_trim_history(int rows_to_keep, int appended);
-extern bool retention_purge_runs(TimestampTz now);
+/* How far the removal has come in one table. */
+typedef struct Cursor
+{
+	int64 reached;
+	uint64 version;
+	TimestampTz start_over_at;
+} Cursor;
+
+typedef struct Retention
+{
+	Cursor history;
+	Cursor runs;
+} Retention;
+
+/*
+ * Each works in a batch, does a slice at most, and returns whether there may be
+ * more to do. The history's slice is larger by the rows that the batch has appended.
+ */
+extern bool retention_trim_history(Retention *retention, Vacuum *vacuum, int rows_to_keep,
+								   int appended, TimestampTz now);
+extern bool retention_purge_runs(Retention *retention, Vacuum *vacuum, TimestampTz now);
 
 #endif

@@ -37,9 +37,6 @@ typedef struct Hint
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
-static hints_hash *hints; /* NULL if there are none */
-static uint64 hints_version;
-
 static uint32
 hash_of(const char *name)
 {
@@ -47,34 +44,34 @@ hash_of(const char *name)
 }
 
 void
-row_hint_put(const char *name, uint64 version, ItemPointerData row)
+row_hint_put(RowHints *hints, const char *name, uint64 version, ItemPointerData row)
 {
 	bool found;
 
-	if (version != hints_version)
+	if (version != hints->version)
 		return;
-	if (hints == NULL)
-		hints = hints_create(TopMemoryContext, 1024, NULL);
-	if (hints->members < MAX_HINTS)
-		hints_insert(hints, hash_of(name), &found)->row = row;
+	if (hints->table == NULL)
+		hints->table = hints_create(TopMemoryContext, 1024, NULL);
+	if (hints->table->members < MAX_HINTS)
+		hints_insert(hints->table, hash_of(name), &found)->row = row;
 }
 
 bool
-row_hint_take(const char *name, uint64 version, ItemPointer row)
+row_hint_take(RowHints *hints, const char *name, uint64 version, ItemPointer row)
 {
 	Hint *hint;
 
-	if (hints != NULL && (version != hints_version || hints->members == 0))
+	if (hints->table != NULL && (version != hints->version || hints->table->members == 0))
 	{
-		hints_destroy(hints);
-		hints = NULL;
+		hints_destroy(hints->table);
+		hints->table = NULL;
 	}
-	hints_version = version;
+	hints->version = version;
 
-	hint = hints != NULL ? hints_lookup(hints, hash_of(name)) : NULL;
+	hint = hints->table != NULL ? hints_lookup(hints->table, hash_of(name)) : NULL;
 	if (hint == NULL)
 		return false;
 	*row = hint->row;
-	hints_delete_item(hints, hint);
+	hints_delete_item(hints->table, hint);
 	return true;
 }

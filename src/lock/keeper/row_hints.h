@@ -7,13 +7,19 @@
 
 #include "storage/itemptr.h"
 
-/* For a lock that has no other row in that version of the table. */
-extern void row_hint_put(const char *name, uint64 version, ItemPointerData row);
+typedef struct RowHints
+{
+	struct hints_hash *table; /* NULL if there are none */
+	uint64 version;			  /* of the lock table */
+} RowHints;
+
+/* The lock must have no other row in that version of the table. */
+extern void row_hint_put(RowHints *hints, const char *name, uint64 version, ItemPointerData row);
 
 /*
  * Call it whenever a lock's rows are read, with the table's present version. If
  * the row that it gives has that name, it is the lock's only one.
  */
-extern bool row_hint_take(const char *name, uint64 version, ItemPointer row);
+extern bool row_hint_take(RowHints *hints, const char *name, uint64 version, ItemPointer row);
 
 #endif

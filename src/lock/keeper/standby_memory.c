@@ -16,24 +16,23 @@
 #include "lock/model/tables.h"
 
 bool
-standby_memory_review(bool *must_flush)
+standby_memory_review(StandbyMemory *memory, bool *must_flush)
 {
-	static bool is_read;
-	static bool is_stored;
-	static bool remembers;
+	if (!memory->is_read)
+		memory->remembers = memory->is_stored =
+			table_run_sql("SELECT FROM lockfence.standby_memory") > 0;
+	memory->is_read = true;
 
-	if (!is_read)
-		remembers = is_stored = table_run_sql("SELECT FROM lockfence.standby_memory") > 0;
-	is_read = true;
-
-	remembers = lf_min_standbys() != 0 && (remembers || quorum_has_synchronous_standby());
-	if (remembers != is_stored &&
+	memory->remembers =
+		lf_min_standbys() != 0 && (memory->remembers || quorum_has_synchronous_standby());
+	if (memory->remembers != memory->is_stored &&
 		ConditionalLockRelationOid(lf_relation_oid(LF_STANDBY_MEMORY), RowExclusiveLock))
 	{
-		(void) table_run_sql(remembers ? "INSERT INTO lockfence.standby_memory DEFAULT VALUES"
-									   : "DELETE FROM lockfence.standby_memory");
-		is_stored = remembers;
+		(void) table_run_sql(memory->remembers
+								 ? "INSERT INTO lockfence.standby_memory DEFAULT VALUES"
+								 : "DELETE FROM lockfence.standby_memory");
+		memory->is_stored = memory->remembers;
 		*must_flush = true;
 	}
-	return remembers;
+	return memory->remembers;
 }

@@ -21,25 +21,6 @@
 /* During a pass, each page of new rows earns so many swept, which keeps ahead of any load. */
 #define PAGES_PER_NEW_PAGE 4
 
-static BlockNumber next_block; /* 0 between passes */
-static TimestampTz due_at;
-static TimestampTz earliest_end = NEVER; /* of the rows that this pass will leave behind */
-static int64 bytes_since_step;
-static Oid swept_file;
-static uint64 known_version;
-
-void
-sweep_start(TimestampTz now)
-{
-	due_at = now + PASS_INTERVAL;
-}
-
-TimestampTz
-sweep_due_at(void)
-{
-	return due_at;
-}
-
 static TimestampTz
 pass_after(TimestampTz end, TimestampTz now)
 {
@@ -47,40 +28,48 @@ pass_after(TimestampTz end, TimestampTz now)
 }
 
 static BlockNumber
-pages_earned(void)
+pages_earned(const Sweep *sweep)
 {
-	return (BlockNumber) (bytes_since_step * PAGES_PER_NEW_PAGE / BLCKSZ);
+	return (BlockNumber) (sweep->bytes_since_step * PAGES_PER_NEW_PAGE / BLCKSZ);
 }
 
 void
 sweep_note_writes(const Batch *batch)
 {
-	/* A restore may have brought rows. */
-	earliest_end = batch->version == known_version ? Min(earliest_end, batch->store.earliest_end)
-												   : batch->at.now;
-	known_version = batch->version;
-	if (next_block == 0)
-	{
-		due_at = Min(due_at, pass_after(earliest_end, batch->at.now));
-		return;
-	}
+	Sweep *sweep = &batch->keeper->sweep;
+	Survey *survey = &sweep->survey;
 
-	bytes_since_step += batch->store.bytes_inserted;
-	if (pages_earned() >= PAGES_PER_STEP)
-		due_at = DT_NOBEGIN;
+	survey->earliest_end = Min(survey->earliest_end, batch->store.earliest_end);
+
+	/* A new keeper knows nothing of the table, and a restore may have brought rows. */
+	if (sweep->version != batch->version)
+	{
+		survey->earliest_end = batch->at.now;
+		survey->has_grace = sweep->table_has_grace = true;
+	}
+	sweep->version = batch->version;
+
+	if (sweep->next_block == 0)
+		sweep->due_at = Min(sweep->due_at, pass_after(survey->earliest_end, batch->at.now));
+	else
+		sweep->bytes_since_step += batch->store.bytes_inserted;
+	if (pages_earned(sweep) >= PAGES_PER_STEP)
+		sweep->due_at = DT_NOBEGIN;
 }
 
 static void
-sweep_lock(Batch *batch, Lock *lock)
+sweep_lock(Batch *batch, Lock *lock, Survey *survey)
 {
-	earliest_end = Min(earliest_end, batch_lock(batch, lock)->next_end);
+	(void) batch_lock(batch, lock);
+	survey->earliest_end = Min(survey->earliest_end, lock->next_end);
+	survey->has_grace |= lock->has_doubt;
 	while (lock->spare_rows != NIL)
 	{
 		Grant *grant = llast(lock->spare_rows);
 
 		if (!store_delete_unless_locked(&batch->store, grant))
 		{
-			earliest_end = batch->at.now;
+			survey->earliest_end = batch->at.now;
 			return;
 		}
 		if (grant->changed)
@@ -93,31 +82,33 @@ sweep_lock(Batch *batch, Lock *lock)
 void
 sweep_step(Batch *batch)
 {
+	Sweep *sweep = &batch->keeper->sweep;
+	Survey *survey = &sweep->survey;
 	BlockNumber blocks = store_pages(&batch->store);
-	BlockNumber pages = Max(PAGES_PER_STEP, pages_earned());
-	Survey survey = {.earliest_end = NEVER};
+	BlockNumber pages = Max(PAGES_PER_STEP, pages_earned(sweep));
 	const ListCell *cell;
 
 	/* A rewrite may have moved rows to where this pass has been. */
-	if (swept_file != store_file(&batch->store))
-		next_block = 0;
-	swept_file = store_file(&batch->store);
+	if (sweep->file != store_file(&batch->store))
+		sweep->next_block = 0;
+	sweep->file = store_file(&batch->store);
 
-	if (next_block == 0)
-		earliest_end = NEVER;
-	if (next_block < blocks)
-		store_survey(&batch->store, next_block, Min(pages, blocks - next_block), batch->at,
-					 &survey);
-	earliest_end = Min(earliest_end, survey.earliest_end);
-	foreach(cell, survey.names)
-		sweep_lock(batch, lock_find(lfirst(cell)));
+	if (sweep->next_block == 0)
+		*survey = (Survey){.earliest_end = NEVER};
+	survey->names = NIL;
+	if (sweep->next_block < blocks)
+		store_survey(&batch->store, sweep->next_block, Min(pages, blocks - sweep->next_block),
+					 batch->at, survey);
+	foreach(cell, survey->names)
+		sweep_lock(batch, lock_find(&batch->keeper->cache, lfirst(cell)), survey);
 
-	next_block += pages;
-	bytes_since_step = 0;
-	due_at = batch->at.now + STEP_INTERVAL;
-	if (next_block >= blocks)
+	sweep->next_block += pages;
+	sweep->bytes_since_step = 0;
+	sweep->due_at = batch->at.now + STEP_INTERVAL;
+	if (sweep->next_block >= blocks)
 	{
-		next_block = 0;
-		due_at = pass_after(earliest_end, batch->at.now);
+		sweep->next_block = 0;
+		sweep->due_at = pass_after(survey->earliest_end, batch->at.now);
+		sweep->table_has_grace = survey->has_grace;
 	}
 }

@@ -23,7 +23,6 @@
 #include "utils/fmgrprotos.h"
 #include "utils/timestamp.h"
 
-#include "lock/keeper/origin.h"
 #include "lock/keeper/tokens.h"
 
 #define LEAP INT64CONST(10000000000)
@@ -32,89 +31,65 @@
 /* Well under the 2.8 hours that a leap is worth. */
 #define RISE_INTERVAL USECS_PER_HOUR
 
-static Origin origin;
-static Oid sequence;
-static int64 block_next = 1;
-static int64 block_last;
-
 static void
-set_sequence(int64 value)
+set_sequence(const Tokens *tokens, int64 value)
 {
-	DirectFunctionCall2(setval_oid, ObjectIdGetDatum(sequence), Int64GetDatum(value));
+	DirectFunctionCall2(setval_oid, ObjectIdGetDatum(tokens->sequence), Int64GetDatum(value));
 }
 
+/* This draws nothing. After setval(..., false) the sequence has no last value, and it gives 0. */
 static int64
-read_sequence(void)
-{
-	return nextval_internal(sequence, false) - 1;
-}
-
-/* Draws nothing. After setval(..., false) the sequence has no last value, and this gives 0. */
-static int64
-peek_at_sequence(void)
+peek_at_sequence(const Tokens *tokens)
 {
 	LOCAL_FCINFO(call, 1);
 	Datum last_value;
 
 	InitFunctionCallInfoData(*call, NULL, 1, InvalidOid, NULL, NULL);
-	call->args[0] = (NullableDatum){.value = ObjectIdGetDatum(sequence)};
+	call->args[0] = (NullableDatum){.value = ObjectIdGetDatum(tokens->sequence)};
 	last_value = pg_sequence_last_value(call);
 	return call->isnull ? 0 : DatumGetInt64(last_value);
 }
 
 /* A restore may have set the sequence under us. */
 static bool
-block_has_tokens(void)
+block_has_tokens(const Tokens *tokens)
 {
-	return block_next <= block_last && peek_at_sequence() == block_last;
+	return tokens->last < tokens->reserved && peek_at_sequence(tokens) == tokens->reserved;
 }
 
-/* Whoever has set the sequence back, our own tokens keep rising. */
+/* Returns the counter, which it never lowers. */
 static int64
-draw_from_sequence(void)
+raise_counter(Tokens *tokens, int64 above)
 {
-	int64 value = nextval_internal(sequence, false);
-
-	if (value >= block_next)
-		return value;
-	set_sequence(block_next);
-	return block_next;
-}
-
-/* Never lowers the counter, and returns it. */
-static int64
-raise_counter(int64 above)
-{
-	if (block_has_tokens() && above < block_last)
-		block_next = Max(block_next, above + 1);
-	else
+	if (!block_has_tokens(tokens) || above >= tokens->reserved)
 	{
-		int64 counter = read_sequence();
+		int64 drawn = nextval_internal(tokens->sequence, false) - 1;
 
-		block_last = Max(Max(counter, above), block_next - 1);
-		block_next = block_last + 1;
-		set_sequence(block_last);
+		tokens->reserved = tokens->last = Max(Max(drawn, above), tokens->last);
+		set_sequence(tokens, tokens->reserved);
 	}
-	return block_next - 1;
+	tokens->last = Max(tokens->last, above);
+	return tokens->last;
 }
 
 static int64
-rise_and_record(Batch *batch, int64 at_least, TimestampTz now)
+rise_and_record(Batch *batch, int64 at_least)
 {
-	Origin last = origin_read(now);
-	int64 projection = origin_projection(last, now);
+	Tokens *tokens = &batch->keeper->tokens;
+	Origin last = origin_read(batch->wall_time);
+	int64 projection = origin_projection(last, batch->wall_time);
 	int64 leap = last.leaps_owed * LEAP;
-	int64 counter = raise_counter(Max(projection, at_least));
+	int64 counter = raise_counter(tokens, Max(projection, at_least));
 
 	if (leap > 0)
 	{
-		counter = raise_counter(counter + leap);
+		counter = raise_counter(tokens, counter + leap);
 		ereport(LOG, errmsg("lockfence advanced its tokens by %lld", (long long) leap),
 				errdetail("The database has been promoted, recovered, restored or upgraded."));
 	}
-	origin = origin_write(counter, now);
+	tokens->origin = origin_write(counter, batch->wall_time);
 	batch->must_flush = batch->changes_durable_grant = true;
-	batch->mailbox->counter_rose_at = batch->at.now;
+	batch->keeper->mailbox->counter_rose_at = batch->at.now;
 	return counter;
 }
 
@@ -126,9 +101,9 @@ try_to_lock_origin(void)
 
 /* A restore adds its row to the record, and later sets the sequence back. */
 static bool
-has_moved_or_been_restored(void)
+has_moved_or_been_restored(const Tokens *tokens)
 {
-	return origin.leaps_owed > 0 || peek_at_sequence() < origin.counter;
+	return tokens->origin.leaps_owed > 0 || peek_at_sequence(tokens) < tokens->origin.counter;
 }
 
 /*
@@ -136,16 +111,17 @@ has_moved_or_been_restored(void)
  * begins at 1. But one that has tokens before its first keeper is a copy of another.
  */
 static bool
-has_just_started(const Mailbox *mailbox)
+has_just_started(const Keeper *keeper)
 {
-	bool is_new = peek_at_sequence() == 0 && origin.recorded_at >= PgStartTime;
+	const Tokens *tokens = &keeper->tokens;
+	bool is_new = peek_at_sequence(tokens) == 0 && tokens->origin.recorded_at >= PgStartTime;
 
-	return mailbox->well_at == DT_NOBEGIN && !is_new;
+	return keeper->mailbox->service.well_at == DT_NOBEGIN && !is_new;
 }
 
 /* A record from the future would keep the next start from rising. */
 static bool
-record_is_outdated(TimestampTz now)
+is_outdated(Origin origin, TimestampTz now)
 {
 	return now < origin.recorded_at ||
 		   (origin.counter > 0 && origin.recorded_at <= now - RISE_INTERVAL);
@@ -154,57 +130,61 @@ record_is_outdated(TimestampTz now)
 void
 tokens_review(Batch *batch)
 {
-	static uint64 origin_version;
+	Tokens *tokens = &batch->keeper->tokens;
 	uint64 version = lf_relation_version(LF_ORIGIN);
-	TimestampTz now = GetCurrentTimestamp();
-	bool is_first = origin_version == 0;
+	bool is_first = tokens->origin_version == 0;
+	bool is_due =
+		version != tokens->origin_version || is_outdated(tokens->origin, batch->wall_time);
 
 	/* A new keeper cannot serve without the record, so it alone waits for the table. */
-	if (!is_first &&
-		((version == origin_version && !record_is_outdated(now)) || !try_to_lock_origin()))
+	if (!is_first && (!is_due || !try_to_lock_origin()))
 		return;
-	sequence = lf_relation_oid(LF_TOKENS);
-	origin = origin_read(now);
-	origin_version = version;
-	if (has_moved_or_been_restored() || record_is_outdated(now) ||
-		(is_first && has_just_started(batch->mailbox)))
-		(void) rise_and_record(batch, 0, now);
+	tokens->sequence = lf_relation_oid(LF_TOKENS);
+	tokens->origin = origin_read(batch->wall_time);
+	tokens->origin_version = version;
+	if (has_moved_or_been_restored(tokens) || is_outdated(tokens->origin, batch->wall_time) ||
+		(is_first && has_just_started(batch->keeper)))
+		(void) rise_and_record(batch, 0);
 }
 
 Proof
 tokens_proof(const Batch *batch)
 {
-	const Mailbox *mailbox = batch->mailbox;
+	const Mailbox *mailbox = batch->keeper->mailbox;
 
-	return mailbox->well_at >= mailbox->counter_rose_at ? PROOF_NONE : PROOF_DURABLE_COMMITS;
+	return mailbox->service.well_at >= mailbox->counter_rose_at ? PROOF_NONE
+																: PROOF_DURABLE_COMMITS;
 }
 
 int64
 tokens_next(Batch *batch, bool durable)
 {
-	if (!block_has_tokens())
-	{
-		batch->must_flush = true;
-		block_next = block_last = draw_from_sequence();
-		if (!durable)
-		{
-			block_last += BLOCK_SIZE - 1;
-			set_sequence(block_last);
-		}
-	}
-	return block_next++;
+	Tokens *tokens = &batch->keeper->tokens;
+	int64 drawn;
+
+	if (block_has_tokens(tokens))
+		return ++tokens->last;
+
+	/* Whoever has set the sequence back, our own tokens keep rising. */
+	drawn = nextval_internal(tokens->sequence, false);
+	tokens->last = Max(drawn, tokens->last + 1);
+	tokens->reserved = tokens->last + (durable ? 0 : BLOCK_SIZE - 1);
+	if (tokens->reserved != drawn)
+		set_sequence(tokens, tokens->reserved);
+	batch->must_flush = true;
+	return tokens->last;
 }
 
 /* A counter that gets ahead of the time is recorded, or a later snapshot would fall short of it. */
 bool
 tokens_advance(Batch *batch, int64 above, int64 *counter)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Tokens *tokens = &batch->keeper->tokens;
 
-	if (above <= origin_projection(origin, now))
-		*counter = raise_counter(above);
+	if (above <= origin_projection(tokens->origin, batch->wall_time))
+		*counter = raise_counter(tokens, above);
 	else if (try_to_lock_origin())
-		*counter = rise_and_record(batch, above, now);
+		*counter = rise_and_record(batch, above);
 	else
 		return false;
 	return true;

@@ -1,11 +1,11 @@
 /*
  * tokens.h
- *		The token counter. For the keeper only, inside a batch.
+ *		The token counter. These functions work inside a batch.
  */
 #ifndef LOCKFENCE_TOKENS_H
 #define LOCKFENCE_TOKENS_H
 
-#include "lock/keeper/batch.h"
+#include "lock/keeper/state.h"
 
 /* Raises the counter if that is due. Call it at the start of every batch. */
 extern void tokens_review(Batch *batch);

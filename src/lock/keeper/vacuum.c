@@ -30,45 +30,36 @@
 
 PGDLLEXPORT void lockfence_vacuum_main(Datum argument);
 
-static int64 dead_rows[LF_RELATION_COUNT];
-static BackgroundWorkerHandle *worker;
-
-void
-vacuum_note_dead_rows(LfRelation table, int count)
-{
-	dead_rows[table] += count;
-}
-
 static bool
-worker_is_running(void)
+worker_is_running(Vacuum *state)
 {
 	pid_t pid;
 
-	if (worker != NULL && GetBackgroundWorkerPid(worker, &pid) == BGWH_STOPPED)
+	if (state->worker != NULL && GetBackgroundWorkerPid(state->worker, &pid) == BGWH_STOPPED)
 	{
-		pfree(worker);
-		worker = NULL;
+		pfree(state->worker);
+		state->worker = NULL;
 	}
-	return worker != NULL;
+	return state->worker != NULL;
 }
 
 static bool
-needs_vacuum(LfRelation which)
+needs_vacuum(const Vacuum *state, LfRelation which)
 {
 	Relation table;
 	int64 pages;
 
-	if (dead_rows[which] < DEAD_ROWS_ALLOWED ||
+	if (state->dead_rows[which] < DEAD_ROWS_ALLOWED ||
 		!ConditionalLockRelationOid(lf_relation_oid(which), AccessShareLock))
 		return false;
 	table = relation_open(lf_relation_oid(which), NoLock);
 	pages = RelationGetNumberOfBlocks(table);
 	relation_close(table, NoLock);
-	return dead_rows[which] >= DEAD_ROWS_ALLOWED + pages * DEAD_ROWS_PER_PAGE_ALLOWED;
+	return state->dead_rows[which] >= DEAD_ROWS_ALLOWED + pages * DEAD_ROWS_PER_PAGE_ALLOWED;
 }
 
 void
-vacuum_if_needed(LfInstall install)
+vacuum_if_needed(Vacuum *state, LfInstall install)
 {
 	LfRelation neediest = LF_LEASES;
 	MemoryContext caller_context;
@@ -76,19 +67,20 @@ vacuum_if_needed(LfInstall install)
 
 	for (LfRelation table = 0; table < LF_RELATION_COUNT; table++)
 	{
-		if (needs_vacuum(table) && (!needed || dead_rows[table] > dead_rows[neediest]))
+		if (needs_vacuum(state, table) &&
+			(!needed || state->dead_rows[table] > state->dead_rows[neediest]))
 		{
 			neediest = table;
 			needed = true;
 		}
 	}
-	if (!needed || worker_is_running())
+	if (!needed || worker_is_running(state))
 		return;
 
 	caller_context = MemoryContextSwitchTo(TopMemoryContext);
 	if (launch_worker(install, "lockfence vacuum", "lockfence_vacuum_main", Int32GetDatum(neediest),
-					  &worker))
-		dead_rows[neediest] = 0;
+					  &state->worker))
+		state->dead_rows[neediest] = 0;
 	MemoryContextSwitchTo(caller_context);
 }
 

@@ -5,11 +5,17 @@
 #ifndef LOCKFENCE_VACUUM_H
 #define LOCKFENCE_VACUUM_H
 
+#include "postmaster/bgworker.h"
+
 #include "common/relations.h"
 
-extern void vacuum_note_dead_rows(LfRelation table, int count);
+typedef struct Vacuum
+{
+	int64 dead_rows[LF_RELATION_COUNT]; /* that the keeper has left since each table's vacuum */
+	BackgroundWorkerHandle *worker;
+} Vacuum;
 
-/* Needs a transaction. Does not wait for the vacuum. */
-extern void vacuum_if_needed(LfInstall install);
+/* It needs a transaction, and does not wait for the vacuum. */
+extern void vacuum_if_needed(Vacuum *state, LfInstall install);
 
 #endif

@@ -109,14 +109,12 @@ holders_find_live(const Holders *holders, int64 token)
 }
 
 Grant *
-holders_find_repeated(const Holders *holders, const Terms *terms, TimestampTz since)
+holders_find_repeated(const Holders *holders, const Terms *terms)
 {
 	for (int position = list_length(holders->grants) - 1; position >= 0; position--)
 	{
 		Grant *grant = grant_at(holders, position);
 
-		if (grant->lease.acquired_at < since)
-			break;
 		if (!grant->lease.released && terms_repeat(terms, &grant->lease.terms))
 			return grant;
 	}

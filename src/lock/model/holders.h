@@ -31,7 +31,7 @@ extern bool holders_admit(Holders *holders, const Terms *terms);
 /* Each gives NULL if there is none. Only the first gives a grant that is held back. */
 extern Grant *holders_find(const Holders *holders, int64 token);
 extern Grant *holders_find_live(const Holders *holders, int64 token);
-extern Grant *holders_find_repeated(const Holders *holders, const Terms *terms, TimestampTz since);
+extern Grant *holders_find_repeated(const Holders *holders, const Terms *terms);
 extern Grant *holders_newest_live(const Holders *holders);
 
 #endif

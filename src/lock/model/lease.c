@@ -85,6 +85,17 @@ outage_followed_by(Outage first, Outage second)
 					.ended = Max(first.ended, second.ended)};
 }
 
+Moment
+service_moment(Service service, TimestampTz now)
+{
+	Moment at = {.now = now, .outage = service.last_outage};
+
+	if (now >= service.out_at)
+		at.outage =
+			outage_followed_by(at.outage, (Outage){.began = service.well_at, .ended = NEVER});
+	return at;
+}
+
 TimestampTz
 lease_end_after_restart(TimestampTz expires_at, int64 last_ttl, TimestampTz restart)
 {

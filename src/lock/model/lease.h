@@ -19,6 +19,9 @@
 /* As expires_at: the end is on record, and no clock can take it back. */
 #define LEASE_ENDED DT_NOBEGIN
 
+/* So long a gap between two confirmations is an outage. */
+#define SHORTEST_OUTAGE USECS_PER_SEC
+
 /* The most time that a holder gets to come back after an outage. */
 #define LONGEST_EXTENSION (30 * USECS_PER_SEC)
 
@@ -60,6 +63,14 @@ typedef struct Outage
 
 #define NO_OUTAGE ((Outage){.began = NEVER, .ended = DT_NOBEGIN})
 
+/* What is known of whether the database confirms lock calls. See keeper/outage.c. */
+typedef struct Service
+{
+	TimestampTz well_at; /* when the latest confirmed batch was made; DT_NOBEGIN before the first */
+	TimestampTz out_at;	 /* when the wait for the next confirmation becomes an outage */
+	Outage last_outage;	 /* that has ended */
+} Service;
+
 /* All that decides whether a lease is over. */
 typedef struct Moment
 {
@@ -83,6 +94,9 @@ extern bool lease_outlives_outage_since(const Lease *lease, Moment at, Timestamp
 
 /* One outage that does for leases what these two would. The first must have ended. */
 extern Outage outage_followed_by(Outage first, Outage second);
+
+/* The moment includes an outage that still lasts, if a confirmation is overdue. */
+extern Moment service_moment(Service service, TimestampTz now);
 
 /* Where a lease ends that was set under another clock, before the given restart. */
 extern TimestampTz lease_end_after_restart(TimestampTz expires_at, int64 last_ttl,

@@ -262,11 +262,13 @@ store_survey(const Store *store, BlockNumber first, BlockNumber count, Moment at
 		Lease lease;
 
 		decode(store, row, &lease);
-		survey->has_grace |= lease_has_grace(&lease);
 		if (lease_is_over(&lease, at) && !is_locked(scan, row))
 			survey->names = lappend(survey->names, text_to_cstring(name_in(store, row)));
 		else
+		{
 			survey->earliest_end = Min(survey->earliest_end, lease_end(&lease, at));
+			survey->has_grace |= lease_has_grace(&lease);
+		}
 	}
 	table_endscan(scan);
 }

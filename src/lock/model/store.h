@@ -61,7 +61,7 @@ typedef struct Survey
 {
 	List *names;			  /* of the rows whose lease is over, and which nobody has locked */
 	TimestampTz earliest_end; /* among the other rows */
-	bool has_grace;			  /* some row has a lease that an outage could extend */
+	bool has_grace;			  /* an outage could extend one of the other rows */
 } Survey;
 
 /* Adds the rows of these pages to the survey. */

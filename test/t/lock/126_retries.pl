@@ -288,17 +288,27 @@ subtest 'two retries in one batch' => sub {
 	}
 };
 
-subtest 'a queued retry with another ttl' => sub {
-	my $token = $server->hold('job');
-	my @calls = map { $server->enqueue_with($server->session, $_) } $call, $call =~ s/1 hour/9 hours/r;
+subtest 'a retry with other terms' => sub {
+	my $longer = $call =~ s/1 hour/9 hours/r;
+	my $terms  = <<~'SQL';
+		SELECT ttl_us / 3600e6 = 1 AND grace_us IS NULL, expires_at - acquired_at > '8 hours'
+		FROM lockfence.leases WHERE token = $1
+		SQL
 
-	$server->release('job', $token);
-	$token = $_->finish for @calls;
-	my $end = $server->run(q{SELECT expires_at FROM lockfence.grants WHERE name = 'job'});
-	$server->run(q{SELECT lockfence.renew('job', $1)}, $token);
-	is($server->run(q{SELECT expires_at > $1 FROM lockfence.grants WHERE name = 'job'}, $end),
-		't', 'sets the default of renewals');
-	$server->release('job', $token);
+	for my $fate ('is queued', 'fails after the grant', 'comes after the grant') {
+		my $token    = $server->hold('job');
+		my $original = $server->enqueue_with($server->session, $call);
+		my $retry    = $server->session(options => '-c lockfence.grace=5min');
+
+		$server->enqueue_with($retry, $longer) if $fate !~ /comes/;
+		$server->freeze($retry->pid)           if $fate =~ /fails/;
+		$server->release('job', $token);
+		$token = $original->finish;
+		$retry->start($longer) if $fate =~ /comes/;
+		$fate =~ /fails/ ? cancel_frozen($retry) : is($retry->finish, $token, 'both get the token');
+		is($server->run($terms, $token), 't|t', "one that $fate renews the lease, and changes no terms");
+		$server->release('job', $token);
+	}
 };
 
 subtest 'a queued retry that leaves ephemeral out' => sub {

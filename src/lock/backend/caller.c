@@ -1,10 +1,10 @@
 /*
- * call.c
- *		A backend's side of a request.
+ * caller.c
+ *		A backend's side of a call.
  *
- * A token reaches a caller in one way only: take_reply finds its request
- * answered. Every other way out goes through give_up, after which the keeper
- * takes back whatever the request was granted.
+ * A token reaches a caller in one way only, which is take_reply. Every other way
+ * out goes through give_up. The keeper then takes the call off its claim, and
+ * withdraws the claim's grants if no other call can still report them.
  *
  * The keeper watches deadlines, so that it can withdraw a grant before the
  * caller hears of the failure. The caller's own timer runs a little later, for
@@ -21,7 +21,7 @@
 #include "common/catalog_version.h"
 #include "common/compat.h"
 #include "common/stats.h"
-#include "lock/backend/call.h"
+#include "lock/backend/caller.h"
 #include "lock/ipc/clock.h"
 #include "lock/ipc/gather.h"
 #include "lock/ipc/launch.h"
@@ -40,10 +40,10 @@
 typedef struct Pending
 {
 	Mailbox *mailbox;
-	Request *request; /* NULL once it is no longer ours */
+	Call *call; /* NULL once it is no longer ours */
 } Pending;
 
-/* The arrival of this session's latest request in the backlog. */
+/* The arrival of this session's latest call in the backlog. */
 static uint64 last_in_backlog;
 
 Mailbox *
@@ -68,50 +68,33 @@ unlock_and_wake_keeper(Mailbox *mailbox)
 		SetLatch(&keeper->procLatch);
 }
 
-/* A retry waits for whatever its original waits for, or the two would change roles. */
-static uint64
-backlog_ahead_of(const Mailbox *mailbox, const Request *request)
-{
-	uint64 follows = last_in_backlog < request->arrival ? last_in_backlog : 0;
-
-	if (mailbox_first(mailbox, STAGE_BACKLOG) == NULL)
-		return 0;
-	foreach_request(other, mailbox, STAGE_POSTED)
-	{
-		if (terms_repeat(&request->arguments.terms, &other->arguments.terms))
-			follows = Max(follows, other->follows);
-	}
-	return follows;
-}
-
 static void
 post(const Pending *pending, Stage stage, PGPROC *caller)
 {
 	Mailbox *mailbox = pending->mailbox;
-	Request *request = pending->request;
-	bool is_brief = request->arguments.wait == 0 && !request_is_background(request);
+	Call *call = pending->call;
+	bool is_brief = call->arguments.wait == 0 && !call_is_background(call);
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
-	mailbox_post(mailbox, request, stage, caller);
+	mailbox_post(mailbox, call, stage, caller);
 	if (stage == STAGE_BACKLOG)
-		last_in_backlog = request->arrival;
-	else if (request->arguments.operation == OP_ACQUIRE)
-		request->follows = backlog_ahead_of(mailbox, request);
+		last_in_backlog = call->arrival;
+	call->own_backlog = last_in_backlog;
 
-	/* Those who share a batch are usually answered together, so they share a tone. */
+	/* The calls of one batch are usually answered together, so they share a tone. */
 	if (is_brief && mailbox->keeper != NULL)
-		request->tone = bell_tone(mailbox->batches);
-	if (gather_note_post(mailbox, request))
+		call->tone = bell_tone(mailbox->batches);
+	if (gather_note_post(mailbox, call))
 		unlock_and_wake_keeper(mailbox);
 	else
 		LWLockRelease(&mailbox->lock);
 }
 
-/* Only a hint: the stage is read without the lock. */
+/* It needs no lock, because only the caller can move a call on from that stage. */
 static bool
-seems_answered(const Pending *pending)
+is_answered(const Pending *pending)
 {
-	return ((volatile Request *) pending->request)->stage == STAGE_ANSWERED;
+	return ((volatile Call *) pending->call)->stage == STAGE_ANSWERED;
 }
 
 /* Most calls are answered by the end of this. The others go on to sleep on their latch. */
@@ -124,11 +107,11 @@ listen_for_bell(const Pending *pending)
 
 	do
 		rings = bell_rings(bell);
-	while (!seems_answered(pending) && !InterruptPending &&
-		   bell_sleep(bell, rings, pending->request->tone, until, lf_wait_event(LF_WAIT_REPLY)));
+	while (!is_answered(pending) && !InterruptPending &&
+		   bell_sleep(bell, rings, pending->call->tone, until, lf_wait_event(LF_WAIT_REPLY)));
 
 	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
-	pending->request->tone = NO_TONES;
+	pending->call->tone = NO_TONES;
 	LWLockRelease(&pending->mailbox->lock);
 }
 
@@ -142,7 +125,8 @@ ensure_keeper(const Pending *pending, TimestampTz now)
 	LWLockAcquire(&mailbox->lock, LW_SHARED);
 	if (mailbox->keeper != NULL)
 		needed_at = NEVER; /* it wakes us if it exits */
-	else if (pending->request->stage == STAGE_OPEN && pending->request->seen)
+	else if (pending->call->stage == STAGE_OPEN && call_has_claim(pending->call) &&
+			 !call_has_failed(pending->call))
 		needed_at = mailbox->resume_at;
 	LWLockRelease(&mailbox->lock);
 
@@ -152,16 +136,32 @@ ensure_keeper(const Pending *pending, TimestampTz now)
 	return now + LAUNCH_POLL_INTERVAL;
 }
 
-/* Waits a little for the keeper to finish with the request, then leaves it behind. */
+/* Unlocks the mailbox. The keeper frees a call that it has yet to answer, or that has a claim. */
+static void
+unlock_and_let_go(Pending *pending)
+{
+	Call *call = pending->call;
+	bool is_finished = is_answered(pending) && !call_has_claim(call);
+
+	if (is_finished)
+		mailbox_remove(pending->mailbox, call);
+	else if (is_answered(pending))
+		mailbox_move(pending->mailbox, call, STAGE_TAKEN);
+	call->caller = NULL;
+	pending->call = NULL;
+	LWLockRelease(&pending->mailbox->lock);
+	if (is_finished)
+		call_free(call);
+}
+
+/* Waits a little for the keeper to finish with the call, then leaves it behind. */
 static void
 detach(Pending *pending, int64 patience)
 {
 	TimestampTz now = lf_clock_now();
 	TimestampTz deadline = now + patience;
-	Request *request = pending->request;
-	bool answered;
 
-	while (!seems_answered(pending) && now < deadline)
+	while (!is_answered(pending) && now < deadline)
 	{
 		TimestampTz look_again = ensure_keeper(pending, now);
 
@@ -176,125 +176,81 @@ detach(Pending *pending, int64 patience)
 	SetLatch(MyLatch); /* the wake-ups may have been meant for others too */
 
 	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
-	answered = request->stage == STAGE_ANSWERED;
-	if (answered)
-		mailbox_remove(pending->mailbox, request);
-	request->caller = NULL;
-	pending->request = NULL;
-	LWLockRelease(&pending->mailbox->lock);
-	if (answered)
-		request_free(request);
+	unlock_and_let_go(pending);
 }
 
 static void
 give_up(int code, Datum argument)
 {
 	Pending *pending = (Pending *) DatumGetPointer(argument);
-	Request *request = pending->request;
+	Call *call = pending->call;
 
-	if (request == NULL)
+	if (call == NULL)
 		return;
 	LWLockReleaseAll(); /* an error may have left us holding some */
 	HOLD_INTERRUPTS();
 	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
-	request->given_up = true;
-	if (request->stage == STAGE_POSTED && !request->seen)
-		mailbox_move(pending->mailbox, request, STAGE_ANSWERED); /* there is nothing to take back */
-	else if (request->stage == STAGE_OPEN && request->arguments.operation != OP_UNDO)
-		mailbox_move(pending->mailbox, request, STAGE_POSTED);
-	else if (request->stage == STAGE_ANSWERED)
-		mailbox_move(pending->mailbox, request, STAGE_DECIDED);
+	if (!call_has_failed(call))
+		call->failure = OUTCOME_NO_ANSWER;
+
+	/* The keeper must hear of it only if the call is in its hands, or has a claim to leave. */
+	if (call->stage != STAGE_OPEN && !call_has_claim(call))
+		mailbox_move(pending->mailbox, call, STAGE_ANSWERED);
+	else if (call->stage != STAGE_POSTED)
+		mailbox_move(pending->mailbox, call, STAGE_POSTED);
 	unlock_and_wake_keeper(pending->mailbox);
 
 	detach(pending, EXIT_PATIENCE);
 	RESUME_INTERRUPTS();
 }
 
-/* Once we have been told of a token, the call that made its grants can no longer withdraw them. */
 static void
-pin_reported_grants(const Mailbox *mailbox, const Request *request)
+observe_times(const Request *request, TimestampTz posted_at, Confirmation confirmation)
 {
-	for (Stage stage = STAGE_DECIDED; stage <= STAGE_ANSWERED; stage++)
-	{
-		foreach_request(other, mailbox, stage)
-		{
-			if (other->withdrawable && request_reports(request, other->reply.token))
-				other->withdrawable = false;
-		}
-	}
-}
+	bool may_wait = request->arguments.wait != 0;
+	TimestampTz decided_at = confirmation.decided_at;
 
-static void
-copy_results(const Request *request, Call *call)
-{
-	call->reply = request->reply;
-	call->untied = request->untied;
-	call->quorum = request->quorum;
-	for (int i = 0; i < call->count; i++)
-	{
-		call->items[i].succeeded = request->items[i].succeeded;
-		call->items[i].token = request->items[i].token;
-	}
-}
-
-static void
-observe_times(const Call *call, TimestampTz posted_at, TimestampTz decided_at, Proof proof)
-{
-	bool may_wait = call->arguments.wait != 0;
-
-	if (call->reply.outcome > OUTCOME_DONE)
+	if (request->reply.outcome > OUTCOME_DONE)
 		return;
-	if (may_wait && call->arguments.operation == OP_ACQUIRE)
+	if (may_wait && request->arguments.operation == OP_ACQUIRE)
 		lf_observe(LF_HISTOGRAM_WAIT, decided_at - posted_at);
-	if (proof != PROOF_NONE)
+	if (confirmation.proof != PROOF_NONE)
 		lf_observe(LF_HISTOGRAM_CONFIRM, lf_clock_now() - (may_wait ? decided_at : posted_at));
 }
 
-static bool
-take_reply(Pending *pending, Call *call)
+static void
+take_reply(Pending *pending, Request *request)
 {
-	Request *request = pending->request;
-	TimestampTz posted_at = request->posted_at;
-	TimestampTz decided_at;
-	Proof proof;
-	bool answered;
+	const Call *call = pending->call;
+	TimestampTz posted_at = call->posted_at;
+	Confirmation confirmation;
 
 	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
-	answered = request->stage == STAGE_ANSWERED;
-	if (answered)
-	{
-		mailbox_remove(pending->mailbox, request);
-		gather_note_reply(request);
-		pending->request = NULL;
-		if (request->reply.token != 0 && !request->withdrawable)
-			pin_reported_grants(pending->mailbox, request);
-	}
-	LWLockRelease(&pending->mailbox->lock);
-	if (!answered)
-		return false;
-
-	copy_results(request, call);
-	decided_at = request->decided_at;
-	proof = request->proof;
-	request_free(request);
-	observe_times(call, posted_at, decided_at, proof);
-	return true;
+	confirmation = call->confirmation;
+	request->reply = call->reply;
+	request->untied = call->untied;
+	request->quorum = confirmation.quorum;
+	for (int i = 0; i < request->count; i++)
+		request->items[i].succeeded = call->items[i].succeeded;
+	gather_note_reply(call);
+	unlock_and_let_go(pending);
+	observe_times(request, posted_at, confirmation);
 }
 
 /* Returns when to give up, and what to say then. */
 static TimestampTz
-read_deadline(const Pending *pending, Call *call)
+read_deadline(const Pending *pending, Request *request)
 {
-	const Request *request = pending->request;
-	Outcome *outcome = &call->reply.outcome;
+	const Call *call = pending->call;
+	Outcome *outcome = &request->reply.outcome;
 	TimestampTz deadline;
 
 	LWLockAcquire(&pending->mailbox->lock, LW_SHARED);
-	deadline = lf_time_after(request_deadline(request), DEADLINE_MARGIN);
-	if (request->stage >= STAGE_DECIDED || request->arguments.operation == OP_UNDO)
+	deadline = lf_time_after(call->deadline, DEADLINE_MARGIN);
+	if (call->stage >= STAGE_DECIDED || call_has_failed(call))
 	{
 		*outcome = OUTCOME_UNCONFIRMED;
-		call->quorum = request->quorum;
+		request->quorum = call->confirmation.quorum;
 	}
 	else if (pending->mailbox->keeper == NULL && pending->mailbox->lacks_slot)
 		*outcome = OUTCOME_NO_WORKER_SLOT;
@@ -327,9 +283,9 @@ sleep_watching_client(long timeout, LfWait wait)
 }
 
 static void
-await_reply(Pending *pending, Call *call)
+await_reply(Pending *pending, Request *request)
 {
-	const Arguments *arguments = &call->arguments;
+	const Arguments *arguments = &request->arguments;
 	LfWait wait = arguments->wait == 0				   ? LF_WAIT_REPLY
 				  : arguments->operation == OP_ACQUIRE ? LF_WAIT_QUEUE
 													   : LF_WAIT_WATCH;
@@ -338,24 +294,25 @@ await_reply(Pending *pending, Call *call)
 
 	for (;;)
 	{
-		bool answered;
+		bool answered = is_answered(pending);
 		TimestampTz now;
 		TimestampTz deadline;
 		TimestampTz look_again;
 		long timeout;
 
-		answered = seems_answered(pending);
-
 		/* The client may have died just as its turn came. */
 		if (answered && watch_client && !pq_check_connection())
 			note_client_gone();
 		CHECK_FOR_INTERRUPTS();
-		if (answered && take_reply(pending, call))
+		if (answered)
+		{
+			take_reply(pending, request);
 			return;
+		}
 
 		now = lf_clock_now();
-		deadline = read_deadline(pending, call);
-		if (seems_answered(pending))
+		deadline = read_deadline(pending, request);
+		if (is_answered(pending))
 			continue;
 		if (now >= deadline)
 		{
@@ -374,28 +331,28 @@ await_reply(Pending *pending, Call *call)
 	}
 }
 
-static Request *
-request_for(const Call *call)
+static Call *
+call_for(const Request *request)
 {
 	size_t name_bytes = 0;
-	Request *request;
+	Call *call;
 
-	for (int i = 0; i < call->count; i++)
-		name_bytes += strlen(call->items[i].name) + 1;
-	request = request_create(&call->arguments, call->count, name_bytes);
-	for (int i = 0; i < call->count; i++)
-		(void) request_add_item(request, call->items[i].name, call->items[i].token);
-	Assert(request->count == call->count);
-	return request;
+	for (int i = 0; i < request->count; i++)
+		name_bytes += strlen(request->items[i].name) + 1;
+	call = call_create(&request->arguments, request->count, name_bytes);
+	for (int i = 0; i < request->count; i++)
+		(void) call_add_item(call, request->items[i].name, request->items[i].token);
+	Assert(call->count == request->count);
+	return call;
 }
 
 void
-call_keeper(Call *call)
+call_keeper(Request *request)
 {
-	Pending pending = {.mailbox = call->mailbox};
+	Pending pending = {.mailbox = request->mailbox};
 
 	/* Where the caller has no snapshot, this one alone would hold vacuum back. */
-	if (call->arguments.wait != 0)
+	if (request->arguments.wait != 0)
 		InvalidateCatalogSnapshot();
 
 	/* Naming a wait event can fail, which must not happen while giving up. */
@@ -403,19 +360,19 @@ call_keeper(Call *call)
 
 	PG_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&pending));
 	{
-		pending.request = request_for(call);
+		pending.call = call_for(request);
 		post(&pending, STAGE_POSTED, MyProc);
-		if (pending.request->tone != NO_TONES)
+		if (pending.call->tone != NO_TONES)
 			listen_for_bell(&pending);
-		await_reply(&pending, call);
+		await_reply(&pending, request);
 	}
 	PG_END_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&pending));
 }
 
 void
-call_in_background(Mailbox *mailbox, Request *request, Stage stage, bool wait)
+call_in_background(Mailbox *mailbox, Call *call, Stage stage, bool wait)
 {
-	Pending pending = {.mailbox = mailbox, .request = request};
+	Pending pending = {.mailbox = mailbox, .call = call};
 
 	post(&pending, stage, wait ? MyProc : NULL);
 	if (wait)

@@ -1,0 +1,22 @@
+/*
+ * caller.h
+ *		A backend's side of a call.
+ */
+#ifndef LOCKFENCE_CALLER_H
+#define LOCKFENCE_CALLER_H
+
+#include "lock/backend/request.h"
+
+/* This database's mailbox. Raises 25006 on a standby, and LF004 on another version's catalog. */
+extern Mailbox *call_mailbox(void);
+
+/* Posts the request as a call, and waits for the reply. An interrupt takes the call back. */
+extern void call_keeper(Request *request);
+
+/*
+ * Hands over a background call. With "wait", it gives the keeper a moment to run
+ * it. It raises no error, so it is safe after a commit or at exit.
+ */
+extern void call_in_background(Mailbox *mailbox, Call *call, Stage stage, bool wait);
+
+#endif

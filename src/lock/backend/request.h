@@ -1,0 +1,46 @@
+/*
+ * request.h
+ *		Turns the arguments of a SQL function into a request.
+ */
+#ifndef LOCKFENCE_REQUEST_H
+#define LOCKFENCE_REQUEST_H
+
+#include "fmgr.h"
+
+#include "lock/ipc/mailbox.h"
+
+typedef struct RequestItem
+{
+	const char *name;
+	int64 token; /* that the caller has given */
+	bool succeeded;
+	bool newly_listed; /* as ephemeral, for this request */
+} RequestItem;
+
+/* What a SQL function asks and what it has heard, in the backend's own memory. */
+typedef struct Request
+{
+	Mailbox *mailbox;
+	Arguments arguments;
+	int count;
+	RequestItem *items;
+	Reply reply;
+	bool untied;   /* as in its call */
+	Quorum quorum; /* that had to confirm the reply */
+} Request;
+
+/* This is not 0, and no other session's, on this server or another. */
+extern int64 session_id(void);
+
+/* Starts a request of the present role and session, with no item. */
+extern void request_begin(Request *request, Operation operation);
+
+/* The first argument is a lock's name, and with the second form, the next is its token. */
+extern void request_read_name(Request *request, FunctionCallInfo fcinfo);
+extern void request_read_name_and_token(Request *request, FunctionCallInfo fcinfo);
+
+/* The same for arrays. Repeats are left out, and there may be no item at all. */
+extern void request_read_names(Request *request, FunctionCallInfo fcinfo);
+extern void request_read_names_and_tokens(Request *request, FunctionCallInfo fcinfo);
+
+#endif
