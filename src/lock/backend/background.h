@@ -12,7 +12,7 @@
 /* Adds an item to a list of calls, which grows in the current memory context. */
 extern List *background_add(List *calls, const Arguments *arguments, const char *name, int64 token);
 
-/* With "wait", gives the keeper a moment to run them. Raises no error. */
+/* With "wait", it gives the keeper a moment to run them. It raises no error. */
 extern void background_post(Mailbox *mailbox, const List *calls, bool wait);
 
 #endif

@@ -30,10 +30,10 @@
 #define DEADLINE_MARGIN MILLISECONDS(100)
 #define LAUNCH_POLL_INTERVAL MILLISECONDS(10)
 
-/* The longest that an interrupt, or the keeper's exit, can go unnoticed. */
+/* An interrupt, or the keeper's exit, can go unnoticed for this long at most. */
 #define BELL_PATIENCE MILLISECONDS(10)
 
-/* How long we stay for the keeper where no interrupt can end the wait. */
+/* A backend waits only so long for the keeper where no interrupt can end the wait. */
 #define EXIT_PATIENCE MILLISECONDS(200)
 #define BACKGROUND_PATIENCE MILLISECONDS(1000)
 
@@ -351,7 +351,7 @@ call_keeper(Request *request)
 {
 	Pending pending = {.mailbox = request->mailbox};
 
-	/* Where the caller has no snapshot, this one alone would hold vacuum back. */
+	/* The catalog snapshot would hold vacuum back, even where the caller has no other. */
 	if (request->arguments.wait != 0)
 		InvalidateCatalogSnapshot();
 

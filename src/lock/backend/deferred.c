@@ -175,7 +175,7 @@ deferred_release_in_way(const Request *request)
 		if (in_way)
 			name = request->items[i].name;
 
-		/* One is enough to stop a set, and one other is enough for acquire_any to wait for. */
+		/* One lock in the way stops a set, but acquire_any can wait for any other. */
 		if (in_way == (request->arguments.wanted == ALL_ITEMS))
 			return in_way ? name : NULL;
 	}

@@ -7,7 +7,7 @@
 
 #include "lock/backend/request.h"
 
-/* For the items of a call that have succeeded. */
+/* Defers the release of each item that has succeeded. */
 extern void defer_releases(const Request *request);
 extern bool has_deferred_release(void);
 

@@ -52,7 +52,7 @@ unlist(ListedLock *lock)
 	pfree(lock);
 }
 
-/* Not by the clock: a renewal may be on its way into the table. */
+/* This ignores the clock, because a renewal may be on its way into the table. */
 static bool
 has_our_grant(Store *store, const char *name)
 {

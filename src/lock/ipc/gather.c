@@ -33,7 +33,7 @@ static TimestampTz prompt_until;
 static bool last_call_was_prompt;
 static uint64 expected_after; /* the batch whose successor waits for us, or 0 */
 
-/* One prompt call says little: a worker releases, acquires at once, and then goes to work. */
+/* It takes two prompt calls, since a worker may release, acquire at once, and then go to work. */
 static bool
 note_call(TimestampTz now)
 {

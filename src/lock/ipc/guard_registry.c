@@ -27,7 +27,7 @@
 #include "lock/ipc/clock.h"
 #include "lock/ipc/guard_registry.h"
 
-/* While transactions stand superseded, so that a change of evict_after applies. */
+/* The keeper looks at superseded transactions so often, in case evict_after has changed. */
 #define EVICTION_RECHECK_INTERVAL MILLISECONDS(250)
 
 typedef struct GuardKey
@@ -282,7 +282,7 @@ evict(SharedGuard *guard)
 					  "granted with token %lld.",
 					  (long long) guard->token, quoted_name.data, (long long) guard->successor));
 
-	/* As pg_terminate_backend does: its group includes any COPY ... PROGRAM. */
+	/* The process group includes any COPY ... PROGRAM. pg_terminate_backend does the same. */
 	if (kill(-guard->pid, SIGTERM) != 0)
 		(void) kill(guard->pid, SIGTERM);
 	guard->evicted = true;

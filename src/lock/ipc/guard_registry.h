@@ -10,11 +10,11 @@
 
 typedef struct SharedGuard SharedGuard;
 
-/* For backends. */
+/* A backend registers each guard of its transaction. */
 extern SharedGuard *guard_register(LfInstall install, const char *name, const Lease *lease);
 extern void guard_unregister(SharedGuard *guard);
 
-/* Keeps its grant's place until guard_unregister. False if that is being given away. */
+/* Keeps the grant's place until guard_unregister. Returns false if the keeper is giving it away. */
 extern bool guard_begin_commit(SharedGuard *guard);
 
 /* What the keeper remembers of the registry. A new one looks at once for what the last one left. */
@@ -33,7 +33,7 @@ typedef struct GuardWatch
 extern void guards_add_tombstone(GuardWatch *watch, const char *name, int64 token);
 extern void guards_remove_tombstones(GuardWatch *watch);
 
-/* The holders admit these terms. False if they would not, counting the commits under way. */
+/* Returns whether the holders still admit these terms if the commits under way count too. */
 extern bool guards_permit_grant(const GuardWatch *watch, const char *name, Holders *holders,
 								const Terms *terms);
 

@@ -75,7 +75,7 @@ worker_belong_to_database_owner(void)
 void
 worker_connect(void)
 {
-	/* What ALTER DATABASE or ALTER ROLE could otherwise turn against us. */
+	/* ALTER DATABASE or ALTER ROLE could otherwise make these stop the worker. */
 	static const char *const settings[][2] = {
 		{"default_transaction_isolation", "read committed"},
 		{"default_transaction_read_only", "off"},

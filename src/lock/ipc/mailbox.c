@@ -30,19 +30,26 @@ initialize_mailbox(void *state)
 Mailbox *
 mailbox_of(LfInstall install)
 {
-	/* Start the clock here, where failing to cannot leave half a mailbox. */
+	/* Starting the clock can fail, which must not leave half a mailbox. */
 	(void) lf_shared_clock_offset();
 	return lf_shared_state(LF_TABLE_MAILBOXES, install, sizeof(Mailbox), initialize_mailbox);
 }
 
-Moment
-mailbox_moment(Mailbox *mailbox)
+Service
+mailbox_service(Mailbox *mailbox)
 {
 	Service service;
 
 	SpinLockAcquire(&mailbox->service_mutex);
 	service = mailbox->service;
 	SpinLockRelease(&mailbox->service_mutex);
+	return service;
+}
+
+Moment
+mailbox_moment(Mailbox *mailbox)
+{
+	Service service = mailbox_service(mailbox);
 
 	/* This is a guess, until the first keeper has found out when the server really came back. */
 	if (service.well_at == DT_NOBEGIN)

@@ -34,7 +34,7 @@ typedef struct Mailbox
 	TimestampTz counter_rose_at; /* only the keeper uses it; see keeper/tokens.c */
 	Bell bell;
 
-	slock_t service_mutex;
+	slock_t service_mutex; /* the keeper may read well_at without it, as its only writer */
 	Service service;
 
 	LWLock lock; /* guards the rest, and the calls on the lists */
@@ -55,6 +55,8 @@ typedef struct Mailbox
 
 /* A standby must not ask for it, since the first use starts the epoch. */
 extern Mailbox *mailbox_of(LfInstall install);
+
+extern Service mailbox_service(Mailbox *mailbox);
 
 /* The present, as a backend judges leases by it. */
 extern Moment mailbox_moment(Mailbox *mailbox);

@@ -23,7 +23,7 @@ typedef struct Quorum
 	Successor successor;
 } Quorum;
 
-/* Needs a transaction. Ask before the commit: the settings may be relaxed during the wait. */
+/* It needs a transaction. Ask before the commit, as the settings may be relaxed during the wait. */
 extern Quorum quorum_required(bool has_had_synchronous_standby);
 
 /* Whether a synchronous standby streams that could be promoted. */

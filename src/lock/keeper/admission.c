@@ -222,7 +222,7 @@ grant_selected(Batch *batch, Claim *claim)
 	return token;
 }
 
-/* The grants keep their terms, but each caller gets the lease and the durability that it asked. */
+/* The grants keep their terms, but each call gets the lease and durability that it asked for. */
 static void
 report_grants(Batch *batch, Call *call, int64 token)
 {
@@ -288,7 +288,7 @@ explain_refusal(Batch *batch, Call *call)
 	}
 }
 
-/* Behind something brief, a call stays for its timeout on top of its wait. */
+/* A call that has only something brief in its way stays for its timeout on top of its wait. */
 static void
 wait_or_refuse(Batch *batch, Claim *claim, TimestampTz wake_at)
 {

@@ -61,13 +61,13 @@ batch_lock_tables(Keeper *keeper)
 Batch *
 batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time)
 {
-	const Mailbox *mailbox = keeper->mailbox;
+	Mailbox *mailbox = keeper->mailbox;
 	Batch *batch = &keeper->batch;
 
 	/* In this order, no change falls between the version and the snapshot unnoticed. */
 	AcceptInvalidationMessages();
 	*batch = (Batch){.keeper = keeper,
-					 .at = outage_moment(keeper, now),
+					 .at = service_moment(mailbox_service(mailbox), now),
 					 .wall_time = wall_time,
 					 .version = lf_relation_version(LF_LEASES),
 					 .history_rows = lf_history_rows(),

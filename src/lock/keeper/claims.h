@@ -28,7 +28,7 @@ extern void claim_find_locks(Keeper *keeper, Claim *claim);
 /* Frees the calls whose tokens have been taken. Do it before the batch applies any call. */
 extern void claims_note_taken(Keeper *keeper);
 
-/* Outside a batch, this takes a call off its claim for good. The keeper must then exit. */
+/* Takes a call off its claim at once. If the claim is still queued, the keeper must then exit. */
 extern void claim_discard(Keeper *keeper, Call *call);
 
 /* Counts the tokens in a reply that may yet be withdrawn. With "report", they no longer may. */

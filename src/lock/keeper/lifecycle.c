@@ -19,7 +19,7 @@
 #include "lock/keeper/outage.h"
 #include "lock/keeper/queue.h"
 
-/* Whoever asked for our slot can take it in this time. An error may persist, so it gets longer. */
+/* No successor starts for this long, so that another keeper can take the slot or an error pass. */
 #define PAUSE_AFTER_EXIT MILLISECONDS(25)
 #define PAUSE_AFTER_FAILURE MILLISECONDS(250)
 
@@ -114,7 +114,7 @@ lifecycle_should_yield(Keeper *keeper, TimestampTz now)
 	return true;
 }
 
-/* Such commands lock the database, and then wait a few seconds for others to leave it. */
+/* DROP DATABASE and its kin lock the database, and then wait a few seconds for others to leave. */
 bool
 lifecycle_database_is_wanted(void)
 {
@@ -127,6 +127,6 @@ lifecycle_database_is_wanted(void)
 		return false;
 	}
 
-	/* One session may be the command's own. With more it fails anyway, and they need us. */
+	/* One session may be the command's own. Any other makes the command fail anyway. */
 	return CountDBConnections(MyDatabaseId) <= 1;
 }

@@ -19,29 +19,12 @@
 
 #define PROBE_POLL_INTERVAL MILLISECONDS(50)
 
-static Service
-read_service(Mailbox *mailbox)
-{
-	Service service;
-
-	SpinLockAcquire(&mailbox->service_mutex);
-	service = mailbox->service;
-	SpinLockRelease(&mailbox->service_mutex);
-	return service;
-}
-
 static void
 write_service(Mailbox *mailbox, Service service)
 {
 	SpinLockAcquire(&mailbox->service_mutex);
 	mailbox->service = service;
 	SpinLockRelease(&mailbox->service_mutex);
-}
-
-Moment
-outage_moment(Keeper *keeper, TimestampTz now)
-{
-	return service_moment(read_service(keeper->mailbox), now);
 }
 
 static bool
@@ -78,7 +61,7 @@ outage_review(Keeper *keeper, TimestampTz now)
 	if (!quorum_reached(quorum, keeper->probe.position))
 		return now + PROBE_POLL_INTERVAL;
 
-	service = read_service(keeper->mailbox);
+	service = mailbox_service(keeper->mailbox);
 	outage = service_moment(service, now).outage;
 	if (outage.ended == NEVER)
 		outage.ended = now;
@@ -99,7 +82,7 @@ outage_review(Keeper *keeper, TimestampTz now)
 void
 outage_pause(Keeper *keeper, TimestampTz now)
 {
-	Service service = read_service(keeper->mailbox);
+	Service service = mailbox_service(keeper->mailbox);
 
 	if (keeper->probe.is_awaited || now >= service.out_at)
 		return;

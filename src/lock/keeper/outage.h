@@ -7,10 +7,7 @@
 
 #include "lock/keeper/state.h"
 
-/* The moment by which a batch judges leases. */
-extern Moment outage_moment(Keeper *keeper, TimestampTz now);
-
-/* Before a batch commits: whether it must be flushed to serve as the probe. */
+/* Returns whether the open batch must be flushed, so that it can serve as the probe. */
 extern bool outage_needs_flush(const Batch *batch);
 
 /* Makes the committed batch the probe, if none is awaited and its confirmation would tell. */
@@ -19,7 +16,7 @@ extern void outage_note_commit(const Batch *batch);
 /* Looks at the standbys' progress. Returns when to call it again. */
 extern TimestampTz outage_review(Keeper *keeper, TimestampTz now);
 
-/* For an idle keeper that gives up its slot. No confirmation is due until a call needs one. */
+/* An idle keeper calls this as it gives up its slot. No confirmation is due until the next call. */
 extern void outage_pause(Keeper *keeper, TimestampTz now);
 
 #endif

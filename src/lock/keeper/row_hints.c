@@ -16,7 +16,7 @@
 
 #include "lock/keeper/row_hints.h"
 
-/* They fit a hash table of 24 MB. */
+/* So many hints fit a hash table of 24 MB. */
 #define MAX_HINTS 1500000
 
 typedef struct Hint

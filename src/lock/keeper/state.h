@@ -39,7 +39,7 @@ typedef enum Queued
 	QUEUED_EXAMINED
 } Queued;
 
-/* What keeps a claim from its grant, worst first. All but the first pass in a moment. */
+/* What keeps a claim from its grant, worst first. Only the first is expected to last. */
 typedef enum Prospect
 {
 	PROSPECT_BLOCKED,  /* a holder, or an earlier waiter */

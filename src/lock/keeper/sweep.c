@@ -18,7 +18,7 @@
 #define STEP_INTERVAL MILLISECONDS(4)
 #define PASS_INTERVAL MILLISECONDS(1000)
 
-/* During a pass, each page of new rows earns so many swept, which keeps ahead of any load. */
+/* A pass sweeps so many pages for each page of new rows, which keeps it ahead of any load. */
 #define PAGES_PER_NEW_PAGE 4
 
 static TimestampTz

@@ -28,7 +28,7 @@
 #define LEAP INT64CONST(10000000000)
 #define BLOCK_SIZE 10000
 
-/* Well under the 2.8 hours that a leap is worth. */
+/* This must be well under the 2.8 hours that a leap is worth. */
 #define RISE_INTERVAL USECS_PER_HOUR
 
 static void

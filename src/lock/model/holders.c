@@ -15,7 +15,7 @@ grant_at(const Holders *holders, int position)
 	return list_nth(holders->grants, position);
 }
 
-/* Of the first grant whose token is no lower. */
+/* Finds the first grant whose token is no lower than this one. */
 static int
 position_of(const Holders *holders, int64 token)
 {

@@ -9,7 +9,7 @@
 
 #include "lock/model/store.h"
 
-/* All zero for none. Whoever keeps it removes a grant when its lease is over. */
+/* A zeroed struct has no holder. Its owner removes each grant when that lease is over. */
 typedef struct Holders
 {
 	List *grants; /* live or held back, by token */

@@ -16,7 +16,7 @@
 
 #define NEVER DT_NOEND
 
-/* As expires_at: the end is on record, and no clock can take it back. */
+/* This value of expires_at says that the end is on record, so no clock can take it back. */
 #define LEASE_ENDED DT_NOBEGIN
 
 /* So long a gap between two confirmations is an outage. */
@@ -25,7 +25,7 @@
 /* The most time that a holder gets to come back after an outage. */
 #define LONGEST_EXTENSION (30 * USECS_PER_SEC)
 
-/* The least after a restart or a failover: poolers wait 15 s before they reconnect. */
+/* A holder gets this long after a restart or failover, as poolers wait 15 s to reconnect. */
 #define SHORTEST_EXTENSION_AFTER_START (20 * USECS_PER_SEC)
 
 /* What a caller asks a grant to be. Durations are in microseconds. */
@@ -81,7 +81,7 @@ typedef struct Moment
 /* Whether an outage could extend the lease. */
 extern bool lease_has_grace(const Lease *lease);
 
-/* With any grace. It moves only later as time passes, unless the lease is changed. */
+/* The end includes any grace. It moves only later as time passes, unless the lease is changed. */
 extern TimestampTz lease_end(const Lease *lease, Moment at);
 extern bool lease_is_over(const Lease *lease, Moment at);
 extern bool lease_is_live(const Lease *lease, Moment at);
@@ -110,7 +110,7 @@ extern int terms_capacity(const Terms *terms);
 
 extern void lease_grant(Lease *lease, const Terms *terms, int64 token, TimestampTz now);
 
-/* For a live grant. A ttl of 0 means the grant's own. */
+/* The grant must be live. A ttl of 0 means the grant's own. */
 extern void lease_renew(Lease *lease, int64 ttl, Moment at);
 
 /* Kills the token, and keeps the lock from everyone until then, if that is still to come. */

@@ -50,7 +50,7 @@ typedef enum Column
 	COLUMN_COUNT
 } Column;
 
-/* Under half, since each version also needs a line pointer. */
+/* This is under half, because each version of a row also needs a line pointer. */
 #define MOVED_ROWS_FILLFACTOR 45
 
 static const Oid column_types[COLUMN_COUNT] = {

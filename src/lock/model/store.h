@@ -16,7 +16,7 @@ typedef struct Grant
 	const char *name;
 	ItemPointerData row; /* invalid until it is first written */
 
-	/* For the keeper's list of rows to write. */
+	/* The keeper lists the grants whose rows it must write. */
 	bool changed;
 	dlist_node changed_link;
 
@@ -30,7 +30,7 @@ typedef struct Store
 	Snapshot snapshot;
 	TimestampTz epoch;
 
-	/* Opened on first use. */
+	/* These are opened on first use. */
 	IndexScanDesc scan;
 	TupleTableSlot *slot;
 	const char *sought;
@@ -72,7 +72,7 @@ extern BlockNumber store_pages(const Store *store);
 /* This changes when the table is rewritten. */
 extern Oid store_file(const Store *store);
 
-/* For the keeper, once at most for a row in a transaction. */
+/* Only the keeper writes, and it writes a row once at most in a transaction. */
 extern void store_write(Store *store, Grant *grant);
 extern bool store_delete_unless_locked(Store *store, Grant *grant);
 
