@@ -24,6 +24,10 @@ chaos bench test-patroni test-drivers:
 	@$(NEED) test/packages/test $(wildcard $(SUITE)/packages)
 	@$(STAGE) $(if $(filter chaos bench,$@),--with-git) $(SUITE)/run $(ARGS)
 
+simulate:
+	@$(NEED)
+	@$(MAKE) -s -j$$(nproc) -f test/simulator/Makefile run
+
 model:
 	@test/scripts/need-packages test/model/packages
 	@test/model/run $(ARGS)

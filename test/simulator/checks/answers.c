@@ -1,0 +1,316 @@
+/*
+ * answers.c
+ *		Checks what each call returns, and each guarded commit, against the ledger.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "test/simulator/report.h"
+#include "test/simulator/checks/checks.h"
+
+SqlCall *latest_call;
+
+void
+call_begins(SqlCall *call)
+{
+	Session *session = me->session;
+	Attempt *attempt = call->attempt;
+
+	trace("%s", describe_call(call));
+	session->call = call;
+	call->session = session;
+	call->previous = latest_call;
+	latest_call = call;
+	call->began_at = present;
+	call->ended_at = call->posted_by = call->place = NEVER;
+	call->is_deferred = call->verb == VERB_RELEASE && session->has_work;
+	call->follows_own_release = session->releases != NIL;
+	if (attempt != NULL)
+	{
+		call->previous_of_attempt = attempt->latest_call;
+		attempt->latest_call = call;
+		if (attempt->first_call == NULL)
+			attempt->first_call = call;
+		note_rivals(call);
+	}
+	for (int i = 0; call->verb == VERB_RELEASE && !call->is_deferred && i < call->count; i++)
+		find_entry(call->names[i], call->token)->may_be_released = true;
+}
+
+static void
+check_safe(XLogRecPtr position, const Entry *entry, const char *what)
+{
+	check(position <= wal_safe(), REPORTED_IS_SAFE, "%s of %s is reported before it is safe", what,
+		  describe_entry(entry));
+}
+
+/* A retry may make a grant durable, so this goes by what the call can have known. */
+static bool
+is_durable_for(const SqlCall *call, const Entry *entry)
+{
+	if (call->verb == VERB_ACQUIRE)
+		return call->durable;
+	foreach_try(acquire, entry->attempt)
+	{
+		if (acquire->durable && acquire->returned == entry->token &&
+			acquire->ended_at <= call->began_at && acquire->count == 1 &&
+			acquire->names[0] == entry->name)
+			return true;
+	}
+	foreach_try(acquire, entry->attempt)
+	{
+		if (!acquire->durable)
+			return false;
+	}
+	return true;
+}
+
+/* The call has said that the token was live at some time since it began. */
+static Entry *
+note_report(const SqlCall *call, int name, int64 token)
+{
+	Entry *entry = find_entry(name, token);
+
+	check(entry != NULL && entry->stored.made != NULL, REPORTED_IS_SAFE,
+		  "token %lld of n%d is reported, but not in the table", (long long) token, name);
+	check(entry->stored.blocks_until >= call->began_at &&
+			  (is_live(entry) || entry->stored.ended->visible_at >= call->began_at),
+		  ENDED_STAYS_ENDED, "%s is reported after its end", describe_entry(entry));
+	note_token_returned(token);
+
+	/* The token is one, whichever of its locks it was reported for. */
+	for (int other = 0; other < BUSY_NAMES; other++)
+	{
+		Entry *kin = other == name ? entry : find_entry(other, token);
+
+		if (kin == NULL)
+			continue;
+		kin->is_reported = true;
+		if (kin->stored.ended != NULL)
+			check_ending(kin);
+	}
+	entry->is_reported = true;
+	return entry;
+}
+
+static void
+note_promise(const SqlCall *call, Entry *entry, int64 ttl)
+{
+	TimestampTz until = call->began_at + ttl;
+	const Term *first = NULL;
+
+	for (const Term *term = entry->stored.terms; term && term->expires_at >= until;
+		 term = term->earlier)
+		first = term;
+	check(first != NULL, LEASE_IS_KEPT, "%s is promised until %.6f, but ends before",
+		  describe_entry(entry), seconds(until));
+	if (is_durable_for(call, entry))
+		check_safe(first->position, entry, "the lease");
+	entry->promised_until = Max(entry->promised_until, until);
+}
+
+/* The call has said that the token is not live, or is no longer. */
+static void
+check_end_reported(const SqlCall *call, const Entry *entry)
+{
+	if (entry->stored.made == NULL)
+		return;
+	check(!is_live(entry), ENDED_STAYS_ENDED, "the end of %s is reported, but not recorded",
+		  describe_entry(entry));
+	if (is_durable_for(call, entry))
+		check_safe(entry->stored.ended->position, entry, "the end");
+}
+
+/* Only a commit that was made during the call shows that this server is still the primary. */
+static void
+check_still_primary(const SqlCall *call)
+{
+	check(wal_safe() > 0 && wal_record(wal_safe())->written_at >= call->began_at, REPORTED_IS_SAFE,
+		  "%s succeeds without a word from the quorum", describe_call(call));
+}
+
+static bool
+was_live_throughout(const SqlCall *call, const Entry *entry)
+{
+	return entry != NULL && is_live(entry) && entry->stored.made->visible_at < call->began_at &&
+		   entry->is_reported && entry->stored.lease->terms.request_id[0] != '\0';
+}
+
+/* For an acquire that was refused, or given a new token. */
+static void
+check_no_grant_to_repeat(const SqlCall *call)
+{
+	foreach_entry(entry, call->names[0])
+	{
+		bool stands = entry->attempt == call->attempt;
+
+		for (int i = 0; stands && i < call->count; i++)
+			stands = was_live_throughout(call, find_entry(call->names[i], entry->token));
+		check(!stands || call->follows_own_release, RETRY_FINDS_GRANT, "a retry misses %s",
+			  describe_entry(entry));
+	}
+}
+
+static void
+check_granted(const SqlCall *call, int name)
+{
+	Entry *entry = note_report(call, name, call->returned);
+
+	check(entry->attempt == call->attempt, ONE_HOLDER, "%s is returned to another holder",
+		  describe_entry(entry));
+	check(entry->released_by != call->session, ENDED_STAYS_ENDED,
+		  "%s is returned to the session that has released it", describe_entry(entry));
+	check(call->attempt->first_call != call->attempt->latest_call || !call->ephemeral ||
+			  entry->stored.lease->terms.session == call->session->id,
+		  ENDS_WITH_SESSION, "%s is not tied to its session", describe_entry(entry));
+	note_promise(call, entry, call->ttl);
+	if (entry->stored.made->visible_at > call->began_at && name == call->names[0])
+		check_no_grant_to_repeat(call);
+}
+
+static void
+check_acquire(const SqlCall *call)
+{
+	const WalRecord *completion = call->run != NO_RUN ? database.run_done[call->run] : NULL;
+
+	if (call->answer == ANSWER_DONE)
+	{
+		check(completion != NULL, RUN_ONCE, "run %d is not complete", call->run);
+		check(completion->position <= wal_safe(), REPORTED_IS_SAFE,
+			  "run %d is reported before it is safe", call->run);
+		return;
+	}
+	check(completion == NULL || completion->visible_at >= call->began_at, RUN_ONCE,
+		  "run %d is complete, but the call does not say so", call->run);
+	for (int i = 0; i < call->count; i++)
+	{
+		if (call->succeeded[i])
+			check_granted(call, call->names[i]);
+	}
+	if (call->answer == ANSWER_NO)
+	{
+		check_no_grant_to_repeat(call);
+		check_refusal(call);
+	}
+	check_turn(call);
+}
+
+static void
+check_watch(const SqlCall *call)
+{
+	check(call->returned != call->token || present >= call->began_at + call->wait, LIVENESS,
+		  "a watch returns early with no news");
+	if (call->returned != 0)
+	{
+		const Entry *entry = note_report(call, call->names[0], call->returned);
+
+		check_safe(entry->stored.made->position, entry, "the grant");
+	}
+	foreach_entry(entry, call->names[0])
+	{
+		if (entry->token > call->returned && entry->stored.made != NULL &&
+			entry->stored.made->visible_at < call->began_at)
+			check_end_reported(call, entry);
+	}
+}
+
+static void
+defer_release(Session *session, Entry *entry)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(TopTransactionContext);
+
+	session->releases = lappend(session->releases, entry);
+	MemoryContextSwitchTo(caller_context);
+}
+
+static void
+check_token_call(const SqlCall *call, int name, bool succeeded)
+{
+	Entry *entry = find_entry(name, call->token);
+
+	if (succeeded && call->verb == VERB_RENEW)
+	{
+		(void) note_report(call, name, call->token);
+		note_promise(call, entry, call->ttl != 0 ? call->ttl : entry->stored.lease->terms.ttl);
+	}
+	else if (succeeded && call->verb == VERB_IS_HELD)
+	{
+		(void) note_report(call, name, call->token);
+		check_still_primary(call);
+	}
+	else if (succeeded && call->is_deferred)
+		defer_release(call->session, entry);
+	else if (entry != NULL)
+		check_end_reported(call, entry);
+}
+
+void
+call_ends(SqlCall *call, Answer answer)
+{
+	static const char *const words[] = {"", "yes", "no", "done"};
+
+	call->session->call = NULL;
+	call->answer = answer;
+	call->ended_at = present;
+	call->is_asleep = false;
+	if (answer == ANSWER_FAILED)
+		return;
+	trace(call->returned != 0 ? "-> %s, token %lld" : "-> %s", words[answer],
+		  (long long) call->returned);
+
+	if (call->verb == VERB_ACQUIRE)
+		check_acquire(call);
+	else if (call->verb == VERB_WATCH)
+		check_watch(call);
+	else if (call->verb == VERB_PING || call->verb == VERB_ADVANCE)
+	{
+		check_still_primary(call);
+		note_token_returned(call->token);
+	}
+	else
+	{
+		for (int i = 0; i < call->count; i++)
+			check_token_call(call, call->names[i], call->succeeded[i]);
+	}
+	note_places(call);
+}
+
+/* Its work has just become visible, or never will. */
+void
+transaction_ends(Session *session, bool is_commit)
+{
+	const Entry *guarded = session->guarded;
+	const ListCell *cell;
+
+	if (session->has_work)
+		trace("%s its work", is_commit ? "has committed" : "rolls back");
+	if (guarded != NULL && is_commit)
+		check(
+			!guarded->stored.is_superseded &&
+				(is_live(guarded) || guarded->stored.ended->visible_at >= session->commit_began_at),
+			NO_STALE_COMMIT, "a transaction commits under %s", describe_entry(guarded));
+	foreach(cell, session->releases)
+		((Entry *) lfirst(cell))->may_be_released = true;
+}
+
+/* Its callbacks have run. */
+void
+transaction_has_ended(Session *session)
+{
+	const ListCell *cell;
+
+	foreach(cell, session->releases)
+	{
+		Entry *entry = lfirst(cell);
+
+		entry->released_by = session;
+		entry->released_at = present;
+	}
+	if (session->guarded != NULL)
+		guarded_commit_ended_at = present;
+	session->releases = NIL;
+	session->guarded = NULL;
+	session->has_work = false;
+	session->commit_began_at = 0;
+}

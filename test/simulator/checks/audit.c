@@ -1,0 +1,129 @@
+/*
+ * audit.c
+ *		Checks that the keeper has done what it owes: withdrawals, releases and wake-ups.
+ */
+#include "postgres.h"
+
+#include "test/simulator/report.h"
+#include "test/simulator/world/faults.h"
+#include "test/simulator/checks/checks.h"
+
+/* The keeper's timers are not exact. */
+#define TIMER_SLACK MILLISECONDS(10)
+
+TimestampTz guarded_commit_ended_at;
+
+/* Whether a call can have been answered with the token, or may yet be. */
+static bool
+may_be_reported(const Entry *entry, TimestampTz settled_at)
+{
+	TimestampTz made_at = entry->stored.lease->acquired_at;
+
+	foreach_sql_call(call)
+	{
+		if (call->attempt == entry->attempt &&
+			(call->ended_at >= settled_at || call->returned == entry->token))
+			return true;
+		if (call->verb == VERB_WATCH && call->ended_at >= made_at &&
+			find_entry(call->names[0], entry->token) != NULL)
+			return true;
+		if ((call->verb == VERB_RENEW || call->verb == VERB_IS_HELD) && call->token == entry->token)
+			return true;
+	}
+	return false;
+}
+
+static void
+audit_live_grant(const Entry *entry, TimestampTz settled_at)
+{
+	const Session *session = session_with_id(entry->stored.lease->terms.session);
+
+	check(entry->released_by == NULL || entry->released_at >= settled_at, LIVENESS,
+		  "%s outlives its release", describe_entry(entry));
+	if (entry->stored.made->written_at < server.started_at)
+		return;
+	check(entry->is_reported || may_be_reported(entry, settled_at), FAILED_IS_WITHDRAWN,
+		  "%s stands, though no call has returned it", describe_entry(entry));
+	check(session == NULL || session->ended_at == 0 || session->ended_at >= settled_at,
+		  ENDS_WITH_SESSION, "%s outlives its session", describe_entry(entry));
+}
+
+static bool
+has_been_free(const SqlCall *waiter, int name, TimestampTz since)
+{
+	foreach_entry(entry, name)
+	{
+		if (entry->stored.blocks_until >= since)
+			return false;
+	}
+	foreach_sql_call(call)
+	{
+		if (call != waiter && call->verb == VERB_ACQUIRE && call->ended_at >= since &&
+			call->attempt->first_call->began_at <= waiter->posted_by && call_names(call, name))
+			return false;
+	}
+	return true;
+}
+
+static void
+audit_waiter(const SqlCall *call, TimestampTz since)
+{
+	int free = 0;
+
+	if (call->run != NO_RUN && database.run_done[call->run] != NULL)
+		return;
+	for (int i = 0; i < call->count; i++)
+		free += has_been_free(call, call->names[i], since);
+	check(free < (call->form == FORM_ANY ? 1 : call->count), LIVENESS, "%s waits for a free lock",
+		  describe_call(call));
+}
+
+static void
+audit_watcher(const SqlCall *call, TimestampTz since)
+{
+	const Entry *known = find_entry(call->names[0], call->token);
+
+	check(known == NULL || known->stored.blocks_until >= since ||
+			  newest_entry[call->names[0]]->stored.blocks_until >= since,
+		  LIVENESS, "%s misses the end of that grant", describe_call(call));
+}
+
+static bool
+guard_may_be_in_way(TimestampTz since)
+{
+	foreach_process(process)
+	{
+		if (process->kind == PROCESS_BACKEND && process->session->guarded != NULL)
+			return true;
+	}
+	return guarded_commit_ended_at >= since;
+}
+
+void
+audit(TimestampTz settled_at)
+{
+	TimestampTz since = settled_at - TIMER_SLACK;
+
+	for (int name = 0; name < MAX_NAMES; name++)
+	{
+		foreach_entry(entry, name)
+		{
+			if (is_live(entry) && entry->stored.lease->expires_at > present)
+				audit_live_grant(entry, settled_at);
+		}
+	}
+	if (guard_may_be_in_way(since) || server.locked_until[LF_RUNS] >= since)
+		return;
+	foreach_process(process)
+	{
+		const SqlCall *call = process->kind == PROCESS_BACKEND ? process->session->call : NULL;
+
+		if (call == NULL || !call->is_asleep || process->channel != &process->proc.procLatch ||
+			call->posted_by >= since)
+			continue;
+		if (call->verb == VERB_ACQUIRE)
+			audit_waiter(call, since);
+		else if (call->verb == VERB_WATCH)
+			audit_watcher(call, since);
+	}
+}

@@ -1,0 +1,119 @@
+/*
+ * checks.h
+ *		What the checks are told, and what they know of each grant.
+ *
+ * They see the calls from outside, and the commits. They read no shared memory.
+ */
+#ifndef SIMULATOR_CHECKS_H
+#define SIMULATOR_CHECKS_H
+
+#include "test/simulator/clients/clients.h"
+#include "test/simulator/world/database.h"
+
+/* One of the ends that a lease has had. */
+typedef struct Term
+{
+	TimestampTz expires_at;
+	XLogRecPtr position;
+	const struct Term *earlier;
+} Term;
+
+/* What the WAL says of a grant. It is all zero if a crash has lost the grant. */
+typedef struct Stored
+{
+	const WalRecord *made;
+	const WalRecord *ended; /* NULL while it is live */
+	const Lease *lease;		/* as it was when last live */
+	const Term *terms;
+	Ending ending;
+	TimestampTz blocks_until; /* after this it is in nobody's way, even with grace or a min_hold */
+	bool is_superseded;		  /* a grant has been made that could not have lived beside it */
+} Stored;
+
+/* A grant of one lock. */
+typedef struct Entry
+{
+	int name;
+	int64 token;
+	bool is_shared;
+	Attempt *attempt;
+	struct Entry *older; /* of the same lock */
+	Stored stored;
+
+	/* What clients have asked and been told. */
+	bool is_reported;
+	TimestampTz promised_until;
+	bool may_be_released;
+	const Session *released_by; /* whose transaction has ended with a release of it pending */
+	TimestampTz released_at;
+} Entry;
+
+extern Entry *newest_entry[MAX_NAMES];
+extern SqlCall *latest_call;
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): they declare their arguments */
+#define foreach_entry(entry, lock)                                                                 \
+	for (Entry *entry = newest_entry[lock]; (entry) != NULL; (entry) = (entry)->older)
+#define foreach_sql_call(call)                                                                     \
+	for (SqlCall *call = latest_call; (call) != NULL; (call) = (call)->previous)
+#define foreach_try(call, attempt)                                                                 \
+	for (SqlCall *call = (attempt)->latest_call; (call) != NULL;                                   \
+		 (call) = (call)->previous_of_attempt)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline bool
+is_live(const Entry *entry)
+{
+	return entry->stored.made != NULL && entry->stored.ended == NULL;
+}
+
+static inline bool
+call_names(const SqlCall *call, int name)
+{
+	return memchr(call->names, name, call->count) != NULL;
+}
+
+/* ledger.c */
+extern Entry *find_entry(int name, int64 token);
+extern const char *describe_entry(const Entry *entry);
+extern void ledger_note_commit(const WalRecord *record, bool is_replay);
+extern void ledger_check_table(const WalRecord *record);
+extern void ledger_forget_table(void);
+extern void ledger_excuse_losses(void);
+extern void note_token_returned(int64 token);
+
+/* endings.c. Call it when a grant ends, and when a client is told more of one that has. */
+extern void check_ending(const Entry *entry);
+
+/* answers.c */
+extern void call_begins(SqlCall *call);
+extern void call_ends(SqlCall *call, Answer answer);
+extern void transaction_ends(Session *session, bool is_commit);
+extern void transaction_has_ended(Session *session);
+
+/* queues.c */
+extern void call_sleeps(SqlCall *call, bool is_waiting);
+extern void note_rivals(SqlCall *call);
+extern void note_places(const SqlCall *answered);
+extern void check_turn(const SqlCall *call);
+extern void check_refusal(const SqlCall *call);
+
+/* audit.c. The keeper has dealt with all that happened before that time. */
+extern void audit(TimestampTz settled_at);
+extern TimestampTz guarded_commit_ended_at;
+
+/* troubles.c */
+typedef enum Trouble
+{
+	TROUBLE_OTHER,	/* it may hold calls up */
+	TROUBLE_OUTAGE, /* no call can be confirmed */
+	TROUBLE_RESTART
+} Trouble;
+
+extern void note_trouble(Trouble trouble, TimestampTz began, TimestampTz ended);
+extern void note_keeper_absent(void);
+extern void note_keeper_present(void);
+extern void check_failure_has_cause(const SqlCall *call, const char *message);
+extern void check_grace(void);
+
+#endif

@@ -1,0 +1,157 @@
+/*
+ * queues.c
+ *		Checks the order in which waiters are served, and that a refusal has a cause.
+ *
+ * A call has certainly arrived by the time it first sleeps. So it is ahead of
+ * every attempt that begins after that.
+ */
+#include "postgres.h"
+
+#include "test/simulator/report.h"
+#include "test/simulator/world/run.h"
+#include "test/simulator/checks/checks.h"
+
+static SqlCall *
+acquire_of(const Process *process)
+{
+	SqlCall *call = process->kind == PROCESS_BACKEND ? process->session->call : NULL;
+
+	return call != NULL && call->verb == VERB_ACQUIRE ? call : NULL;
+}
+
+static int
+names_in_common(const SqlCall *a, const SqlCall *b)
+{
+	int count = 0;
+
+	for (int i = 0; i < a->count; i++)
+		count += call_names(b, a->names[i]);
+	return count;
+}
+
+static TimestampTz
+wait_ends_at(const SqlCall *call)
+{
+	return call->wait == NO_LIMIT ? NEVER : call->began_at + call->wait;
+}
+
+void
+call_sleeps(SqlCall *call, bool is_waiting)
+{
+	call->posted_by = Min(call->posted_by, present);
+	call->place = Min(call->place, present);
+	call->is_asleep = is_waiting;
+}
+
+void
+note_rivals(SqlCall *call)
+{
+	foreach_process(process)
+	{
+		SqlCall *other = acquire_of(process);
+
+		if (other != NULL && other != call && names_in_common(call, other) > 0)
+			call->has_rival = other->has_rival = true;
+	}
+}
+
+static bool
+is_retry_of_waiter(const SqlCall *call, const SqlCall *original, const Process *process)
+{
+	return original != NULL && original->attempt == call->attempt && original->is_asleep &&
+		   !process->proc.procLatch.is_set && process->channel == &process->proc.procLatch &&
+		   present < wait_ends_at(original) && !original->follows_own_release &&
+		   call->attempt->last_granted_at < original->began_at && original->form == call->form &&
+		   (call->form != FORM_ANY || original->limit == call->limit) &&
+		   original->count == call->count && names_in_common(call, original) == call->count;
+}
+
+/* An answer shows that the keeper has seen all earlier calls. A retry now has its original's place.
+ */
+void
+note_places(const SqlCall *answered)
+{
+	foreach_process(process)
+	{
+		SqlCall *call = acquire_of(process);
+
+		if (call == NULL || call->posted_by >= answered->began_at ||
+			call->previous_of_attempt == NULL)
+			continue;
+		foreach_process(other)
+		{
+			const SqlCall *original = acquire_of(other);
+
+			if (is_retry_of_waiter(call, original, other))
+				call->place = Min(call->place, original->place);
+		}
+	}
+}
+
+/* Whether the call may have had a grant, and so left the queues, before the one it returns. */
+static bool
+had_other_grant(const SqlCall *call)
+{
+	for (int i = 0; i < call->count; i++)
+	{
+		foreach_entry(entry, call->names[i])
+		{
+			if (entry->attempt == call->attempt && entry->token != call->returned &&
+				entry->stored.blocks_until >= Min(call->began_at, call->place))
+				return true;
+		}
+	}
+	return false;
+}
+
+/* For an acquire that was granted or refused. Bulk work may be overtaken. */
+void
+check_turn(const SqlCall *call)
+{
+	if (shape.actions[ACTION_BULK] > 0 || call->follows_own_release)
+		return;
+	for (int i = 0; i < call->count; i++)
+	{
+		foreach_entry(entry, call->names[i])
+		{
+			if (entry->stored.made == NULL)
+				continue;
+			if (entry->stored.made->visible_at < call->place)
+				break;
+			if (entry->attempt == call->attempt ||
+				entry->attempt->first_call->began_at <= call->place)
+				continue;
+			if (call->answer == ANSWER_YES ? entry->token < call->returned
+										   : entry->stored.made->visible_at < wait_ends_at(call))
+				check(had_other_grant(call), ARRIVAL_ORDER, "%s has overtaken %s",
+					  describe_entry(entry), describe_call(call));
+		}
+	}
+}
+
+static bool
+may_have_been_held(const SqlCall *call, int name, TimestampTz since)
+{
+	foreach_entry(entry, name)
+	{
+		bool is_released = entry->released_by == call->session && shape.min_hold_odds == 0;
+
+		if (entry->stored.blocks_until >= since && !is_released)
+			return true;
+	}
+	return false;
+}
+
+void
+check_refusal(const SqlCall *call)
+{
+	int held = 0;
+
+	if (call->follows_own_release)
+		return;
+	check(present >= wait_ends_at(call), ARRIVAL_ORDER, "%s is refused early", describe_call(call));
+	for (int i = 0; i < call->count; i++)
+		held += may_have_been_held(call, call->names[i], wait_ends_at(call));
+	check(call->has_rival || held >= (call->form == FORM_ANY ? call->count : 1), LIVENESS,
+		  "%s is refused a free lock", describe_call(call));
+}

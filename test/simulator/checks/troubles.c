@@ -1,0 +1,138 @@
+/*
+ * troubles.c
+ *		Remembers when the database was not well, and checks grace and failures by that.
+ */
+#include "postgres.h"
+
+#include "test/simulator/report.h"
+#include "test/simulator/world/arena.h"
+#include "test/simulator/world/run.h"
+#include "test/simulator/checks/checks.h"
+#include "common/settings.h"
+
+/* The manual draws its line at a second. Between these two, the keeper may judge either way. */
+#define CLEARLY_AN_OUTAGE MILLISECONDS(1500)
+#define CLEARLY_NO_OUTAGE MILLISECONDS(400)
+
+/* By so much, the keeper may misplace the start or the end of an outage. */
+#define TOLERANCE MILLISECONDS(50)
+
+typedef struct Period
+{
+	Trouble trouble;
+	TimestampTz began;
+	TimestampTz ended;
+	struct Period *next;
+} Period;
+
+static Period *first_period;
+static Period **end_of_periods = &first_period;
+static Period *keeper_absence;
+
+static Period *
+add_period(Trouble trouble, TimestampTz began, TimestampTz ended)
+{
+	Period *period = *end_of_periods = arena_new(Period);
+
+	*period = (Period){.trouble = trouble, .began = began, .ended = ended};
+	end_of_periods = &period->next;
+	return period;
+}
+
+void
+note_trouble(Trouble trouble, TimestampTz began, TimestampTz ended)
+{
+	(void) add_period(trouble, began, ended);
+}
+
+void
+note_keeper_absent(void)
+{
+	if (keeper_absence == NULL)
+		keeper_absence = add_period(TROUBLE_OTHER, present, NEVER);
+}
+
+void
+note_keeper_present(void)
+{
+	if (keeper_absence != NULL)
+		keeper_absence->ended = present;
+	keeper_absence = NULL;
+}
+
+/* Counts the time twice where two troubles overlap. */
+static int64
+trouble_between(TimestampTz from, TimestampTz to)
+{
+	int64 total = 0;
+
+	for (const Period *period = first_period; period != NULL; period = period->next)
+	{
+		if (period->began <= to && period->ended >= from)
+			total += period->trouble == TROUBLE_RESTART
+						 ? CLEARLY_AN_OUTAGE
+						 : Min(period->ended, present) - period->began;
+	}
+	return total;
+}
+
+void
+check_failure_has_cause(const SqlCall *call, const char *message)
+{
+	check(lf_timeout < 1000 || strstr(message, "ended before") != NULL ||
+			  trouble_between(call->began_at - SECONDS(1), present) > 0,
+		  LIVENESS, "%s fails while all is well", describe_call(call));
+}
+
+/* The manual's formula, over the true outages. */
+static TimestampTz
+end_with_grace(const Lease *lease)
+{
+	TimestampTz renewed_at = lease->expires_at - lease->last_ttl;
+	TimestampTz end = lease->expires_at;
+
+	for (const Period *period = first_period; period != NULL; period = period->next)
+	{
+		int64 ttl = Min(lease->last_ttl, SECONDS(30));
+
+		if (period->trouble == TROUBLE_OTHER || period->ended - period->began < CLEARLY_AN_OUTAGE ||
+			period->began < renewed_at || period->began + TOLERANCE >= end)
+			continue;
+		if (period->trouble == TROUBLE_RESTART)
+			ttl = Max(ttl, SECONDS(20));
+		end = Max(end, Min(period->ended + ttl, lease->expires_at + lease->terms.grace));
+	}
+	return end;
+}
+
+static void
+check_expiry(const Entry *entry)
+{
+	const Lease *lease = entry->stored.lease;
+	TimestampTz at = entry->stored.ending.at;
+	TimestampTz due = end_with_grace(lease);
+	TimestampTz renewed_at = lease->expires_at - lease->last_ttl;
+
+	check(entry->stored.ended->visible_at >= due - TOLERANCE, GRACE_IS_GIVEN,
+		  "%s expired at %.6f instead of %.6f", describe_entry(entry), seconds(at), seconds(due));
+	check(at <= lease->expires_at + lease->terms.grace &&
+			  (at <= lease->expires_at + TOLERANCE ||
+			   trouble_between(renewed_at - SECONDS(1), entry->stored.ended->visible_at) >
+				   CLEARLY_NO_OUTAGE),
+		  GRACE_IS_EARNED, "%s expired at %.6f instead of %.6f", describe_entry(entry), seconds(at),
+		  seconds(lease->expires_at));
+}
+
+/* An outage may prove long only after a lease has ended, so this waits for the end of the run. */
+void
+check_grace(void)
+{
+	for (int name = 0; name < BUSY_NAMES; name++)
+	{
+		foreach_entry(entry, name)
+		{
+			if (entry->stored.ended != NULL && entry->stored.ending.reason == END_EXPIRED)
+				check_expiry(entry);
+		}
+	}
+}

@@ -1,0 +1,284 @@
+/*
+ * sql.c
+ *		Calls the product's SQL functions as the executor would.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "fmgr.h"
+#include "nodes/execnodes.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "test/simulator/standins/standins.h"
+#include "test/simulator/world/random.h"
+#include "test/simulator/clients/clients.h"
+
+#define MAX_ARGUMENTS 8
+
+typedef Datum SqlFunction(PG_FUNCTION_ARGS);
+
+extern SqlFunction lockfence_acquire, lockfence_try_acquire, lockfence_wait_for,
+	lockfence_acquire_all, lockfence_try_acquire_all, lockfence_wait_for_all,
+	lockfence_acquire_shared, lockfence_try_acquire_shared, lockfence_wait_for_shared,
+	lockfence_acquire_any, lockfence_acquire_once, lockfence_renew, lockfence_renew_all,
+	lockfence_release, lockfence_release_all, lockfence_force_release, lockfence_is_held,
+	lockfence_watch, lockfence_advance_tokens, lockfence_ping, lockfence_complete;
+
+typedef enum Manner
+{
+	MANNER_RAISE,
+	MANNER_TRY,
+	MANNER_CALL
+} Manner;
+
+static PER_PROCESS FunctionCallInfo arguments;
+
+static char *
+spell(char *buffer, char letter, int number)
+{
+	sprintf(buffer, "%c%d", letter, number);
+	return buffer;
+}
+
+const char *
+lock_name(int name)
+{
+	static char names[MAX_NAMES][8];
+
+	return names[name][0] != '\0' ? names[name] : spell(names[name], 'n', name);
+}
+
+static void
+begin_arguments(void)
+{
+	arguments = palloc0(SizeForFunctionCallInfo(MAX_ARGUMENTS));
+}
+
+static void
+add(Datum value, bool is_given)
+{
+	arguments->args[arguments->nargs++] = (NullableDatum){.value = value, .isnull = !is_given};
+}
+
+static void
+add_label(char letter, int number, bool is_given)
+{
+	char buffer[16];
+
+	add(CStringGetTextDatum(spell(buffer, letter, number)), is_given);
+}
+
+static void
+add_interval(int64 duration, bool is_given)
+{
+	Interval *span = palloc0(sizeof(Interval));
+
+	span->time = duration;
+	add(IntervalPGetDatum(span), is_given);
+}
+
+static bool
+takes_array(const SqlCall *call)
+{
+	return call->form == FORM_ALL || call->form == FORM_ANY;
+}
+
+static void
+add_names(const SqlCall *call)
+{
+	ArrayType *array = make_array(call->count);
+	Datum *names = (Datum *) ARR_DATA_PTR(array);
+
+	for (int i = 0; i < call->count; i++)
+		names[i] = CStringGetTextDatum(lock_name(call->names[i]));
+	add(takes_array(call) ? PointerGetDatum(array) : names[0], true);
+}
+
+static void
+add_token(const SqlCall *call)
+{
+	ArrayType *array = make_array(1);
+
+	*(int64 *) ARR_DATA_PTR(array) = call->token;
+	add(takes_array(call) ? PointerGetDatum(array) : Int64GetDatum(call->token), call->token != 0);
+}
+
+/* Leaves any rows in result_set. */
+static Datum
+invoke(SqlFunction *function, int columns)
+{
+	static ReturnSetInfo unused;
+
+	result_set->columns = columns;
+	result_set->count = 0;
+	arguments->resultinfo = (fmNodePtr) &unused;
+	return function(arguments);
+}
+
+static Answer
+take_token(SqlCall *call, Datum token, bool is_null)
+{
+	if (is_null)
+		return ANSWER_NO;
+	call->returned = DatumGetInt64(token);
+	memset(call->succeeded, true, call->count);
+	return ANSWER_YES;
+}
+
+static Answer
+acquire_any(SqlCall *call)
+{
+	(void) invoke(lockfence_acquire_any, 2);
+	for (const ResultRow *row = result_set->rows; row < result_set->rows + result_set->count; row++)
+	{
+		int name = number_in(text_to_cstring((text *) DatumGetPointer(row->values[0])));
+
+		call->returned = DatumGetInt64(row->values[1]);
+		for (int i = 0; i < call->count; i++)
+			call->succeeded[i] |= call->names[i] == name;
+	}
+	return result_set->count > 0 ? ANSWER_YES : ANSWER_NO;
+}
+
+static Answer
+acquire_once(SqlCall *call)
+{
+	const ResultRow *row = &result_set->rows[0];
+
+	(void) invoke(lockfence_acquire_once, 2);
+	if (strcmp(text_to_cstring((text *) DatumGetPointer(row->values[0])), "done") == 0)
+		return ANSWER_DONE;
+	return take_token(call, row->values[1], row->nulls[1]);
+}
+
+static Answer
+acquire(SqlCall *call)
+{
+	static SqlFunction *const functions[FORM_COUNT][3] = {
+		[FORM_ONE] = {lockfence_acquire, lockfence_try_acquire, lockfence_wait_for},
+		[FORM_ALL] = {lockfence_acquire_all, lockfence_try_acquire_all, lockfence_wait_for_all},
+		[FORM_SHARED] = {lockfence_acquire_shared, lockfence_try_acquire_shared,
+						 lockfence_wait_for_shared}};
+	Manner manner = call->wait == NO_LIMIT ? MANNER_CALL : below(call->durable ? 3 : 2);
+	Datum token;
+
+	if (call->form == FORM_ONCE)
+		add_label('r', call->run, true);
+	add_label('a', call->attempt->number, true);
+	if (call->form == FORM_ANY)
+		add(Int32GetDatum(call->limit), true);
+	add_interval(call->ttl, true);
+	add_interval(call->wait, call->wait != NO_LIMIT);
+	add_label('i', call->attempt->number, call->attempt->has_id);
+	add(BoolGetDatum(call->ephemeral), true);
+	if (call->form == FORM_SHARED)
+		add(Int32GetDatum(call->limit), call->limit != 0);
+	else
+		add(BoolGetDatum(call->durable), true);
+	session_grace = call->grace;
+
+	if (call->form == FORM_ANY)
+		return acquire_any(call);
+	if (call->form == FORM_ONCE)
+		return acquire_once(call);
+	token = invoke(functions[call->form][manner], 1);
+	return take_token(call, manner == MANNER_CALL ? result_set->rows[0].values[0] : token,
+					  arguments->isnull);
+}
+
+static Answer
+ask_of_each(SqlCall *call, SqlFunction *for_one, SqlFunction *for_all)
+{
+	Datum value = invoke(takes_array(call) ? for_all : for_one, 2);
+	Answer answer = ANSWER_NO;
+
+	for (int i = 0; i < call->count; i++)
+	{
+		call->succeeded[i] =
+			DatumGetBool(takes_array(call) ? result_set->rows[i].values[1] : value);
+		if (call->succeeded[i])
+			answer = ANSWER_YES;
+	}
+	return answer;
+}
+
+Answer
+sql_call(SqlCall *call)
+{
+	begin_arguments();
+	if (call->count > 0)
+		add_names(call);
+	if (call->verb != VERB_ACQUIRE)
+		add_token(call);
+
+	switch (call->verb)
+	{
+		case VERB_ACQUIRE:
+			return acquire(call);
+		case VERB_RENEW:
+			add_interval(call->ttl, call->ttl != 0);
+			return ask_of_each(call, lockfence_renew, lockfence_renew_all);
+		case VERB_RELEASE:
+			add_interval(call->min_hold, call->min_hold != 0);
+			return ask_of_each(call, lockfence_release, lockfence_release_all);
+		case VERB_FORCE:
+			return ask_of_each(call, lockfence_force_release, lockfence_force_release);
+		case VERB_IS_HELD:
+			return ask_of_each(call, lockfence_is_held, lockfence_is_held);
+		case VERB_WATCH:
+			add_interval(call->wait, true);
+			(void) invoke(lockfence_watch, 2);
+			return take_token(call, result_set->rows[0].values[0], result_set->rows[0].nulls[0]);
+		case VERB_ADVANCE:
+			call->returned = DatumGetInt64(invoke(lockfence_advance_tokens, 1));
+			break;
+		case VERB_PING:
+			(void) invoke(lockfence_ping, 1);
+			break;
+	}
+	return ANSWER_YES;
+}
+
+void
+sql_complete(int name, int run, int64 token)
+{
+	begin_arguments();
+	add_label('n', name, true);
+	add_label('r', run, true);
+	add(Int64GetDatum(token), true);
+	add_interval(USECS_PER_DAY, true);
+	(void) invoke(lockfence_complete, 1);
+}
+
+const char *
+describe_call(const SqlCall *call)
+{
+	static const char *const verbs[] = {"acquire", "renew", "release",		  "force_release",
+										"is_held", "watch", "advance_tokens", "ping"};
+	static const char *const forms[] = {"", "_all", "_any", "_shared", "_once"};
+	static char words[200];
+	char *end = words + sprintf(words, "%s%s", verbs[call->verb], forms[call->form]);
+
+	for (int i = Max(0, call->count - BUSY_NAMES); i < call->count; i++)
+		end += sprintf(end, " %s", lock_name(call->names[i]));
+	if (call->count > BUSY_NAMES)
+		end += sprintf(end, " (%d names)", call->count);
+	if (call->attempt != NULL)
+		end += sprintf(end, " as a%d%s%s%s", call->attempt->number,
+					   call->attempt->has_id ? "" : " without id",
+					   call->ephemeral ? " ephemeral" : "", call->durable ? "" : " not durable");
+	if (call->form == FORM_ONCE)
+		end += sprintf(end, " run=%d", call->run);
+	if (call->token != 0)
+		end += sprintf(end, " token=%lld", (long long) call->token);
+	if (call->limit != 0)
+		end += sprintf(end, " limit=%d", call->limit);
+	if (call->ttl != 0)
+		end += sprintf(end, " ttl=%.3f", (double) call->ttl / USECS_PER_SEC);
+	if (call->wait != 0)
+		sprintf(end, " wait=%.3f",
+				call->wait == NO_LIMIT ? INFINITY : (double) call->wait / USECS_PER_SEC);
+	return words;
+}

@@ -1,0 +1,131 @@
+/*
+ * memory.c
+ *		Stands in for memory contexts.
+ */
+#include "postgres.h"
+
+#include "lib/ilist.h"
+#include "lib/stringinfo.h"
+#include "utils/memutils.h"
+
+#include "test/simulator/world/arena.h"
+#include "test/simulator/standins/standins.h"
+
+typedef struct Context
+{
+	MemoryContextData header;
+	dlist_head chunks;
+} Context;
+
+typedef struct Chunk
+{
+	dlist_node link;
+	MemoryContext context;
+	Size size;
+} Chunk;
+
+PER_PROCESS MemoryContext CurrentMemoryContext;
+PER_PROCESS MemoryContext TopMemoryContext;
+PER_PROCESS MemoryContext TopTransactionContext;
+
+MemoryContext
+AllocSetContextCreateInternal(MemoryContext parent, const char *name, Size minContextSize,
+							  Size initBlockSize, Size maxBlockSize)
+{
+	Context *context = arena_new(Context);
+
+	context->header.type = T_AllocSetContext;
+	dlist_init(&context->chunks);
+	return &context->header;
+}
+
+void
+memory_start(void)
+{
+	TopMemoryContext = AllocSetContextCreate(NULL, "top", ALLOCSET_DEFAULT_SIZES);
+	TopTransactionContext = AllocSetContextCreate(NULL, "transaction", ALLOCSET_DEFAULT_SIZES);
+	CurrentMemoryContext = TopMemoryContext;
+}
+
+void
+MemoryContextReset(MemoryContext context)
+{
+	dlist_head *chunks = &((Context *) context)->chunks;
+
+	while (!dlist_is_empty(chunks))
+		pfree(dlist_head_element(Chunk, link, chunks) + 1);
+}
+
+void *
+MemoryContextAlloc(MemoryContext context, Size size)
+{
+	Chunk *chunk = arena_allocate(sizeof(Chunk) + size);
+
+	*chunk = (Chunk){.context = context, .size = size};
+	dlist_push_tail(&((Context *) context)->chunks, &chunk->link);
+	return chunk + 1;
+}
+
+void *
+MemoryContextAllocZero(MemoryContext context, Size size)
+{
+	return memset(MemoryContextAlloc(context, size), 0, size);
+}
+
+void *
+MemoryContextAllocExtended(MemoryContext context, Size size, int flags)
+{
+	return (flags & MCXT_ALLOC_ZERO) ? MemoryContextAllocZero(context, size)
+									 : MemoryContextAlloc(context, size);
+}
+
+void *
+palloc(Size size)
+{
+	return MemoryContextAlloc(CurrentMemoryContext, size);
+}
+
+void *
+palloc0(Size size)
+{
+	return MemoryContextAllocZero(CurrentMemoryContext, size);
+}
+
+void *
+repalloc(void *pointer, Size size)
+{
+	const Chunk *chunk = (Chunk *) pointer - 1;
+	void *moved = memcpy(MemoryContextAlloc(chunk->context, size), pointer, Min(size, chunk->size));
+
+	pfree(pointer);
+	return moved;
+}
+
+void
+pfree(void *pointer)
+{
+	Chunk *chunk = (Chunk *) pointer - 1;
+
+	arena_check_allocated(chunk);
+	dlist_delete(&chunk->link);
+	arena_free(chunk);
+}
+
+char *
+pstrdup(const char *in)
+{
+	return memcpy(palloc(strlen(in) + 1), in, strlen(in) + 1);
+}
+
+/* The product uses it only for the words of errors. */
+char *
+psprintf(const char *fmt, ...)
+{
+	return pstrdup(fmt);
+}
+
+void
+initStringInfo(StringInfo str)
+{
+	*str = (StringInfoData){.data = pstrdup("")};
+}

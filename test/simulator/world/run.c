@@ -1,0 +1,168 @@
+/*
+ * run.c
+ *		One run, and the shape that its seed gives it.
+ *
+ * Each run leaves most calls and faults out, because a race needs the few that
+ * take part in it to meet often. At the end the faults stop, and all must settle.
+ */
+#include "postgres.h"
+
+#include "test/simulator/checks/checks.h"
+#include "test/simulator/report.h"
+#include "test/simulator/standins/standins.h"
+#include "test/simulator/world/database.h"
+#include "test/simulator/world/random.h"
+#include "test/simulator/world/run.h"
+#include "test/simulator/world/wal.h"
+
+#define LONGEST_RUN SECONDS(60)
+#define TIME_TO_SETTLE SECONDS(1000)
+
+Shape shape;
+pg_prng_state generator;
+
+/* Keeps each of the usual weights, roughly, one time in so many. */
+static void
+draw_weights(int *weights, const int *usual, int count, int odds)
+{
+	for (int i = 0; i < count; i++)
+		weights[i] = one_in(odds) ? usual[i] * (int) between(1, 4) : 0;
+}
+
+static int
+draw_odds(void)
+{
+	return one_in(2) ? 0 : (int) spread(1, 8);
+}
+
+static void
+draw_clients(void)
+{
+	static const int actions[ACTION_COUNT] = {
+		[ACTION_ACQUIRE] = 8, [ACTION_RETRY] = 16,	   [ACTION_RENEW] = 6, [ACTION_RELEASE] = 8,
+		[ACTION_FORCE] = 2,	  [ACTION_IS_HELD] = 4,	   [ACTION_WATCH] = 4, [ACTION_ADVANCE] = 1,
+		[ACTION_WORK] = 8,	  [ACTION_DISCONNECT] = 4, [ACTION_AUDIT] = 1};
+	static const int forms[FORM_COUNT] = {
+		[FORM_ONE] = 4, [FORM_ALL] = 4, [FORM_ANY] = 2, [FORM_SHARED] = 4, [FORM_ONCE] = 3};
+
+	shape.clients = (int) between(2, one_in(4) ? MAX_CLIENTS : 4);
+	shape.names = (int) between(1, BUSY_NAMES);
+	shape.calls = (int) spread(30, 300);
+	draw_weights(shape.actions, actions, ACTION_COUNT, 2);
+	shape.actions[ACTION_ACQUIRE] += 4;
+	shape.actions[ACTION_RELEASE] += one_in(2) ? 8 : 0;
+	shape.actions[ACTION_BULK] = one_in(30) ? 2 : 0;
+	draw_weights(shape.forms, forms, FORM_COUNT, 3);
+	shape.forms[below(FORM_COUNT)] += 4;
+
+	shape.grace = one_in(4) ? spread(SECONDS(1), SECONDS(40)) : 0;
+	shape.shortest_ttl = spread(MILLISECONDS(10), SECONDS(2));
+	shape.longest_ttl = shape.shortest_ttl * spread(1, 8);
+	shape.longest_pause = spread(10, shape.longest_ttl);
+	shape.longest_wait = spread(MILLISECONDS(1), 4 * shape.longest_ttl);
+	shape.timeout_ms = (int) spread(10, 5000);
+	shape.evict_after_ms = one_in(4) ? -1 : (int) spread(1, 1000);
+	shape.ephemeral_odds = draw_odds();
+	shape.volatile_odds = one_in(2) ? 0 : draw_odds();
+	shape.variation_odds = draw_odds();
+	shape.min_hold_odds = one_in(2) ? 0 : draw_odds();
+}
+
+static void
+draw_machines(void)
+{
+	static const int faults[FAULT_COUNT] = {
+		[FAULT_CANCEL] = 40,	  [FAULT_TERMINATE] = 12,	[FAULT_CLIENT_GONE] = 6,
+		[FAULT_KEEPER_ENDS] = 8,  [FAULT_KEEPER_ERROR] = 4, [FAULT_NO_SLOT] = 1,
+		[FAULT_TABLE_LOCKED] = 2, [FAULT_INVALIDATION] = 2, [FAULT_STANDBY_LOST] = 4,
+		[FAULT_CLOCK_STEP] = 1,	  [FAULT_CRASH] = 1,		[FAULT_FAILOVER] = 1};
+
+	shape.standbys = below(MAX_STANDBYS + 1);
+	shape.synchronous_standbys = shape.standbys > 0 ? (int) between(1, shape.standbys) : 0;
+	shape.longest_flush = spread(10, MILLISECONDS(4));
+	shape.longest_delay = spread(4, MILLISECONDS(1));
+	shape.longest_turn = (int) spread(2, 100);
+	shape.stall_odds = one_in(2) ? 0 : (int) spread(20, 2000);
+	shape.longest_stall = spread(MILLISECONDS(10), SECONDS(5));
+
+	draw_weights(shape.faults, faults, FAULT_COUNT, 3);
+	shape.faults[FAULT_CANCEL] += one_in(2) ? 20 : 0;
+	shape.faults[FAULT_NONE] = 4;
+	if (shape.grace > 0)
+		shape.faults[FAULT_CLOCK_STEP] = 0;
+	shape.most_steps_between_faults = (int) spread(20, 2000);
+	shape.longest_fault = spread(MILLISECONDS(10), SECONDS(shape.grace > 0 ? 20 : 4));
+	if (shape.grace > 0 && one_in(2))
+		shape.longest_fault = SECONDS(6);
+
+	/* Guarantee 2 survives the loss of confirmed commits only with a true clock and counter. */
+	if (one_in(10))
+	{
+		shape.faults[one_in(2) ? FAULT_LAGGING_FAILOVER : FAULT_OLD_SNAPSHOT] = 2;
+		shape.faults[FAULT_CLOCK_STEP] = shape.actions[ACTION_ADVANCE] = 0;
+	}
+}
+
+static void
+await_sessions(void)
+{
+	TimestampTz deadline = present + TIME_TO_SETTLE;
+
+	while (count_processes(PROCESS_BACKEND) > 0)
+	{
+		check(present < deadline, LIVENESS, "a call never returns");
+		sleep_on(&sessions_changed, deadline);
+	}
+}
+
+static int
+shared_blocks_at_rest(void)
+{
+	start_auditor();
+	await_sessions();
+	sleep_for(SECONDS(1));
+	return shared_blocks_in_use();
+}
+
+static void
+direct(void)
+{
+	int blocks;
+
+	database_create();
+	wal_start();
+	server_start();
+	(void) spawn(PROCESS_OUTSIDE, "faults", inject_faults);
+	while (calls_made < shape.calls && present < START_OF_RUN + LONGEST_RUN)
+	{
+		while (server_is_up && count_processes(PROCESS_BACKEND) < shape.clients)
+			start_client();
+		sleep_on(&sessions_changed, START_OF_RUN + LONGEST_RUN);
+	}
+
+	trace("the faults stop");
+	stop_clients();
+	stop_faults();
+	await_sessions();
+	blocks = shared_blocks_at_rest();
+	check_grace();
+
+	/* A server that has just started shows how much shared memory is needed for good. */
+	if (blocks > 0)
+	{
+		server_stop(wal_end());
+		server_start();
+		blocks -= shared_blocks_at_rest();
+	}
+	check(blocks <= 0, NO_LEAK, "%d blocks of shared memory are left over", blocks);
+}
+
+int
+run_seed(long seed)
+{
+	pg_prng_seed(&generator, seed);
+	draw_clients();
+	draw_machines();
+	run_processes(direct);
+	return calls_made;
+}
