@@ -154,8 +154,8 @@ quorum_present_since(Quorum quorum)
 	list_free(senders);
 	pgstat_clear_backend_activity_snapshot();
 
-	/* The wall clock has stamped those times, and leases run on another. */
-	return since + (lf_clock_now() - GetCurrentTimestamp());
+	/* The wall clock may have been set before or after it stamped those, so take the later. */
+	return since + Max(0, lf_clock_now() - GetCurrentTimestamp());
 }
 
 /* The caller holds SyncRepLock. */
