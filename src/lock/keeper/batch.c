@@ -61,13 +61,12 @@ batch_lock_tables(Keeper *keeper)
 Batch *
 batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time)
 {
-	Mailbox *mailbox = keeper->mailbox;
+	const Mailbox *mailbox = keeper->mailbox;
 	Batch *batch = &keeper->batch;
 
 	/* In this order, no change falls between the version and the snapshot unnoticed. */
 	AcceptInvalidationMessages();
 	*batch = (Batch){.keeper = keeper,
-					 .at = service_moment(mailbox_service(mailbox), now),
 					 .wall_time = wall_time,
 					 .version = lf_relation_version(LF_LEASES),
 					 .history_rows = lf_history_rows(),
@@ -78,6 +77,7 @@ batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time)
 	batch->must_flush = batch->changes_durable_grant = !keeper_has_served(keeper);
 	batch->quorum =
 		quorum_required(standby_memory_review(&keeper->standby_memory, &batch->must_flush));
+	batch->at = outage_moment(batch, now);
 	store_open(&batch->store, mailbox->install.leases, mailbox->epoch);
 	dlist_init(&batch->changed_grants);
 

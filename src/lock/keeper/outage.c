@@ -27,6 +27,21 @@ write_service(Mailbox *mailbox, Service service)
 	SpinLockRelease(&mailbox->service_mutex);
 }
 
+Moment
+outage_moment(const Batch *batch, TimestampTz now)
+{
+	Service service = mailbox_service(batch->keeper->mailbox);
+
+	/* The server may have been back for long, with no call to start a keeper. */
+	if (service.well_at == DT_NOBEGIN)
+	{
+		TimestampTz back_at = quorum_present_since(batch->quorum);
+
+		service.last_outage = (Outage){.began = DT_NOBEGIN, .ended = Min(back_at, now)};
+	}
+	return service_moment(service, now);
+}
+
 static bool
 probe_needs_commit(const Batch *batch)
 {
@@ -52,26 +67,15 @@ outage_note_commit(const Batch *batch)
 TimestampTz
 outage_review(Keeper *keeper, TimestampTz now)
 {
-	Quorum quorum = keeper->batch.quorum;
-	Service service;
 	Outage outage;
 
 	if (!keeper->probe.is_awaited)
 		return NEVER;
-	if (!quorum_reached(quorum, keeper->probe.position))
+	if (!quorum_reached(keeper->batch.quorum, keeper->probe.position))
 		return now + PROBE_POLL_INTERVAL;
 
-	service = mailbox_service(keeper->mailbox);
-	outage = service_moment(service, now).outage;
-	if (outage.ended == NEVER)
-		outage.ended = now;
-	else if (service.well_at == DT_NOBEGIN)
-	{
-		/* The server may have been back for long, with no call to start a keeper. */
-		TimestampTz back_at = quorum_present_since(quorum);
-
-		outage = (Outage){.began = DT_NOBEGIN, .ended = Min(back_at, now)};
-	}
+	outage = outage_moment(&keeper->batch, now).outage;
+	outage.ended = Min(outage.ended, now);
 	write_service(keeper->mailbox, (Service){.well_at = keeper->probe.made_at,
 											 .out_at = now + SHORTEST_OUTAGE,
 											 .last_outage = outage});

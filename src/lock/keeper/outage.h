@@ -7,6 +7,9 @@
 
 #include "lock/keeper/state.h"
 
+/* The moment by which a batch judges leases. Its quorum must be known. */
+extern Moment outage_moment(const Batch *batch, TimestampTz now);
+
 /* Returns whether the open batch must be flushed, so that it can serve as the probe. */
 extern bool outage_needs_flush(const Batch *batch);
 
