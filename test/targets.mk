@@ -28,9 +28,9 @@ simulate:
 	@$(NEED)
 	@$(MAKE) -s -j$$(nproc) -f test/simulator/Makefile run
 
-model:
-	@test/scripts/need-packages test/model/packages
-	@test/model/run $(ARGS)
+simulate-faults:
+	@$(NEED)
+	@test/simulator/plant $(ARGS)
 
 lint:
 	@$(NEED) test/packages/test test/packages/lint

@@ -29,6 +29,7 @@ static const char *const check_names[CHECK_COUNT] = {
 	[ENDS_WITH_SESSION] = "ends_with_session",
 	[ARRIVAL_ORDER] = "arrival_order",
 	[RETRY_FINDS_GRANT] = "retry_finds_grant",
+	[FIRST_TERMS_STAND] = "first_terms_stand",
 	[NO_STALE_COMMIT] = "no_stale_commit",
 	[RUN_ONCE] = "run_once",
 	[FAILED_IS_WITHDRAWN] = "failed_is_withdrawn",

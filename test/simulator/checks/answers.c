@@ -7,6 +7,7 @@
 #include "utils/memutils.h"
 
 #include "test/simulator/report.h"
+#include "test/simulator/world/run.h"
 #include "test/simulator/checks/checks.h"
 
 SqlCall *latest_call;
@@ -54,8 +55,8 @@ is_durable_for(const SqlCall *call, const Entry *entry)
 	foreach_try(acquire, entry->attempt)
 	{
 		if (acquire->durable && acquire->returned == entry->token &&
-			acquire->ended_at <= call->began_at && acquire->count == 1 &&
-			acquire->names[0] == entry->name)
+			acquire->began_at >= server.started_at && acquire->ended_at <= call->began_at &&
+			acquire->count == 1 && acquire->names[0] == entry->name)
 			return true;
 	}
 	foreach_try(acquire, entry->attempt)
@@ -114,7 +115,8 @@ note_promise(const SqlCall *call, Entry *entry, int64 ttl)
 static void
 check_end_reported(const SqlCall *call, const Entry *entry)
 {
-	if (entry->stored.made == NULL)
+	/* A crash may have lost the grant, and if nobody was told its token, that may come again. */
+	if (entry->stored.made == NULL || entry->stored.made->visible_at > call->began_at)
 		return;
 	check(!is_live(entry), ENDED_STAYS_ENDED, "the end of %s is reported, but not recorded",
 		  describe_entry(entry));
@@ -152,6 +154,18 @@ check_no_grant_to_repeat(const SqlCall *call)
 	}
 }
 
+/* Whether no other call of its attempt can have arrived before it. */
+static bool
+arrived_first(const SqlCall *call)
+{
+	foreach_try(other, call->attempt)
+	{
+		if (other != call && other->began_at <= call->posted_by)
+			return false;
+	}
+	return shape.actions[ACTION_BULK] == 0;
+}
+
 static void
 check_granted(const SqlCall *call, int name)
 {
@@ -164,6 +178,9 @@ check_granted(const SqlCall *call, int name)
 	check(call->attempt->first_call != call->attempt->latest_call || !call->ephemeral ||
 			  entry->stored.lease->terms.session == call->session->id,
 		  ENDS_WITH_SESSION, "%s is not tied to its session", describe_entry(entry));
+	check(entry->stored.lease->terms.ttl == call->ttl || !arrived_first(call), FIRST_TERMS_STAND,
+		  "%s has the ttl of a retry", describe_entry(entry));
+	check_safe(entry->stored.counter_rose, entry, "the rise to the number");
 	note_promise(call, entry, call->ttl);
 	if (entry->stored.made->visible_at > call->began_at && name == call->names[0])
 		check_no_grant_to_repeat(call);

@@ -25,6 +25,7 @@ typedef struct Stored
 	const WalRecord *ended; /* NULL while it is live */
 	const Lease *lease;		/* as it was when last live */
 	const Term *terms;
+	XLogRecPtr counter_rose; /* its last rise before the grant */
 	Ending ending;
 	TimestampTz blocks_until; /* after this it is in nobody's way, even with grace or a min_hold */
 	bool is_superseded;		  /* a grant has been made that could not have lived beside it */

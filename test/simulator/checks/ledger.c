@@ -12,6 +12,7 @@
 Entry *newest_entry[MAX_NAMES];
 
 static int64 highest_returned;
+static XLogRecPtr counter_rose;
 
 Entry *
 find_entry(int name, int64 token)
@@ -81,6 +82,9 @@ check_change(const Entry *entry, const Lease *lease)
 	check(entry->stored.ended == NULL, ENDED_STAYS_ENDED, "%s comes back", describe_entry(entry));
 	check(lease->expires_at >= before->expires_at, LEASE_IS_KEPT, "%s is shortened",
 		  describe_entry(entry));
+	check(lease->terms.ttl == before->terms.ttl && lease->terms.grace == before->terms.grace &&
+			  lease->terms.max_holders == before->terms.max_holders,
+		  FIRST_TERMS_STAND, "the terms of %s change", describe_entry(entry));
 	check(lease->terms.session == 0 || lease->terms.session == before->terms.session,
 		  ENDS_WITH_SESSION, "%s is tied to a session after its grant", describe_entry(entry));
 	if (lease->expires_at > before->expires_at)
@@ -106,6 +110,7 @@ note_live_lease(const Row *row, const WalRecord *record, bool is_replay)
 		entry->attempt = attempt_of(lease->terms.holder);
 		entry->is_shared = lease->terms.shared;
 		entry->stored.made = record;
+		entry->stored.counter_rose = counter_rose;
 		if (!is_replay)
 			check_new_grant(entry, lease);
 	}
@@ -166,7 +171,9 @@ ledger_note_commit(const WalRecord *record, bool is_replay)
 		trace("commits at %d", (int) record->position);
 	for (const Change *change = record->changes; change != NULL; change = change->next)
 	{
-		if (change->kind == CHANGE_HISTORY)
+		if (change->kind == CHANGE_ORIGIN)
+			counter_rose = record->position;
+		else if (change->kind == CHANGE_HISTORY)
 			note_ending(change, record, is_replay);
 	}
 	for (const Change *change = record->changes; change != NULL; change = change->next)
@@ -228,6 +235,7 @@ ledger_check_table(const WalRecord *record)
 void
 ledger_forget_table(void)
 {
+	counter_rose = InvalidXLogRecPtr;
 	for (int name = 0; name < MAX_NAMES; name++)
 	{
 		foreach_entry(entry, name)

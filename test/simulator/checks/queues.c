@@ -76,14 +76,17 @@ note_places(const SqlCall *answered)
 		SqlCall *call = acquire_of(process);
 
 		if (call == NULL || call->posted_by >= answered->began_at ||
-			call->previous_of_attempt == NULL)
+			call->attempt->first_call == call->attempt->latest_call)
 			continue;
 		foreach_process(other)
 		{
 			const SqlCall *original = acquire_of(other);
 
-			if (is_retry_of_waiter(call, original, other))
-				call->place = Min(call->place, original->place);
+			if (!is_retry_of_waiter(call, original, other))
+				continue;
+			call->place = Min(call->place, original->place);
+			call->is_untied |= original != call && original->posted_by < answered->began_at &&
+							   is_retry_of_waiter(original, call, process);
 		}
 	}
 }
@@ -112,6 +115,9 @@ check_turn(const SqlCall *call)
 		return;
 	for (int i = 0; i < call->count; i++)
 	{
+		if (call->succeeded[i] && call->is_untied && !had_other_grant(call))
+			check(find_entry(call->names[i], call->returned)->stored.lease->terms.session == 0,
+				  ENDS_WITH_SESSION, "%s is ephemeral in spite of a retry", describe_call(call));
 		foreach_entry(entry, call->names[i])
 		{
 			if (entry->stored.made == NULL)

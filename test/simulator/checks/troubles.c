@@ -113,8 +113,8 @@ check_expiry(const Entry *entry)
 	TimestampTz due = end_with_grace(lease);
 	TimestampTz renewed_at = lease->expires_at - lease->last_ttl;
 
-	check(entry->stored.ended->visible_at >= due - TOLERANCE, GRACE_IS_GIVEN,
-		  "%s expired at %.6f instead of %.6f", describe_entry(entry), seconds(at), seconds(due));
+	check(at >= due - TOLERANCE, GRACE_IS_GIVEN, "%s expired at %.6f instead of %.6f",
+		  describe_entry(entry), seconds(at), seconds(due));
 	check(at <= lease->expires_at + lease->terms.grace &&
 			  (at <= lease->expires_at + TOLERANCE ||
 			   trouble_between(renewed_at - SECONDS(1), entry->stored.ended->visible_at) >

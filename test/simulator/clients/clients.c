@@ -305,24 +305,39 @@ commit(void)
 	CommitTransactionCommand();
 }
 
-/* Releases so many locks at a commit that some go to the backlog, and asks for one of those. */
+/*
+ * Releases so many locks at a commit that some go to the backlog, and then asks
+ * for one of those. The padding makes a long batch, after which the backlog has
+ * to wait, and a locked table makes the session go on without the keeper.
+ */
 static void
 release_in_bulk(void)
 {
-	SqlCall *call = new_acquire(FORM_ALL);
-	int busy_name = call->names[0];
+	SqlCall *set = new_acquire(FORM_ALL);
+	int busy_name = set->names[0];
+	SqlCall *call;
 
-	call->count = 1;
+	set->count = 1;
+	set->wait = shape.longest_ttl;
 	for (int name = BUSY_NAMES; name < MAX_NAMES; name++)
-		call->names[call->count++] = name;
-	make(call);
-	if (call->answer != ANSWER_YES)
+		set->names[set->count++] = name;
+	make(set);
+	if (set->answer != ANSWER_YES)
 		return;
+
 	write_something();
-	make(call_on(VERB_RELEASE, find_entry(busy_name, call->returned), true));
+	call = call_on(VERB_RELEASE, find_entry(busy_name, set->returned), true);
+	call->padding = one_in(2) ? MAX_PADDING : 0;
+	make(call);
+	if (one_in(2))
+		lock_table(LF_LEASES, MILLISECONDS(1100));
 	commit();
+
 	StartTransactionCommand();
-	acquire(one_in(2));
+	call = set->attempt->has_id && one_in(2) ? new_retry(set->attempt) : new_acquire(FORM_ALL);
+	call->names[0] = busy_name;
+	call->count = 1;
+	make(call);
 }
 
 /* By the end of a few calls in a row, the keeper has dealt with all that came before them. */

@@ -14,6 +14,7 @@
 /* Clients compete for the first few names. The others only make a set large. */
 #define BUSY_NAMES 3
 #define MAX_NAMES 110
+#define MAX_PADDING 400
 
 #define NO_LIMIT (-1)
 #define NO_RUN (-1)
@@ -83,6 +84,7 @@ typedef struct SqlCall
 	Form form;
 	int count;
 	uint8 names[MAX_NAMES];
+	int padding; /* further names, which nobody ever holds */
 	int64 token; /* or 0 for NULL */
 	int64 ttl;	 /* or 0 for NULL */
 	int64 wait;
@@ -109,6 +111,7 @@ typedef struct SqlCall
 	TimestampTz place;		  /* it is ahead of the attempts that began after this */
 	bool is_asleep;			  /* it waits for its answer, and has not given up */
 	bool is_deferred;		  /* it is a release in a transaction that has work */
+	bool is_untied;			  /* it has shared its place with a call of another session */
 	bool has_rival;			  /* another acquire of one of its names has overlapped it */
 	bool follows_own_release; /* in the same transaction */
 } SqlCall;

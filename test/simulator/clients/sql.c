@@ -45,7 +45,7 @@ spell(char *buffer, char letter, int number)
 const char *
 lock_name(int name)
 {
-	static char names[MAX_NAMES][8];
+	static char names[MAX_NAMES + MAX_PADDING][8];
 
 	return names[name][0] != '\0' ? names[name] : spell(names[name], 'n', name);
 }
@@ -88,11 +88,13 @@ takes_array(const SqlCall *call)
 static void
 add_names(const SqlCall *call)
 {
-	ArrayType *array = make_array(call->count);
+	ArrayType *array = make_array(call->count + call->padding);
 	Datum *names = (Datum *) ARR_DATA_PTR(array);
 
 	for (int i = 0; i < call->count; i++)
 		names[i] = CStringGetTextDatum(lock_name(call->names[i]));
+	for (int i = 0; i < call->padding; i++)
+		names[call->count + i] = CStringGetTextDatum(lock_name(MAX_NAMES + i));
 	add(takes_array(call) ? PointerGetDatum(array) : names[0], true);
 }
 

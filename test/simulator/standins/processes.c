@@ -141,6 +141,7 @@ proc_exit(int code)
 	proc_exit_inprogress = true;
 	InterruptHoldoffCount = 1;
 	PG_exception_stack = NULL;
+	me->is_serving = false;
 	if (me->kind == PROCESS_KEEPER)
 		note_keeper_absent();
 	else

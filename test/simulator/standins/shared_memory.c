@@ -81,7 +81,7 @@ lf_shared_init_lock(LWLock *lock)
 	*lock = (LWLock){0};
 }
 
-/* The wall clock is true until this has been called. */
+/* The lease clock always starts from the true time. */
 int64
 lf_shared_clock_offset(void)
 {

@@ -40,7 +40,7 @@ extern void transaction_write(void);
 extern void tables_end_transaction(void);
 
 /* datums.c. The rows that the latest SQL function has returned. */
-#define MAX_RESULT_ROWS 128
+#define MAX_RESULT_ROWS 512
 
 typedef struct ResultRow
 {

@@ -7,7 +7,7 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 
-#include "test/simulator/clients/clients.h"
+#include "test/simulator/checks/checks.h"
 #include "test/simulator/report.h"
 #include "test/simulator/world/arena.h"
 #include "test/simulator/world/faults.h"
@@ -31,6 +31,7 @@ access_table(void)
 	if (me->signals & SIGNAL_TABLE_ERROR)
 	{
 		me->signals &= ~SIGNAL_TABLE_ERROR;
+		note_keeper_absent();
 		ereport(ERROR, errcode(ERRCODE_IO_ERROR), errmsg("could not read a table"));
 	}
 }

@@ -158,6 +158,7 @@ CommitTransactionCommand(void)
 		record_commit();
 	if (me->kind == PROCESS_KEEPER && transaction.has_id)
 	{
+		me->is_serving = true;
 		note_keeper_present();
 		step();
 	}

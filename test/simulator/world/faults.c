@@ -97,13 +97,11 @@ signal_one(ProcessKind kind, Signal signal, const char *what)
 	}
 }
 
-static void
-lock_table(int64 duration)
+/* A batch that is under way goes on, so the outage may begin later. */
+void
+lock_table(LfRelation table, int64 duration)
 {
-	LfRelation table = one_in(3) ? LF_RUNS : LF_LEASES;
-
-	/* A batch that is under way goes on, so the outage may begin later. */
-	if (server.locked_until[table] <= present)
+	if (faults_are_on && server.locked_until[table] <= present)
 		server.locked_until[table] = trouble_for(
 			TROUBLE_OTHER, duration, table == LF_RUNS ? "locks the runs" : "locks the leases");
 }
@@ -150,7 +148,7 @@ strike(Fault fault, int64 duration)
 			server.no_slot_until = trouble_for(TROUBLE_OTHER, duration, "takes all worker slots");
 			break;
 		case FAULT_TABLE_LOCKED:
-			lock_table(duration);
+			lock_table(one_in(3) ? LF_RUNS : LF_LEASES, duration);
 			break;
 		case FAULT_INVALIDATION:
 			trace("invalidates the tables");
@@ -175,6 +173,7 @@ strike(Fault fault, int64 duration)
 		case FAULT_LAGGING_FAILOVER:
 			timeline++;
 			restart(oldest_copy(), wal_safe(), duration);
+			server.wall_clock_error = one_in(2) ? 0 : -spread(SECONDS(1), SECONDS(1000));
 			break;
 		case FAULT_OLD_SNAPSHOT:
 			restart(oldest_copy(), wal_safe(), duration);

@@ -51,6 +51,8 @@ extern void server_start(void);
 /* Ends all of its processes at once, and loses the WAL after that position. */
 extern void server_stop(XLogRecPtr kept);
 
+extern void lock_table(LfRelation table, int64 duration);
+
 /* The main function of the process that causes faults. */
 extern void inject_faults(void);
 

@@ -51,7 +51,6 @@ draw_clients(void)
 	draw_weights(shape.actions, actions, ACTION_COUNT, 2);
 	shape.actions[ACTION_ACQUIRE] += 4;
 	shape.actions[ACTION_RELEASE] += one_in(2) ? 8 : 0;
-	shape.actions[ACTION_BULK] = one_in(30) ? 2 : 0;
 	draw_weights(shape.forms, forms, FORM_COUNT, 3);
 	shape.forms[below(FORM_COUNT)] += 4;
 
@@ -88,12 +87,8 @@ draw_machines(void)
 	draw_weights(shape.faults, faults, FAULT_COUNT, 3);
 	shape.faults[FAULT_CANCEL] += one_in(2) ? 20 : 0;
 	shape.faults[FAULT_NONE] = 4;
-	if (shape.grace > 0)
-		shape.faults[FAULT_CLOCK_STEP] = 0;
 	shape.most_steps_between_faults = (int) spread(20, 2000);
 	shape.longest_fault = spread(MILLISECONDS(10), SECONDS(shape.grace > 0 ? 20 : 4));
-	if (shape.grace > 0 && one_in(2))
-		shape.longest_fault = SECONDS(6);
 
 	/* Guarantee 2 survives the loss of confirmed commits only with a true clock and counter. */
 	if (one_in(10))
@@ -101,6 +96,59 @@ draw_machines(void)
 		shape.faults[one_in(2) ? FAULT_LAGGING_FAILOVER : FAULT_OLD_SNAPSHOT] = 2;
 		shape.faults[FAULT_CLOCK_STEP] = shape.actions[ACTION_ADVANCE] = 0;
 	}
+}
+
+/* Long queues, in which calls come and go while their retries stay. */
+static void
+favour_retries(void)
+{
+	shape.clients = (int) between(5, MAX_CLIENTS);
+	shape.actions[ACTION_RETRY] += 16;
+	shape.actions[ACTION_IS_HELD] += 8;
+	shape.forms[FORM_ALL] += 16;
+	shape.longest_pause = shape.shortest_ttl;
+	shape.longest_wait = 4 * shape.longest_ttl;
+	shape.faults[FAULT_CANCEL] += 20;
+	shape.faults[FAULT_KEEPER_ENDS] += one_in(2) ? 10 : 0;
+}
+
+/* Long faults, and clients that leave the keeper to notice them. */
+static void
+favour_outages(void)
+{
+	shape.standbys = shape.synchronous_standbys = 1;
+	shape.longest_pause = SECONDS(8);
+	shape.longest_fault = SECONDS(6);
+	shape.faults[FAULT_STANDBY_LOST] += 8;
+}
+
+/* Grants that end while a commit is under way, with the next holder waiting. */
+static void
+favour_guards(void)
+{
+	shape.actions[ACTION_WORK] += 24;
+	shape.actions[ACTION_FORCE] += 8;
+	shape.actions[ACTION_ACQUIRE] += 16;
+	shape.forms[one_in(2) ? FORM_ONCE : FORM_SHARED] += 32;
+	shape.longest_pause = shape.longest_delay;
+	shape.longest_turn = (int) between(2, 6);
+}
+
+/* Large calls take many steps. The leases outlast a session's wait for its backlog. */
+static void
+favour_bulk(void)
+{
+	shape.actions[ACTION_BULK] = 24;
+	shape.clients = (int) between(1, 2);
+	shape.calls = 20;
+	shape.most_steps_between_faults *= 20;
+	shape.stall_odds *= 20;
+	shape.longest_pause = MILLISECONDS(10);
+	shape.timeout_ms = 5000;
+	shape.min_hold_odds = 0;
+	shape.longest_wait = MILLISECONDS(1);
+	shape.shortest_ttl = SECONDS(2);
+	shape.longest_ttl = SECONDS(4);
 }
 
 static void
@@ -132,6 +180,7 @@ direct(void)
 	database_create();
 	wal_start();
 	server_start();
+	note_trouble(TROUBLE_RESTART, present, present);
 	(void) spawn(PROCESS_OUTSIDE, "faults", inject_faults);
 	while (calls_made < shape.calls && present < START_OF_RUN + LONGEST_RUN)
 	{
@@ -163,6 +212,14 @@ run_seed(long seed)
 	pg_prng_seed(&generator, seed);
 	draw_clients();
 	draw_machines();
+	if (shape.grace > 0 && one_in(3))
+		favour_outages();
+	else if (one_in(5))
+		favour_retries();
+	else if (one_in(6))
+		favour_guards();
+	else if (one_in(20))
+		favour_bulk();
 	run_processes(direct);
 	return calls_made;
 }

@@ -196,8 +196,7 @@ stall(void)
 	int64 duration = spread(MILLISECONDS(5), shape.longest_stall);
 
 	trace("stalls for %.3f s", (double) duration / USECS_PER_SEC);
-	note_trouble(me->kind == PROCESS_KEEPER ? TROUBLE_OUTAGE : TROUBLE_OTHER, present,
-				 present + duration);
+	note_trouble(me->is_serving ? TROUBLE_OUTAGE : TROUBLE_OTHER, present, present + duration);
 	sleep_for(duration);
 }
 

@@ -41,7 +41,8 @@ typedef struct Process
 	const void *channel; /* what it sleeps on, or NULL */
 	bool is_interruptible;
 	bool has_started;
-	int signals; /* that it has yet to act on */
+	bool is_serving; /* it is the keeper that has the mailbox */
+	int signals;	 /* that it has yet to act on */
 	struct Session *session;
 	PGPROC proc;
 
