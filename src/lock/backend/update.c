@@ -7,15 +7,21 @@
 #include "commands/extension.h"
 #include "utils/builtins.h"
 
+#include "lock/ipc/clock.h"
 #include "lock/ipc/mailbox.h"
 #include "lock/model/tables.h"
 
-/* Lock calls were refused until now. That is an outage, which the next confirmation ends. */
+/* Lock calls were refused until now. That lengthens the outage of the restart. */
 PG_FUNCTION_INFO_V1(lockfence_note_update);
 Datum
 lockfence_note_update(PG_FUNCTION_ARGS)
 {
-	mailbox_expect_service_by(mailbox_of(lf_current_install()), DT_NOBEGIN);
+	Mailbox *mailbox = mailbox_of(lf_current_install());
+	TimestampTz now = lf_clock_now();
+
+	SpinLockAcquire(&mailbox->service_mutex);
+	mailbox->service.last_outage.ended = now;
+	SpinLockRelease(&mailbox->service_mutex);
 	PG_RETURN_VOID();
 }
 

@@ -58,7 +58,7 @@ typedef struct Arguments
 
 typedef enum Outcome
 {
-	OUTCOME_NONE, /* a call with this outcome is decided again, once it has its proof */
+	OUTCOME_NONE, /* a call with this outcome is decided again in a moment */
 	OUTCOME_YES,
 	OUTCOME_NO,	  /* the lock is held, or no token is a live grant's */
 	OUTCOME_DONE, /* the run is complete */
@@ -120,7 +120,8 @@ typedef struct Confirmation
 	XLogRecPtr position; /* that the proof comes to; invalid for PROOF_NONE */
 	Quorum quorum;		 /* that must reach the position */
 	TimestampTz decided_at;
-	int unreported; /* how many of the reply's tokens could still be withdrawn then */
+	int unreported;		/* how many of the reply's tokens could still be withdrawn then */
+	uint64 withdrawals; /* Mailbox.withdrawals at that time */
 } Confirmation;
 
 /* Where a call stands. The mailbox has a list for each stage. */
@@ -159,7 +160,7 @@ typedef struct Call
 	int64 timeout;
 	bool returns_quickly; /* see gather.c */
 
-	/* The mailbox's lock guards these. */
+	/* The mailbox's lock guards these. A batch may peek at failure, since it is only ever set. */
 	Stage stage;
 	dsa_pointer previous;
 	dsa_pointer next;

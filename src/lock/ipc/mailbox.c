@@ -22,7 +22,9 @@ initialize_mailbox(void *state)
 	bell_init(&mailbox->bell);
 	mailbox->counter_rose_at = DT_NOBEGIN;
 	SpinLockInit(&mailbox->service_mutex);
-	mailbox->service = (Service){.well_at = DT_NOBEGIN, .out_at = NEVER, .last_outage = NO_OUTAGE};
+	mailbox->service = (Service){.well_at = DT_NOBEGIN,
+								 .out_at = NEVER,
+								 .last_outage = {.began = DT_NOBEGIN, .ended = DT_NOBEGIN}};
 	lf_shared_init_lock(&mailbox->lock);
 	mailbox->gathering.ends_at = DT_NOBEGIN;
 }
@@ -53,7 +55,7 @@ mailbox_moment(Mailbox *mailbox)
 
 	/* This is a guess, until the first keeper has found out when the server really came back. */
 	if (service.well_at == DT_NOBEGIN)
-		service.last_outage = (Outage){.began = DT_NOBEGIN, .ended = mailbox->epoch};
+		service.last_outage.ended = Max(service.last_outage.ended, mailbox->epoch);
 	return service_moment(service, lf_clock_now());
 }
 

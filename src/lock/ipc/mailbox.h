@@ -32,6 +32,7 @@ typedef struct Mailbox
 	TimestampTz epoch;			 /* the first use since the server became a primary */
 	pg_atomic_uint64 generation; /* rises after each of the keeper's commits */
 	TimestampTz counter_rose_at; /* only the keeper uses it; see keeper/tokens.c */
+	uint64 withdrawals;			 /* only the keeper uses it; see keeper/confirm.c */
 	Bell bell;
 
 	slock_t service_mutex; /* the keeper may read well_at without it, as its only writer */

@@ -122,14 +122,21 @@ is_behind_backlog(const Keeper *keeper, Claim *claim, bool repeats)
 	return false;
 }
 
+/* A repeat of part of an unreported set waits, or nobody might ever be told of the rest. */
 static Prospect
-prospect_of_repeat(Claim *claim)
+prospect_of_repeat(Keeper *keeper, Claim *claim, int64 token)
 {
+	const Claim *maker = claim_with_token(keeper, token);
+	int found = 0;
+
 	foreach_place(place, claim)
 	{
 		if (place->lock->has_doubt)
 			return PROSPECT_IN_DOUBT;
+		found += holders_find_live(&place->lock->holders, token) != NULL;
 	}
+	if (maker != NULL && !maker->reported && Min(found, most_wanted(claim)) < maker->granted)
+		return PROSPECT_STALLED;
 	return PROSPECT_READY;
 }
 
@@ -157,7 +164,10 @@ prospect_at(Batch *batch, const Place *place, TimestampTz *wake_at)
 	}
 	if (head == place->claim)
 		return PROSPECT_READY;
-	return head->prospect == PROSPECT_GUARDED ? PROSPECT_GUARDED : PROSPECT_BLOCKED;
+
+	/* The head may leave in a moment, and without this lock. */
+	return head->prospect >= PROSPECT_STALLED ? Min(head->prospect, PROSPECT_GUARDED)
+											  : PROSPECT_BLOCKED;
 }
 
 static Prospect
@@ -214,8 +224,10 @@ grant_selected(Batch *batch, Claim *claim)
 {
 	int64 token = tokens_next(batch, claim->wish.terms.durable);
 
+	claim->granted = 0;
 	foreach_place(place, claim)
 	{
+		claim->granted += place->selected;
 		if (place->selected)
 			grant_make(batch, place->lock, &claim->wish.terms, token);
 	}
@@ -293,6 +305,7 @@ static void
 wait_or_refuse(Batch *batch, Claim *claim, TimestampTz wake_at)
 {
 	static const Outcome outcomes[] = {[PROSPECT_BLOCKED] = OUTCOME_NO,
+									   [PROSPECT_RUNS_LOCKED] = OUTCOME_NO_ANSWER,
 									   [PROSPECT_STALLED] = OUTCOME_NO_ANSWER,
 									   [PROSPECT_IN_DOUBT] = OUTCOME_UNCONFIRMED,
 									   [PROSPECT_GUARDED] = OUTCOME_GUARDED};
@@ -344,7 +357,7 @@ check_run(Batch *batch, Claim *claim, bool repeats)
 	if (!ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), RowExclusiveLock))
 	{
 		/* The table may be locked for long. A repeat has its grant, and no place to lose. */
-		claim->prospect = PROSPECT_STALLED;
+		claim->prospect = PROSPECT_RUNS_LOCKED;
 		if (repeats)
 			decide_all(batch, claim, OUTCOME_NO_ANSWER, PROOF_NONE);
 	}
@@ -373,7 +386,7 @@ examine_acquire(Batch *batch, Claim *claim)
 	if (is_behind_backlog(batch->keeper, claim, repeats))
 		claim->prospect = PROSPECT_STALLED;
 	else if (repeats)
-		claim->prospect = prospect_of_repeat(claim);
+		claim->prospect = prospect_of_repeat(batch->keeper, claim, token);
 	else if (claim->wish.wanted == ALL_ITEMS)
 		claim->prospect = select_all(batch, claim, &wake_at);
 	else

@@ -65,6 +65,12 @@ first_with_key(Keeper *keeper, uint64 key)
 	return entry != NULL ? entry->first : NULL;
 }
 
+Claim *
+claim_with_token(Keeper *keeper, int64 token)
+{
+	return first_with_key(keeper, (uint64) token);
+}
+
 static void
 set_key(Keeper *keeper, Claim *claim, uint64 key)
 {
@@ -239,7 +245,7 @@ claim_note_token(Batch *batch, Claim *claim, int64 token, bool is_new)
 	}
 
 	/* The claim that made the grant must not withdraw it while these calls may report it. */
-	maker = first_with_key(keeper, (uint64) token);
+	maker = claim_with_token(keeper, token);
 	while (!dlist_is_empty(&claim->calls))
 	{
 		Call *call = call_of_link(dlist_head_node(&claim->calls));
@@ -294,7 +300,7 @@ claims_note_taken(Keeper *keeper)
 static bool
 is_unreported(Keeper *keeper, int64 token, bool report)
 {
-	Claim *claim = first_with_key(keeper, (uint64) token);
+	Claim *claim = claim_with_token(keeper, token);
 
 	if (claim != NULL && report)
 		claim->reported = true;

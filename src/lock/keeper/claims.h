@@ -19,6 +19,9 @@ extern void claim_leave(Batch *batch, Call *call, Outcome outcome);
 /* Takes the claim out of the queues. Its calls are decided, and report this token. */
 extern void claim_note_token(Batch *batch, Claim *claim, int64 token, bool is_new);
 
+/* Finds the claim that was granted this token, if it still has a call. */
+extern Claim *claim_with_token(Keeper *keeper, int64 token);
+
 /* Whether the call is the last that could report its claim's grants. */
 extern bool claim_is_abandoned_by(const Call *call);
 

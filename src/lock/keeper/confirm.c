@@ -6,8 +6,8 @@
  * is posted again instead, so that a batch takes it off its claim.
  *
  * A watch, an is_held or a renewal can name a token that is still on its claim.
- * Its answer then makes that grant stand. If the claim has gone since, the grant
- * may have been withdrawn, and the call is decided again.
+ * Its answer then makes that grant stand. If the claim has gone since, and
+ * there has been a withdrawal, the call is decided again.
  */
 #include "postgres.h"
 
@@ -111,21 +111,48 @@ is_confirmed(Pass *pass, const Confirmation *confirmation)
 	return pass->reached;
 }
 
+static bool
+may_be_withdrawn(Keeper *keeper, const Call *call)
+{
+	const Confirmation *confirmation = &call->confirmation;
+
+	return confirmation->unreported > 0 &&
+		   confirmation->withdrawals != keeper->mailbox->withdrawals &&
+		   confirmation->unreported > claims_unreported_in(keeper, call, false);
+}
+
+/* From this time on, the call must fail or be decided again. */
+static TimestampTz
+good_until(const Call *call)
+{
+	if (call->reply.outcome == OUTCOME_NONE)
+		return call->confirmation.decided_at + RECHECK_INTERVAL;
+	return call->reply.token != 0 ? call->reply.expires_at : NEVER;
+}
+
+static void
+await(Pass *pass, const Call *call)
+{
+	XLogRecPtr position = call->confirmation.position;
+
+	pass->again_at = Min(pass->again_at, Min(good_until(call), call->deadline));
+	if (!XLogRecPtrIsInvalid(position) &&
+		(XLogRecPtrIsInvalid(pass->awaited.position) || position < pass->awaited.position))
+		pass->awaited = call->confirmation;
+}
+
 static void
 review(Pass *pass, Call *call)
 {
 	const Confirmation *confirmation = &call->confirmation;
 	Operation operation = call->arguments.operation;
-	TimestampTz expires_at = call->reply.token != 0 ? call->reply.expires_at : NEVER;
-	bool has_expired = pass->now >= expires_at;
-	bool has_lost_claim =
-		confirmation->unreported > 0 &&
-		confirmation->unreported > claims_unreported_in(pass->keeper, call, false);
-	bool may_go_on = !has_expired && !has_lost_claim && is_confirmed(pass, confirmation);
+	bool is_stale = pass->now >= good_until(call) || may_be_withdrawn(pass->keeper, call);
+	bool promises_lease =
+		call->reply.token != 0 && operation != OP_IS_HELD && operation != OP_WATCH;
 
 	if (call_has_failed(call))
 		fail(pass, call, call->failure);
-	else if (may_go_on && call->reply.outcome != OUTCOME_NONE)
+	else if (!is_stale && call->reply.outcome != OUTCOME_NONE && is_confirmed(pass, confirmation))
 	{
 		if (confirmation->unreported > 0)
 			(void) claims_unreported_in(pass->keeper, call, true);
@@ -133,17 +160,12 @@ review(Pass *pass, Call *call)
 	}
 	else if (pass->now >= call->deadline)
 		fail(pass, call, OUTCOME_UNCONFIRMED);
-	else if (has_expired && operation != OP_IS_HELD && operation != OP_WATCH)
+	else if (promises_lease && pass->now >= call->reply.expires_at)
 		fail(pass, call, OUTCOME_LEASE_TOO_SHORT);
-	else if (may_go_on || has_expired || has_lost_claim)
+	else if (is_stale)
 		post_again(pass, call);
 	else
-	{
-		pass->again_at = Min(pass->again_at, Min(expires_at, call->deadline));
-		if (XLogRecPtrIsInvalid(pass->awaited.position) ||
-			confirmation->position < pass->awaited.position)
-			pass->awaited = *confirmation;
-	}
+		await(pass, call);
 }
 
 TimestampTz

@@ -164,7 +164,10 @@ work(Keeper *keeper)
 	if (now >= keeper->housekeeping_at)
 	{
 		if (lifecycle_database_is_wanted())
+		{
+			outage_pause(keeper, now);
 			proc_exit(0);
+		}
 		keeper->housekeeping_at = now + HOUSEKEEPING_INTERVAL;
 		if (keeper_has_served(keeper))
 			run_batch(keeper, JOB_KEEP_HOUSE);

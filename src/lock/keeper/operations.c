@@ -40,6 +40,14 @@ deny(Call *call, const CallItem *item)
 		require_proof(call, PROOF_DURABLE_COMMITS);
 }
 
+/* confirm.c must find out whether those tokens have been withdrawn since. */
+static void
+note_unreported(const Batch *batch, Call *call)
+{
+	call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
+	call->confirmation.withdrawals = batch->keeper->mailbox->withdrawals;
+}
+
 /* Whether the caller may renew or release the grant. If not, the call has been decided. */
 static bool
 may_change(Batch *batch, Call *call, const CallItem *item, const Terms *terms)
@@ -96,8 +104,7 @@ act_on_tokens(Batch *batch, Call *call)
 			continue;
 		if (lease_is_over(&grant->lease, batch->at))
 		{
-			/* The lease is in doubt. The confirmation of this batch will settle that. */
-			require_proof(call, PROOF_NEW_COMMIT);
+			/* The lease is in doubt, which a later batch will settle. */
 			batch_decide(batch, call, OUTCOME_NONE);
 			return;
 		}
@@ -118,7 +125,7 @@ act_on_tokens(Batch *batch, Call *call)
 		else
 			deny(call, item);
 	}
-	call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
+	note_unreported(batch, call);
 	batch_decide(batch, call, outcome);
 }
 
@@ -128,6 +135,11 @@ force_release(Batch *batch, Call *call)
 	CallItem *item = &call->items[0];
 	Lock *lock = item->lock;
 
+	if (lock->has_doubt)
+	{
+		batch_decide(batch, call, OUTCOME_NONE);
+		return;
+	}
 	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
 	{
 		Grant *grant = list_nth(lock->holders.grants, position);
@@ -202,6 +214,7 @@ withdraw_grants(Batch *batch, const Call *call)
 {
 	Claim *claim = call->claim;
 
+	batch->keeper->mailbox->withdrawals++;
 	claim_find_locks(batch->keeper, claim);
 	foreach_place(place, claim)
 	{
@@ -287,7 +300,7 @@ examine_watch(Batch *batch, Claim *claim)
 		if (grant != NULL)
 			grant_report(batch, call, grant,
 						 grant->lease.terms.durable ? PROOF_DURABLE_COMMITS : PROOF_ALL_COMMITS);
-		call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
+		note_unreported(batch, call);
 		claim_leave(batch, call, grant != NULL ? OUTCOME_YES : OUTCOME_NO);
 	}
 }

@@ -37,7 +37,7 @@ outage_moment(const Batch *batch, TimestampTz now)
 	{
 		TimestampTz back_at = quorum_present_since(batch->quorum);
 
-		service.last_outage = (Outage){.began = DT_NOBEGIN, .ended = Min(back_at, now)};
+		service.last_outage.ended = Max(service.last_outage.ended, Min(back_at, now));
 	}
 	return service_moment(service, now);
 }
@@ -88,7 +88,9 @@ outage_pause(Keeper *keeper, TimestampTz now)
 {
 	Service service = mailbox_service(keeper->mailbox);
 
-	if (keeper->probe.is_awaited || now >= service.out_at)
+	/* An overdue probe may be the start of an outage, which the next keeper must go on counting. */
+	if (now >= service.out_at ||
+		(keeper->probe.is_awaited && now >= keeper->probe.made_at + PROBE_POLL_INTERVAL))
 		return;
 	service.out_at = NEVER;
 	write_service(keeper->mailbox, service);

@@ -19,7 +19,7 @@ extern void outage_note_commit(const Batch *batch);
 /* Looks at the standbys' progress. Returns when to call it again. */
 extern TimestampTz outage_review(Keeper *keeper, TimestampTz now);
 
-/* An idle keeper calls this as it gives up its slot. No confirmation is due until the next call. */
+/* An idle keeper calls this as it gives way. No confirmation is due until the next call. */
 extern void outage_pause(Keeper *keeper, TimestampTz now);
 
 #endif

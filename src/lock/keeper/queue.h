@@ -7,9 +7,6 @@
 
 #include "lock/keeper/state.h"
 
-/* How soon a claim is examined again if only something brief is in its way. */
-#define RECHECK_INTERVAL MILLISECONDS(2)
-
 extern void queue_start(Keeper *keeper);
 
 /* The claim joins the queue of each of its locks, and is due. */

@@ -21,6 +21,9 @@
 #include "lock/keeper/standby_memory.h"
 #include "lock/model/history.h"
 
+/* How soon a claim or a call is looked at again if only something brief is in its way. */
+#define RECHECK_INTERVAL MILLISECONDS(2)
+
 /* A claim's entry in the queue of one lock. */
 typedef struct Place
 {
@@ -42,10 +45,11 @@ typedef enum Queued
 /* What keeps a claim from its grant, worst first. Only the first is expected to last. */
 typedef enum Prospect
 {
-	PROSPECT_BLOCKED,  /* a holder, or an earlier waiter */
-	PROSPECT_STALLED,  /* the backlog, or a lock on the table of runs */
-	PROSPECT_IN_DOUBT, /* a lease that has run out, which an outage may yet save */
-	PROSPECT_GUARDED,  /* a guarded commit, its own lock's or an earlier waiter's */
+	PROSPECT_BLOCKED,	  /* a holder, or an earlier waiter */
+	PROSPECT_RUNS_LOCKED, /* a lock on the table of runs */
+	PROSPECT_STALLED,	  /* a release that is yet to be applied, or an unreported set */
+	PROSPECT_IN_DOUBT,	  /* a lease that has run out, which an outage may yet save */
+	PROSPECT_GUARDED,	  /* a guarded commit */
 	PROSPECT_READY
 } Prospect;
 
@@ -55,6 +59,7 @@ typedef struct Claim
 	dsa_pointer self;
 	uint64 place;  /* the arrival of its first call */
 	int64 token;   /* 0 until its grant is committed */
+	int32 granted; /* how many locks the token is for */
 	bool reported; /* somebody has been told of the token, so the grant stands */
 	Arguments wish;
 	int32 count;

@@ -256,6 +256,17 @@ subtest 'retries of a set that list its names in different orders' => sub {
 	$server->release('other', $token);
 };
 
+subtest 'a retry for part of a set, whose original is then cancelled' => sub {
+	my ($original, $retry) = map { $server->session } 1 .. 2;
+
+	answer_frozen($original, q{SELECT lockfence.acquire_all('{job,other}', 'worker', '1 hour', request_id => 'r')});
+	answer_frozen($retry,    $call);
+	cancel_frozen($original);
+	$server->thaw($retry->pid);
+	is($server->release('job', $retry->finish), 't',    'the retry gets its lock');
+	is($server->holder('other'),                'NULL', 'and the rest of the set is withdrawn');
+};
+
 subtest 'a waiting ephemeral request is repeated' => sub {
 	for my $gone (qw(original retry)) {
 		my %queue = queue_with_retry($tied_call);

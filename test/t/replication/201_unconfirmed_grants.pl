@@ -91,6 +91,18 @@ subtest 'a grant that still waits is reported to nobody' => sub {
 	is($follower->finish, $token, 'the watch reports it once it is confirmed');
 };
 
+subtest 'a grant that ends while its watcher awaits the quorum' => sub {
+	my $watcher = start_call($primary, q{SELECT token FROM lockfence.watch('fleeting', NULL, '1 minute')});
+
+	$admin->await(q{SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = $1}, $watcher->pid);
+	$admin->run('SELECT lockfence.ping()');
+	$cluster->freeze(@standbys);
+	my $token = $admin->run(q{SELECT lockfence.acquire('fleeting', 'x', '1 hour', durable => false)});
+	$admin->run(q{SELECT lockfence.release('fleeting', $1)}, $token);
+	$cluster->thaw;
+	is($watcher->finish, $token, 'is still reported');
+};
+
 subtest 'a retry outlives its cancelled original' => sub {
 	$cluster->freeze(@standbys);
 	my $original = start_call($primary, request('abandoned'));

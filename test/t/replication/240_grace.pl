@@ -4,6 +4,7 @@
 use strict;
 use warnings;
 
+use List::Util qw(all any);
 use Lockfence::Cluster;
 use Lockfence::Test qw(session wait_until);
 use Time::HiRes     qw(time);
@@ -147,6 +148,48 @@ subtest 'while the database is well' => sub {
 	my $try = 0;
 	ok(wait_until('a lease ends on time', sub { take('silent ' . ++$try, '5min', 1); lifetime("silent $try") == 1 }),
 		'a silent holder loses its lock on time');
+
+	my $is_over = sub {
+		my $name = 'forced ' . ++$try;
+
+		take($name, '5min', 0.2);
+		$admin->await('SELECT count(*) = 0 FROM lockfence.grants WHERE name = $1', $name);
+		return $admin->run('SELECT lockfence.force_release($1)', $name) eq 'f';
+	};
+	ok(wait_until('five leases in a row are over', sub { all { $is_over->() } 1 .. 5 }), 'and cannot be forced after that');
+};
+
+subtest 'a keeper that gives way for a copy of its database' => sub {
+	my $try = 0;
+	my $ends_on_time = sub {
+		my $source = 'source' . ++$try;
+
+		$admin->run("CREATE DATABASE $source");
+		my $holder = session($cluster->primary, dbname => $source);
+		$holder->run($_) for $ENV{LOCKFENCE_CREATE}, q{SET lockfence.grace = '5min'}, q{SELECT lockfence.acquire('job', 'dead', '2 s')};
+		my $taken_at = time;
+		$holder->quit;
+		$admin->run("CREATE DATABASE copy$try TEMPLATE $source");
+		outlast($taken_at, 3);
+		return session($cluster->primary, dbname => $source)->run(q{SELECT lockfence.try_acquire('job', 'rival') IS NOT NULL}) eq 't';
+	};
+	ok((any { $ends_on_time->() } 1 .. 5), 'starts no outage');
+};
+
+subtest 'a lease runs out just as the standbys freeze' => sub {
+	my ($holder, $pair) = map { session($cluster->primary) } 1 .. 2;
+
+	$holder->run(q{SET lockfence.grace = '5min'; SET lockfence.timeout = '30s'; SELECT lockfence.ping()});
+	$cluster->freeze($cluster->standbys);
+	my $token = $holder->run(q{SELECT lockfence.acquire('doubtful', 'holder', '200 ms', durable => false)});
+	outlast(time, 0.2);
+	$holder->start(q{SELECT lockfence.renew('doubtful', $1)}, $token);
+	$pair->start(q{SELECT lockfence.try_acquire_all('{doubtful,free}', 'pair')});
+	wait_until('the pair is queued or refused', sub { !$pair->busy || $admin->run('SELECT count(*) FROM lockfence.waiters') });
+	like($admin->outcome(q{SELECT lockfence.acquire('free', 'other', durable => false)}), qr/\A\d+\z/, 'a free lock is not refused meanwhile');
+	is($holder->finish, 't',    'the holder renews without the quorum');
+	is($pair->finish,   'NULL', 'and nobody gets in first');
+	$cluster->thaw;
 };
 
 subtest 'an end that was reported' => sub {
