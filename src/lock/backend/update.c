@@ -16,12 +16,7 @@ PG_FUNCTION_INFO_V1(lockfence_note_update);
 Datum
 lockfence_note_update(PG_FUNCTION_ARGS)
 {
-	Mailbox *mailbox = mailbox_of(lf_current_install());
-	TimestampTz now = lf_clock_now();
-
-	SpinLockAcquire(&mailbox->service_mutex);
-	mailbox->service.last_outage.ended = now;
-	SpinLockRelease(&mailbox->service_mutex);
+	mailbox_note_out_until(mailbox_of(lf_current_install()), lf_clock_now());
 	PG_RETURN_VOID();
 }
 

@@ -60,6 +60,14 @@ mailbox_moment(Mailbox *mailbox)
 }
 
 void
+mailbox_note_out_until(Mailbox *mailbox, TimestampTz time)
+{
+	SpinLockAcquire(&mailbox->service_mutex);
+	mailbox->service.last_outage.ended = Max(mailbox->service.last_outage.ended, time);
+	SpinLockRelease(&mailbox->service_mutex);
+}
+
+void
 mailbox_expect_service_by(Mailbox *mailbox, TimestampTz time)
 {
 	SpinLockAcquire(&mailbox->service_mutex);

@@ -62,6 +62,9 @@ extern Service mailbox_service(Mailbox *mailbox);
 /* The present, as a backend judges leases by it. */
 extern Moment mailbox_moment(Mailbox *mailbox);
 
+/* Has the outage of the restart last until that time at least. */
+extern void mailbox_note_out_until(Mailbox *mailbox, TimestampTz time);
+
 /* Has an outage begin at that time, unless the keeper sees a confirmation before. */
 extern void mailbox_expect_service_by(Mailbox *mailbox, TimestampTz time);
 

@@ -30,16 +30,16 @@ write_service(Mailbox *mailbox, Service service)
 Moment
 outage_moment(const Batch *batch, TimestampTz now)
 {
-	Service service = mailbox_service(batch->keeper->mailbox);
+	Mailbox *mailbox = batch->keeper->mailbox;
 
 	/* The server may have been back for long, with no call to start a keeper. */
-	if (service.well_at == DT_NOBEGIN)
+	if (mailbox->service.well_at == DT_NOBEGIN)
 	{
 		TimestampTz back_at = quorum_present_since(batch->quorum);
 
-		service.last_outage.ended = Max(service.last_outage.ended, Min(back_at, now));
+		mailbox_note_out_until(mailbox, Min(back_at, now));
 	}
-	return service_moment(service, now);
+	return service_moment(mailbox_service(mailbox), now);
 }
 
 static bool
