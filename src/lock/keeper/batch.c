@@ -11,52 +11,15 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "storage/sinval.h"
 #include "utils/inval.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
-#include "common/catalog_version.h"
 #include "common/settings.h"
 #include "lock/ipc/gather.h"
 #include "lock/keeper/batch.h"
 #include "lock/keeper/outage.h"
 #include "lock/model/policies.h"
-
-/* The keeper never waits for a table, because whoever holds it may be waiting for the keeper. */
-static BatchStart
-lock_tables(Oid leases)
-{
-	bool locked = ConditionalLockRelationOid(leases, RowExclusiveLock);
-
-	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(leases)))
-		return BATCH_TABLE_GONE;
-	if (locked && !lf_catalog_is_current())
-		return BATCH_OTHER_VERSION;
-	locked = locked && ConditionalLockRelationOid(lf_relation_oid(LF_HISTORY), RowExclusiveLock) &&
-			 ConditionalLockRelationOid(lf_relation_oid(LF_POLICIES), AccessShareLock);
-	return locked ? BATCH_STARTED : BATCH_TABLE_BUSY;
-}
-
-BatchStart
-batch_lock_tables(Keeper *keeper)
-{
-	BatchStart start;
-
-	MemoryContextReset(keeper->batch_context);
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	start = lock_tables(keeper->mailbox->install.leases);
-
-	/* The batch's lists are still needed after its commit. */
-	if (start == BATCH_STARTED)
-		MemoryContextSwitchTo(keeper->batch_context);
-	else
-		CommitTransactionCommand();
-	return start;
-}
 
 Batch *
 batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time)
@@ -68,7 +31,7 @@ batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time)
 	AcceptInvalidationMessages();
 	*batch = (Batch){.keeper = keeper,
 					 .wall_time = wall_time,
-					 .version = lf_relation_version(LF_LEASES),
+					 .version = tables_lease_version(&keeper->tables),
 					 .history_rows = lf_history_rows(),
 					 .invalidations = SharedInvalidMessageCounter};
 	PushActiveSnapshot(GetTransactionSnapshot());

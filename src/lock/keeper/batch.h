@@ -7,18 +7,7 @@
 
 #include "lock/keeper/state.h"
 
-typedef enum BatchStart
-{
-	BATCH_STARTED,
-	BATCH_TABLE_BUSY,
-	BATCH_OTHER_VERSION, /* the extension has yet to be updated */
-	BATCH_TABLE_GONE
-} BatchStart;
-
-/* Starts a transaction and locks the tables. After a success, batch_begin must follow. */
-extern BatchStart batch_lock_tables(Keeper *keeper);
-
-/* The batch sees all that was committed until now, so collect its calls first. */
+/* The tables must be locked. The batch sees all that is committed, so collect its calls first. */
 extern Batch *batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time);
 
 /* Takes in changes to policies and roles since the batch began. False if there can be none. */

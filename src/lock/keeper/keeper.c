@@ -39,8 +39,6 @@
 
 #define HOUSEKEEPING_INTERVAL MILLISECONDS(250)
 #define RETENTION_INTERVAL MILLISECONDS(5) /* while there is more to remove */
-#define BUSY_TABLE_RETRY_INTERVAL MILLISECONDS(5)
-#define UPDATE_POLL_INTERVAL MILLISECONDS(100)
 
 PGDLLEXPORT void lockfence_keeper_main(Datum argument);
 
@@ -51,22 +49,26 @@ typedef enum Job
 	JOB_KEEP_HOUSE
 } Job;
 
+/* Leaves a transaction open if it succeeds. */
 static bool
 lock_tables(Keeper *keeper)
 {
-	switch (batch_lock_tables(keeper))
+	TablesState state;
+
+	MemoryContextReset(keeper->batch_context);
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	state = tables_lock(&keeper->tables, keeper->mailbox->install, lf_clock_now());
+	if (state == TABLES_LOCKED)
 	{
-		case BATCH_STARTED:
-			return true;
-		case BATCH_TABLE_BUSY:
-			keeper->tables_busy_until = lf_clock_now() + BUSY_TABLE_RETRY_INTERVAL;
-			return false;
-		case BATCH_OTHER_VERSION:
-			keeper->tables_busy_until = lf_clock_now() + UPDATE_POLL_INTERVAL;
-			return false;
-		case BATCH_TABLE_GONE:
-			break;
+		/* The batch's lists are still needed after its commit. */
+		MemoryContextSwitchTo(keeper->batch_context);
+		return true;
 	}
+	CommitTransactionCommand();
+	if (state == TABLES_BUSY)
+		return false;
+
 	claims_note_taken(keeper);
 	fail_undecided(keeper, "the extension has been dropped, or its creation is not yet committed",
 				   true, lf_clock_now());
@@ -151,12 +153,12 @@ work(Keeper *keeper)
 	TimestampTz batch_at;
 	TimestampTz wake_at;
 
-	if (now >= keeper->tables_busy_until && now >= calls_due_at(keeper, now))
+	if (now >= keeper->tables.busy_until && now >= calls_due_at(keeper, now))
 		run_batch(keeper, JOB_SERVE);
 	wake_at = confirm(keeper);
 
 	/* Any batch serves the queues, and so may decide calls. */
-	if (now >= Max(keeper->sweep.due_at, keeper->tables_busy_until))
+	if (now >= Max(keeper->sweep.due_at, keeper->tables.busy_until))
 	{
 		run_batch(keeper, JOB_SWEEP);
 		wake_at = confirm(keeper);
@@ -179,7 +181,7 @@ work(Keeper *keeper)
 		proc_exit(0);
 
 	batch_at = earlier(calls_due_at(keeper, now), keeper->sweep.due_at);
-	wake_at = earlier(wake_at, Max(batch_at, keeper->tables_busy_until));
+	wake_at = earlier(wake_at, Max(batch_at, keeper->tables.busy_until));
 	return earlier(wake_at, keeper->housekeeping_at);
 }
 

@@ -19,6 +19,7 @@
 #include "lock/keeper/origin.h"
 #include "lock/keeper/retention.h"
 #include "lock/keeper/standby_memory.h"
+#include "lock/keeper/table_locks.h"
 #include "lock/model/history.h"
 
 /* How soon a claim or a call is looked at again if only something brief is in its way. */
@@ -153,6 +154,7 @@ typedef struct Keeper
 	uint64 policies_version;
 	PGPROC **to_wake;
 
+	TableLocks tables;
 	LockCache cache;
 	GuardWatch guards;
 	Tokens tokens;
@@ -164,7 +166,6 @@ typedef struct Keeper
 	Linger linger;
 
 	TimestampTz began_at;
-	TimestampTz tables_busy_until;
 	TimestampTz housekeeping_at;
 	TimestampTz task_due_at; /* see eviction.c */
 	TimestampTz resume_at;	 /* when its waiters need a successor */
