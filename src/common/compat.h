@@ -11,6 +11,7 @@
 
 #include "access/genam.h"
 #include "access/heapam.h"
+#include "access/xact.h"
 #include "executor/executor.h"
 #include "lib/dshash.h"
 #include "optimizer/clauses.h"
@@ -85,6 +86,22 @@ compat_heap_update(Relation table, ItemPointer old, HeapTuple row)
 	simple_heap_update(table, old, row, &unused);
 #else
 	simple_heap_update(table, old, row);
+#endif
+}
+
+/* This does not wait for a transaction that has locked or changed the row. */
+static inline TM_Result
+compat_heap_try_update(Relation table, ItemPointer old, HeapTuple row)
+{
+	CommandId command = GetCurrentCommandId(true);
+	TM_FailureData failure;
+	LockTupleMode mode;
+#if PG_VERSION_NUM >= 160000
+	TU_UpdateIndexes unused;
+
+	return heap_update(table, old, row, command, InvalidSnapshot, false, &failure, &mode, &unused);
+#else
+	return heap_update(table, old, row, command, InvalidSnapshot, false, &failure, &mode);
 #endif
 }
 
