@@ -16,6 +16,7 @@
 static const char *const names[LF_RELATION_COUNT] = {
 	[LF_LEASES] = "leases",
 	[LF_LEASES_INDEX] = "leases_name",
+	[LF_LEASES_TOKEN_INDEX] = "leases_shared_token",
 	[LF_TOKENS] = "tokens",
 	[LF_ORIGIN] = "origin",
 	[LF_STANDBY_MEMORY] = "standby_memory",
