@@ -21,13 +21,15 @@
 typedef struct DeferredRelease
 {
 	int64 token;
-	struct DeferredRelease *earlier; /* of the same lock */
 	char name[FLEXIBLE_ARRAY_MEMBER];
 } DeferredRelease;
 
 /* These go with the transaction's memory. */
 static List *calls;
-static NameMap *releases;
+static NameMap *releases; /* the latest of each lock */
+static NameMap *releases_by_token;
+static NameMap *releases_by_request;
+static List *unfiled_releases; /* that are not yet in releases_by_request */
 
 static Mailbox *calls_mailbox;
 
@@ -55,7 +57,7 @@ at_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_leve
 	/* Callbacks run in no useful order, and our guards would hold up the next grant. */
 	lf_drop_guards();
 	background_post(calls_mailbox, calls, has_deferred_release());
-	calls = NIL;
+	calls = unfiled_releases = NIL;
 	releases = NULL;
 }
 
@@ -83,26 +85,32 @@ watch_transactions(void)
 }
 
 static void
+file_release(NameMap *map, const char *key, DeferredRelease *release)
+{
+	name_map_put(map, MemoryContextStrdup(TopTransactionContext, key), release);
+}
+
+static void
 defer_release(Mailbox *mailbox, const Arguments *arguments, const RequestItem *item)
 {
-	DeferredRelease *latest = name_map_get(releases, item->name);
+	const char *key = psprintf("%lld %s", (long long) item->token, item->name);
 	size_t name_size = strlen(item->name) + 1;
+	MemoryContext caller_context;
 	DeferredRelease *release;
 
 	/* The first call counts, as it would have if it had taken effect at once. */
-	for (release = latest; release != NULL; release = release->earlier)
-	{
-		if (release->token == item->token)
-			return;
-	}
+	if (name_map_get(releases_by_token, key) != NULL)
+		return;
 	defer(mailbox, arguments, item->name, item->token);
 
-	release =
-		MemoryContextAlloc(TopTransactionContext, offsetof(DeferredRelease, name) + name_size);
+	caller_context = MemoryContextSwitchTo(TopTransactionContext);
+	release = palloc(offsetof(DeferredRelease, name) + name_size);
 	release->token = item->token;
-	release->earlier = latest;
 	memcpy(release->name, item->name, name_size);
 	name_map_put(releases, release->name, release);
+	file_release(releases_by_token, key, release);
+	unfiled_releases = lappend(unfiled_releases, release);
+	MemoryContextSwitchTo(caller_context);
 }
 
 void
@@ -112,7 +120,11 @@ defer_releases(const Request *request)
 
 	watch_transactions();
 	if (releases == NULL)
+	{
+		releases_by_token = name_map_create(TopTransactionContext, request->count);
+		releases_by_request = name_map_create(TopTransactionContext, 1);
 		releases = name_map_create(TopTransactionContext, request->count);
+	}
 	arguments.operation = OP_DEFERRED_RELEASE;
 	for (int i = 0; i < request->count; i++)
 	{
@@ -122,13 +134,49 @@ defer_releases(const Request *request)
 }
 
 static bool
-find_live(const Request *request, const DeferredRelease *release, Lease *lease)
+find_lease(const Request *request, const DeferredRelease *release, Lease *lease)
 {
-	Mailbox *mailbox = request->mailbox;
+	const Mailbox *mailbox = request->mailbox;
 
 	return store_peek(mailbox->install.leases, mailbox->epoch, release->name, release->token,
-					  lease) &&
-		   lease_is_live(lease, mailbox_moment(mailbox));
+					  lease);
+}
+
+static bool
+find_live(const Request *request, const DeferredRelease *release, Lease *lease)
+{
+	return release != NULL && find_lease(request, release, lease) &&
+		   lease_is_live(lease, mailbox_moment(request->mailbox));
+}
+
+/* The key has all that terms_repeat compares. */
+static char *
+request_key(const char *name, const Terms *terms)
+{
+	return psprintf("%u %d %zu %zu %s%s%s", terms->owner, terms->shared, strlen(terms->request_id),
+					strlen(terms->holder), terms->request_id, terms->holder, name);
+}
+
+/* Only the table knows a grant's request_id. It is read once, and only if an acquire has one. */
+static void
+file_by_request(const Request *request)
+{
+	while (unfiled_releases != NIL)
+	{
+		DeferredRelease *release = llast(unfiled_releases);
+		Lease lease;
+
+		if (find_lease(request, release, &lease) && lease.terms.request_id[0] != '\0')
+		{
+			const char *key = request_key(release->name, &lease.terms);
+			const DeferredRelease *other = name_map_get(releases_by_request, key);
+
+			/* A request is granted anew only after its earlier grant has ended. */
+			if (other == NULL || other->token < release->token)
+				file_release(releases_by_request, key, release);
+		}
+		unfiled_releases = list_delete_last(unfiled_releases);
+	}
 }
 
 bool
@@ -138,16 +186,14 @@ deferred_release_is_repeated(const Request *request)
 
 	if (!has_deferred_release() || terms->request_id[0] == '\0')
 		return false;
+	file_by_request(request);
 	for (int i = 0; i < request->count; i++)
 	{
-		const DeferredRelease *release = name_map_get(releases, request->items[i].name);
+		const char *key = request_key(request->items[i].name, terms);
 		Lease lease;
 
-		for (; release != NULL; release = release->earlier)
-		{
-			if (find_live(request, release, &lease) && terms_repeat(terms, &lease.terms))
-				return true;
-		}
+		if (find_live(request, name_map_get(releases_by_request, key), &lease))
+			return true;
 	}
 	return false;
 }
@@ -157,7 +203,7 @@ is_in_way(const Request *request, const DeferredRelease *release)
 {
 	Lease lease;
 
-	return release != NULL && find_live(request, release, &lease) &&
+	return find_live(request, release, &lease) &&
 		   (terms_capacity(&lease.terms) == 1 || terms_capacity(&request->arguments.terms) == 1);
 }
 

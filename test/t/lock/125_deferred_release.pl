@@ -184,6 +184,20 @@ subtest 'a request id does not bring back a grant that the session has released'
 	cmp_ok($session->finish, '>', $token, 'after a commit with very many releases');
 };
 
+subtest 'one transaction takes and releases a shared lock many times' => sub {
+	my $session = $server->session;
+	my $take    = q{lockfence.acquire_shared('again', 'x', '1 hour', request_id => i::text)};
+	my $reads   = q{SELECT idx_tup_fetch FROM pg_stat_xact_all_tables WHERE relid = 'lockfence.leases'::regclass};
+
+	$session->run('BEGIN; INSERT INTO work VALUES (0)');
+	$session->run("SELECT count(lockfence.release('again', $take)) FROM generate_series(1, 300) AS i");
+	cmp_ok($session->run($reads), '<', 300 * 20, 'each call reads a few rows');
+	my $newest = $session->run(q{SELECT max(token) FROM lockfence.grants WHERE name = 'again'});
+	cmp_ok($session->run("SELECT $take FROM (VALUES ($_)) AS v (i)"), '>', $newest, "request $_ is no retry") for 1, 300;
+	$session->run('COMMIT');
+	$server->await(q{SELECT count(*) = 2 FROM lockfence.grants WHERE name = 'again'});
+};
+
 subtest 'a retry does not overtake an original that waits behind its backlog' => sub {
 	my ($original, $retry) = map { $server->session } 1 .. 2;
 	my $names  = q{ARRAY(SELECT 'backlog-' || generate_series(1, 500))};
