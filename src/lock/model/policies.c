@@ -13,8 +13,10 @@
 #include "utils/acl.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
@@ -42,6 +44,7 @@ static const Policy no_policy = {.prefix = ""};
 static MemoryContext policy_context;
 static List *policies;
 static uint64 policies_version;
+static uint64 roles_version;
 
 /* set_policy has checked its range. */
 static int64
@@ -132,6 +135,12 @@ read_policies(void)
 	}
 }
 
+static void
+on_role_change(Datum argument, int cache, uint32 hash)
+{
+	roles_version++;
+}
+
 void
 policies_refresh(void)
 {
@@ -140,8 +149,15 @@ policies_refresh(void)
 	if (version == policies_version)
 		return;
 	if (policy_context == NULL)
+	{
 		policy_context =
 			AllocSetContextCreate(TopMemoryContext, "lockfence policies", ALLOCSET_SMALL_SIZES);
+
+		/* The server's own cache of memberships rests on the same three. */
+		CacheRegisterSyscacheCallback(AUTHOID, on_role_change, (Datum) 0);
+		CacheRegisterSyscacheCallback(AUTHMEMROLEMEM, on_role_change, (Datum) 0);
+		CacheRegisterSyscacheCallback(DATABASEOID, on_role_change, (Datum) 0);
+	}
 	MemoryContextReset(policy_context);
 	policies = NIL;
 	read_policies();
@@ -177,13 +193,11 @@ policy_for(const char *name)
 	return matching_ancestor(nearest, name);
 }
 
-bool
-policy_admits_role(const Policy *policy, Oid role)
+static bool
+lists_role(const Policy *policy, Oid role)
 {
 	const ListCell *cell;
 
-	if (!policy->limits_roles || superuser_arg(role))
-		return true;
 	foreach(cell, policy->roles)
 	{
 		Oid named = get_role_oid(lfirst(cell), true);
@@ -192,4 +206,23 @@ policy_admits_role(const Policy *policy, Oid role)
 			return true;
 	}
 	return false;
+}
+
+bool
+policy_admits_role(const Policy *policy, Oid role)
+{
+	/* The check itself may hear of a change, and its answer must not outlast that. */
+	uint64 version = roles_version;
+
+	if (!policy->limits_roles)
+		return true;
+	if (policy->checked_role != role || policy->checked_version != version)
+	{
+		Policy *ours = unconstify(Policy *, policy);
+
+		ours->admits_checked_role = superuser_arg(role) || lists_role(policy, role);
+		ours->checked_role = role;
+		ours->checked_version = version;
+	}
+	return policy->admits_checked_role;
 }

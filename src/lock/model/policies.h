@@ -16,6 +16,11 @@ typedef struct Policy
 	int64 max_ttl; /* microseconds, or 0 for no limit */
 	int64 delay;
 	bool full_history;
+
+	/* The latest answer of policy_admits_role, which holds until any role changes. */
+	Oid checked_role;
+	uint64 checked_version;
+	bool admits_checked_role;
 } Policy;
 
 /* Reads them again if the table has changed. Needs a transaction, and a catalog that has them. */

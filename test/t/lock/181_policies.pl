@@ -40,6 +40,56 @@ for my $how (sort keys %bars) {
 	};
 }
 
+subtest 'an answer about a role is not kept past a change' => sub {
+	my $outsider = $server->session(user => 'outsider');
+	my $take     = q{SELECT lockfence.acquire_shared('kept/a', 'x')};
+	my @changes  = (
+		[ 'GRANT team TO outsider',                    'REVOKE team FROM outsider' ],
+		[ 'ALTER ROLE outsider SUPERUSER',             'ALTER ROLE outsider NOSUPERUSER' ],
+		[ 'ALTER DATABASE postgres OWNER TO outsider', 'ALTER DATABASE postgres OWNER TO CURRENT_USER' ],
+		[ 'GRANT team TO outsider',                    'ALTER ROLE team RENAME TO former' ]);
+
+	$server->run(q{SELECT lockfence.set_policy('kept/', roles => '{team,pg_database_owner}')});
+	for my $change (@changes) {
+		$server->run($change->[0]);
+		is($outsider->sqlstate($take), '00000', $change->[0]);
+		$server->run($change->[1]);
+		is($outsider->sqlstate($take), '42501', $change->[1]);
+	}
+	$server->run('ALTER ROLE former RENAME TO team');
+};
+
+subtest 'the size of policies' => sub {
+	my $set  = q{SELECT lockfence.set_policy($1, array_fill('team'::name, ARRAY[$2::int]))};
+	my $fill = q{INSERT INTO lockfence.lock_policies SELECT 'full/' || i, $1, NULL, NULL, false FROM generate_series(1, $2) AS i};
+
+	$server->run('DELETE FROM lockfence.lock_policies');
+	is($server->outcome($set, 'long/', 1001), 'ERROR 22023', 'a list of 1,001 roles is refused');
+	is($server->outcome($set, 'long/', 1000), q{},           'one of 1,000 is not');
+
+	$server->run($fill, '{' . join(',', ('team') x 1000) . '}', 99);
+	is($server->outcome($set, 'more/', 1),    'ERROR 54000', 'all lists together have a limit');
+	is($server->outcome($set, 'long/', 1000), q{},           'within which one can be replaced');
+
+	$server->run(q{DELETE FROM lockfence.lock_policies WHERE prefix <> 'long/'});
+	$server->run($fill, undef, 9999);
+	is($server->outcome($set, 'more/', 1), 'ERROR 54000', 'so has the number of policies');
+	is($server->outcome($set, 'long/', 1), q{},           'within which one can be replaced');
+	$server->run(q{DELETE FROM lockfence.lock_policies WHERE prefix <> 'long/'});
+};
+
+# A check for each name would take the keeper a billion look-ups.
+subtest 'a longer list from an earlier version' => sub {
+	my $take = q{SELECT lockfence.acquire_all(ARRAY(SELECT 'long/' || generate_series(1, 10000)), 'x')};
+	my $list = q{UPDATE lockfence.lock_policies SET roles = array_fill('pg_monitor'::name, '{100000}') || $1::name};
+
+	my $bystander = $server->hold('bystander');
+	$server->run($list, 'outsider');
+	is($server->session(user => 'team')->sqlstate($take),     '42501', 'bars those it does not list');
+	is($server->session(user => 'outsider')->sqlstate($take), '00000', 'admits its last role to a large set');
+	is($server->run(q{SELECT lockfence.renew('bystander', $1)}, $bystander), 't', 'and a bystander renews');
+};
+
 subtest 'durable => false under a delay' => sub {
 	$server->run(q{SELECT lockfence.set_policy('slow', delay => '1 hour')});
 	$server->run(q{SELECT lockfence.acquire('reserves-tokens', 'x', durable => false)});
