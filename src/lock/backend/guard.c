@@ -23,6 +23,9 @@
 #include "lock/ipc/guard_registry.h"
 #include "lock/model/history.h"
 
+/* The keeper walks a lock's guards when it grants that lock. */
+#define MAX_GUARDS_ON_LOCK 1000
+
 typedef struct Guard
 {
 	SharedGuard *shared;
@@ -267,9 +270,14 @@ const Lease *
 guard_transaction(const char *name, int64 token)
 {
 	Guard *guard = newest_guard(name);
+	int others = 0;
 
-	while (guard != NULL && guard->token != token)
-		guard = guard->earlier;
+	for (; guard != NULL && guard->token != token; guard = guard->earlier)
+		others++;
+	if (others == MAX_GUARDS_ON_LOCK)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("a transaction cannot be guarded by more than %d grants of lock \"%s\"",
+					   MAX_GUARDS_ON_LOCK, name));
 	if (guard == NULL)
 		guard = add_guard(name, token);
 

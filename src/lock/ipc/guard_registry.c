@@ -8,7 +8,8 @@
  *
  * A guard that announces later is stopped by the table, unless the end of its
  * grant is in the keeper's own uncommitted batch. For those the keeper first
- * leaves a tombstone here, until that batch is visible.
+ * leaves a tombstone here, until that batch is visible. Each side writes before it
+ * looks, so at least one of them finds the other.
  *
  * The registry is a shared hash table rather than heavyweight locks, so that a
  * transaction may have any number of guards, and so that the keeper can see
@@ -22,6 +23,7 @@
 #include "miscadmin.h"
 #include "nodes/pg_list.h"
 #include "utils/json.h"
+#include "utils/memutils.h"
 
 #include "common/stats.h"
 #include "lock/ipc/clock.h"
@@ -30,22 +32,37 @@
 /* The keeper looks at superseded transactions so often, in case evict_after has changed. */
 #define EVICTION_RECHECK_INTERVAL MILLISECONDS(250)
 
+/* After so many guards, it goes back to its calls. */
+#define EVICTION_SLICE 2000
+
+/* A lock's guards share an entry, while each tombstone is filed under its own token. */
+#define ALL_TOKENS 0
+
 typedef struct GuardKey
 {
 	LfInstall install;
-	uint64 name_hash;
+	uint64 hash;
 } GuardKey;
 
 typedef struct GuardedLock
 {
 	GuardKey key;
 	dsa_pointer first;
+	int commits; /* how many of its guards are committing */
 } GuardedLock;
+
+typedef struct SupersededLock
+{
+	dlist_node link;
+	GuardKey key;
+	TimestampTz at;
+} SupersededLock;
 
 struct SharedGuard
 {
 	GuardKey key;
 	dsa_pointer self;
+	dsa_pointer previous;
 	dsa_pointer next;
 	int64 token;
 	int pid;	  /* 0 in a tombstone */
@@ -77,11 +94,11 @@ guard_at(dsa_pointer address)
 }
 
 static GuardKey
-key_of(LfInstall install, const char *name)
+key_of(LfInstall install, const char *name, int64 token)
 {
-	return (GuardKey){.install = install,
-					  .name_hash =
-						  hash_bytes_extended((const unsigned char *) name, (int) strlen(name), 0)};
+	return (GuardKey){
+		.install = install,
+		.hash = hash_bytes_extended((const unsigned char *) name, (int) strlen(name), token)};
 }
 
 static GuardedLock *
@@ -112,7 +129,7 @@ add_guard(LfInstall install, const char *name, int64 token, int capacity, int pi
 	SharedGuard *guard = guard_at(address);
 	GuardedLock *lock;
 
-	guard->key = key_of(install, name);
+	guard->key = key_of(install, name, pid == 0 ? token : ALL_TOKENS);
 	guard->self = address;
 	guard->token = token;
 	guard->pid = pid;
@@ -121,6 +138,8 @@ add_guard(LfInstall install, const char *name, int64 token, int capacity, int pi
 
 	lock = enter(guard->key);
 	guard->next = lock->first;
+	if (DsaPointerIsValid(guard->next))
+		guard_at(guard->next)->previous = address;
 	lock->first = address;
 	leave(lock);
 	return guard;
@@ -136,30 +155,46 @@ void
 guard_unregister(SharedGuard *guard)
 {
 	GuardedLock *lock = dshash_find(registry(), &guard->key, true);
-	dsa_pointer *link = &lock->first;
 
-	while (*link != guard->self)
-		link = &guard_at(*link)->next;
-	*link = guard->next;
+	if (DsaPointerIsValid(guard->previous))
+		guard_at(guard->previous)->next = guard->next;
+	else
+		lock->first = guard->next;
+	if (DsaPointerIsValid(guard->next))
+		guard_at(guard->next)->previous = guard->previous;
+	lock->commits -= guard->committing;
 	leave(lock);
 	dsa_free(lf_shared_area(), guard->self);
+}
+
+static bool
+has_tombstone(const SharedGuard *guard)
+{
+	GuardKey key = key_of(guard->key.install, guard->name, guard->token);
+	GuardedLock *lock = dshash_find(registry(), &key, false);
+	bool found = false;
+
+	if (lock == NULL)
+		return false;
+	foreach_guard(other, lock)
+	{
+		if (other->pid == 0 && other->token == guard->token &&
+			strcmp(other->name, guard->name) == 0)
+			found = true;
+	}
+	dshash_release_lock(registry(), lock);
+	return found;
 }
 
 bool
 guard_begin_commit(SharedGuard *guard)
 {
 	GuardedLock *lock = enter(guard->key);
-	bool allowed = true;
 
-	foreach_guard(other, lock)
-	{
-		if (other->pid == 0 && other->token == guard->token &&
-			strcmp(other->name, guard->name) == 0)
-			allowed = false;
-	}
-	guard->committing = allowed;
+	lock->commits += !guard->committing;
+	guard->committing = true;
 	leave(lock);
-	return allowed;
+	return !has_tombstone(guard);
 }
 
 void
@@ -190,25 +225,41 @@ is_stale(const SharedGuard *guard, const char *name, const Holders *holders)
 		   strcmp(guard->name, name) == 0;
 }
 
-static bool
-is_last_commit_of_grant(const SharedGuard *guard)
+static int
+by_token(const ListCell *a, const ListCell *b)
 {
-	for (const SharedGuard *other = guard_at(guard->next); other != NULL;
-		 other = guard_at(other->next))
+	int64 first = ((const SharedGuard *) lfirst(a))->token;
+	int64 second = ((const SharedGuard *) lfirst(b))->token;
+
+	return (first > second) - (first < second);
+}
+
+/* The guards are in the order of their tokens. */
+static List *
+stale_commits(const GuardedLock *lock, const char *name, const Holders *holders)
+{
+	List *guards = NIL;
+
+	if (lock->commits == 0)
+		return NIL;
+	foreach_guard(guard, lock)
 	{
-		if (other->committing && other->token == guard->token &&
-			strcmp(other->name, guard->name) == 0)
-			return false;
+		if (guard->committing && is_stale(guard, name, holders))
+			guards = lappend(guards, guard);
 	}
-	return true;
+	list_sort(guards, by_token);
+	return guards;
 }
 
 bool
 guards_permit_grant(const GuardWatch *watch, const char *name, Holders *holders, const Terms *terms)
 {
-	GuardKey key = key_of(watch->install, name);
+	GuardKey key = key_of(watch->install, name, ALL_TOKENS);
 	GuardedLock *lock = dshash_find(registry(), &key, false);
 	int count = list_length(holders->grants);
+	const SharedGuard *previous = NULL;
+	const ListCell *cell;
+	List *commits;
 	int capacity;
 
 	Assert(holders_admit(holders, terms));
@@ -217,24 +268,38 @@ guards_permit_grant(const GuardWatch *watch, const char *name, Holders *holders,
 
 	/* A grant keeps its place for as long as a commit that it guards is under way. */
 	capacity = Min(holders_capacity(holders), terms_capacity(terms));
-	foreach_guard(guard, lock)
+	commits = stale_commits(lock, name, holders);
+	foreach(cell, commits)
 	{
-		if (guard->committing && is_stale(guard, name, holders) && is_last_commit_of_grant(guard))
-		{
-			count++;
-			capacity = Min(capacity, guard->capacity);
-		}
+		const SharedGuard *guard = lfirst(cell);
+
+		count += previous == NULL || previous->token != guard->token;
+		capacity = Min(capacity, guard->capacity);
+		previous = guard;
 	}
 	dshash_release_lock(registry(), lock);
+	list_free(commits);
 	return count < capacity;
+}
+
+static void
+note_superseded(GuardWatch *watch, GuardKey key, TimestampTz now)
+{
+	SupersededLock *lock = MemoryContextAlloc(TopMemoryContext, sizeof(SupersededLock));
+
+	*lock = (SupersededLock){.key = key, .at = now};
+	dlist_push_tail(&watch->superseded_locks, &lock->link);
+	watch->eviction_due_at = now;
+	watch->awaits_eviction = true;
 }
 
 void
 guards_note_grant(GuardWatch *watch, const char *name, Holders *holders, TimestampTz now)
 {
-	GuardKey key = key_of(watch->install, name);
+	GuardKey key = key_of(watch->install, name, ALL_TOKENS);
 	GuardedLock *lock = dshash_find(registry(), &key, true);
 	int64 newest = ((const Grant *) llast(holders->grants))->lease.token;
+	bool supersedes = false;
 
 	if (lock == NULL)
 		return;
@@ -245,25 +310,40 @@ guards_note_grant(GuardWatch *watch, const char *name, Holders *holders, Timesta
 		{
 			guard->successor = newest;
 			guard->superseded_at = now;
-			watch->eviction_due_at = now;
-			watch->awaits_eviction = true;
+			supersedes = true;
 		}
 	}
 	dshash_release_lock(registry(), lock);
+	if (supersedes)
+		note_superseded(watch, key, now);
 }
 
-static GuardedLock *
-next_lock_of(dshash_seq_status *scan, LfInstall install)
+static bool
+awaits_eviction(const SharedGuard *guard)
 {
-	GuardedLock *lock;
+	return guard->successor != 0 && !guard->evicted;
+}
 
-	while ((lock = dshash_seq_next(scan)) != NULL)
+/* This is the one walk over all guards: when a keeper starts, or eviction is turned on. */
+static void
+find_superseded_locks(GuardWatch *watch, TimestampTz now)
+{
+	dshash_seq_status scan;
+	const GuardedLock *lock;
+
+	dshash_seq_init(&scan, registry(), false);
+	while ((lock = dshash_seq_next(&scan)) != NULL)
 	{
-		if (memcmp(&lock->key.install, &install, sizeof(install)) == 0)
-			return lock;
+		bool is_superseded = false;
+
+		if (memcmp(&lock->key.install, &watch->install, sizeof(LfInstall)) != 0)
+			continue;
+		foreach_guard(guard, lock)
+			is_superseded |= awaits_eviction(guard);
+		if (is_superseded)
+			note_superseded(watch, lock->key, now);
 	}
-	dshash_seq_term(scan);
-	return NULL;
+	dshash_seq_term(&scan);
 }
 
 /*
@@ -271,9 +351,17 @@ next_lock_of(dshash_seq_status *scan, LfInstall install)
  * transaction. So the signal cannot hit a later one.
  */
 static void
-evict(SharedGuard *guard)
+evict(GuardWatch *watch, SharedGuard *guard)
 {
+	MemoryContext caller_context;
 	StringInfoData quoted_name;
+
+	guard->evicted = true;
+	if (list_member_int(watch->victims, guard->pid))
+		return;
+	caller_context = MemoryContextSwitchTo(TopMemoryContext);
+	watch->victims = lappend_int(watch->victims, guard->pid);
+	MemoryContextSwitchTo(caller_context);
 
 	initStringInfo(&quoted_name);
 	escape_json(&quoted_name, guard->name);
@@ -285,42 +373,68 @@ evict(SharedGuard *guard)
 	/* The process group includes any COPY ... PROGRAM. pg_terminate_backend does the same. */
 	if (kill(-guard->pid, SIGTERM) != 0)
 		(void) kill(guard->pid, SIGTERM);
-	guard->evicted = true;
+}
+
+/* Returns when the next guard is due of those that were superseded by then, or NEVER. */
+static TimestampTz
+evict_from(GuardWatch *watch, const SupersededLock *superseded, int evict_after, TimestampTz now,
+		   int *budget)
+{
+	GuardedLock *lock = dshash_find(registry(), &superseded->key, true);
+	TimestampTz next_due_at = NEVER;
+
+	if (lock == NULL)
+		return NEVER;
+	foreach_guard(guard, lock)
+	{
+		TimestampTz due_at = guard->superseded_at + MILLISECONDS(evict_after);
+
+		(*budget)--;
+		if (!awaits_eviction(guard))
+			continue;
+		if (due_at <= now)
+			evict(watch, guard);
+		else if (guard->superseded_at <= superseded->at)
+			next_due_at = Min(next_due_at, due_at);
+	}
+	dshash_release_lock(registry(), lock);
+	return next_due_at;
 }
 
 void
 guards_evict(GuardWatch *watch, int evict_after, TimestampTz now)
 {
-	List *victims = NIL;
-	dshash_seq_status scan;
-	const GuardedLock *lock;
+	int earlier_victims = list_length(watch->victims);
+	bool is_on = evict_after >= 0;
+	TimestampTz due_at = NEVER;
+	int budget = EVICTION_SLICE;
 
-	watch->eviction_due_at = NEVER;
-	watch->awaits_eviction = false;
-	dshash_seq_init(&scan, registry(), true);
-	while ((lock = next_lock_of(&scan, watch->install)) != NULL)
+	if (is_on && !watch->knows_superseded_locks)
+		find_superseded_locks(watch, now);
+	watch->knows_superseded_locks = is_on;
+
+	while (due_at == NEVER && !dlist_is_empty(&watch->superseded_locks))
 	{
-		foreach_guard(guard, lock)
-		{
-			TimestampTz due_at =
-				evict_after < 0 ? NEVER : guard->superseded_at + MILLISECONDS(evict_after);
+		SupersededLock *lock = dlist_head_element(SupersededLock, link, &watch->superseded_locks);
 
-			if (guard->successor == 0 || guard->evicted)
-				continue;
-			if (now < due_at)
-			{
-				watch->eviction_due_at =
-					Min(watch->eviction_due_at, Min(due_at, now + EVICTION_RECHECK_INTERVAL));
-				watch->awaits_eviction = evict_after >= 0;
-			}
-			else if (list_member_int(victims, guard->pid))
-				guard->evicted = true;
-			else
-			{
-				evict(guard);
-				victims = lappend_int(victims, guard->pid);
-			}
+		if (budget-- <= 0)
+			due_at = now;
+		else if (is_on)
+			due_at = evict_from(watch, lock, evict_after, now, &budget);
+		if (due_at == NEVER)
+		{
+			dlist_delete(&lock->link);
+			pfree(lock);
 		}
 	}
-	lf_stats_add(watch->install, LF_STAT_EVICTIONS, list_length(victims));
+	lf_stats_add(watch->install, LF_STAT_EVICTIONS, list_length(watch->victims) - earlier_victims);
+
+	if (due_at > now)
+	{
+		list_free(watch->victims);
+		watch->victims = NIL;
+	}
+	watch->awaits_eviction = is_on && due_at != NEVER;
+	watch->eviction_due_at =
+		is_on && due_at == NEVER ? NEVER : Min(due_at, now + EVICTION_RECHECK_INTERVAL);
 }

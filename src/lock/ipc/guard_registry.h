@@ -22,6 +22,9 @@ typedef struct GuardWatch
 {
 	LfInstall install;
 	SharedGuard *tombstones;
+	dlist_head superseded_locks; /* those whose guards were superseded, earliest first */
+	bool knows_superseded_locks;
+	List *victims; /* the pids that it has signalled since it last had no eviction due */
 	TimestampTz eviction_due_at;
 	bool awaits_eviction;
 } GuardWatch;
@@ -41,7 +44,8 @@ extern bool guards_permit_grant(const GuardWatch *watch, const char *name, Holde
 extern void guards_note_grant(GuardWatch *watch, const char *name, Holders *holders,
 							  TimestampTz now);
 
-/* Terminates the transactions that were superseded at least evict_after ms ago. */
+/* Terminates the transactions that were superseded at least evict_after ms ago, a slice at a time.
+ */
 extern void guards_evict(GuardWatch *watch, int evict_after, TimestampTz now);
 
 #endif

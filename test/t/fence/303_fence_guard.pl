@@ -77,8 +77,37 @@ sql($standby, 'SELECT pg_wal_replay_resume()');
 is($stuck->sqlstate, '00000', 'the commit goes through');
 is($next->finish,    1,       'and the next holder sees it');
 
-# The keeper evicts, so this works even where the successor's token is not known in advance.
+# The keeper forgets superseded guards while eviction is off, and has more here than fit a slice.
+my $names    = q{ARRAY(SELECT 'many-' || generate_series(1, 5000))};
+my $take_all = qq{SELECT lockfence.acquire_all($names, 'a', '1 hour')};
+
+sub supersede_many {
+	my $many = sql($node, $take_all);
+	my @open = map { open_transaction($node, "SELECT count(lockfence.guard(name, $many)) FROM unnest(($names)[$_]) AS name") }
+	  '1:4999', '5000:5000';
+
+	sql($node, "SELECT count(*) FROM lockfence.release_all($names, '{$many}')");
+	sql($node, "SELECT count(*) FROM lockfence.release_all($names, ARRAY[($take_all)])");
+	return @open;
+}
+
+sub await_evictions {
+	my ($when, @open) = @_;
+
+	for my $pid (map { $_->pid } @open) {
+		wait_for_sql($node, "SELECT count(*) FROM pg_stat_activity WHERE pid = $pid", 0);
+		is(scalar(() = PostgreSQL::Test::Utils::slurp_file($node->logfile) =~ /is evicting process $pid\b/g), 1, "evicted once, $when");
+	}
+	return;
+}
+
+my @superseded = supersede_many();
+is($_->outcome('SELECT 1'), 1, 'nobody is evicted while that is off') for @superseded;
 sql($node, q{ALTER DATABASE postgres SET lockfence.evict_after = '100ms'});
+await_evictions('when it is turned on', @superseded);
+await_evictions('when it is on',        supersede_many());
+
+# The keeper evicts, so this works even where the successor's token is not known in advance.
 $token = take_over('job');
 my $stale     = open_transaction($node, "UPDATE t SET fence_token = $token");
 my $unrelated = open_transaction($node, guarded_write('kept', take('kept')));
