@@ -54,10 +54,12 @@ CREATE TABLE lockfence.leases (
     max_holders integer,
     grace_us bigint,
     delayed boolean,                  -- held back by a policy, and not by a min_hold
-    reserved boolean                  -- always NULL: it makes earlier libraries refuse the table
+    shared_token bigint               -- a shared grant's token; NULL in the dump of an earlier version
 ) USING heap WITH (vacuum_truncate = off);  -- truncation would lock the keeper out
 -- The size of a hash index depends neither on the names nor on their order.
 CREATE INDEX leases_name ON lockfence.leases USING hash (name);
+-- An index on token itself would cost each exclusive grant its HOT update.
+CREATE INDEX leases_shared_token ON lockfence.leases (shared_token) WHERE shared;
 ALTER TABLE lockfence.leases REPLICA IDENTITY FULL;
 COMMENT ON TABLE lockfence.leases IS 'internal: a row for each grant, and spare rows';
 

@@ -2,7 +2,9 @@
 -- The keeper's tables
 
 -- An earlier library refuses a lock table with a column that it does not know.
-ALTER TABLE lockfence.leases ADD reserved boolean;
+ALTER TABLE lockfence.leases ADD shared_token bigint;
+UPDATE lockfence.leases SET shared_token = token WHERE shared;
+CREATE INDEX leases_shared_token ON lockfence.leases (shared_token) WHERE shared;
 
 ALTER TABLE lockfence.origin ADD counter bigint, ADD recorded_at timestamptz;
 COMMENT ON TABLE lockfence.origin IS 'internal: where and when the counter was last recorded';

@@ -17,7 +17,18 @@ typedef struct OpenIndex
 {
 	Relation relation;
 	IndexInfo *info;
+	AttrNumber condition; /* the boolean column that is all of its predicate, if there is one */
 } OpenIndex;
+
+/* Only the lock table needs a partial index. */
+static AttrNumber
+condition_of(Relation table, const List *predicate)
+{
+	if (list_length(predicate) != 1 || !IsA(linitial(predicate), Var) ||
+		RelationGetRelid(table) != lf_relation_oid(LF_LEASES))
+		return InvalidAttrNumber;
+	return linitial_node(Var, predicate)->varattno;
+}
 
 static OpenIndex *
 open_index(Relation table, Oid id)
@@ -26,7 +37,9 @@ open_index(Relation table, Oid id)
 
 	index->relation = index_open(id, RowExclusiveLock);
 	index->info = BuildIndexInfo(index->relation);
-	if (index->info->ii_Expressions != NIL || index->info->ii_Predicate != NIL ||
+	index->condition = condition_of(table, index->info->ii_Predicate);
+	if (index->info->ii_Expressions != NIL ||
+		(index->info->ii_Predicate != NIL && index->condition == InvalidAttrNumber) ||
 		(index->info->ii_Am != HASH_AM_OID && index->info->ii_Am != BTREE_AM_OID))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot maintain index \"%s\" on table \"%s.%s\"",
@@ -60,6 +73,16 @@ lf_close_indexes(List *indexes)
 	list_free_deep(indexes);
 }
 
+static bool
+belongs_in(const OpenIndex *index, Relation table, HeapTuple row)
+{
+	bool isnull;
+
+	/* A NULL reads as false. */
+	return index->condition == InvalidAttrNumber ||
+		   DatumGetBool(heap_getattr(row, index->condition, RelationGetDescr(table), &isnull));
+}
+
 void
 lf_index_row(const List *indexes, Relation table, HeapTuple row)
 {
@@ -74,7 +97,7 @@ lf_index_row(const List *indexes, Relation table, HeapTuple row)
 		Datum keys[INDEX_MAX_KEYS];
 		bool nulls[INDEX_MAX_KEYS];
 
-		if (!info->ii_ReadyForInserts)
+		if (!info->ii_ReadyForInserts || !belongs_in(index, table, row))
 			continue;
 		for (int i = 0; i < info->ii_NumIndexAttrs; i++)
 			keys[i] =

@@ -46,12 +46,15 @@ typedef enum Column
 	COLUMN_MAX_HOLDERS,
 	COLUMN_GRACE,
 	COLUMN_DELAYED,
-	COLUMN_RESERVED,
+	COLUMN_SHARED_TOKEN,
 	COLUMN_COUNT
 } Column;
 
 /* This is under half, because each version of a row also needs a line pointer. */
 #define MOVED_ROWS_FILLFACTOR 45
+
+/* A search for a token reads so many rows of the lock before it turns to the index of tokens. */
+#define FEW_ROWS 4
 
 static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_EPOCH] = TIMESTAMPTZOID,
@@ -71,7 +74,7 @@ static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_MAX_HOLDERS] = INT4OID,
 	[COLUMN_GRACE] = INT8OID,
 	[COLUMN_DELAYED] = BOOLOID,
-	[COLUMN_RESERVED] = BOOLOID,
+	[COLUMN_SHARED_TOKEN] = INT8OID,
 };
 
 void
@@ -219,24 +222,86 @@ store_fetch(const Store *store, const char *name, Grant *grant)
 	return found;
 }
 
+static SysScanDesc
+scan_shared_tokens(const Store *store, ScanKey key)
+{
+	return systable_beginscan(store->table, lf_relation_oid(LF_LEASES_TOKEN_INDEX), true,
+							  store->snapshot, 1, key);
+}
+
+static bool
+find_shared(const Store *store, const char *name, int64 token, Grant *grant)
+{
+	bool found = false;
+	SysScanDesc scan;
+	ScanKeyData key;
+	HeapTuple row;
+
+	ScanKeyInit(&key, COLUMN_SHARED_TOKEN + 1, BTEqualStrategyNumber, F_INT8EQ,
+				Int64GetDatum(token));
+	scan = scan_shared_tokens(store, &key);
+	while (!found && (row = systable_getnext(scan)) != NULL)
+		found = read_if_named(store, row, name, grant) && grant->lease.token == token;
+	systable_endscan(scan);
+	return found;
+}
+
+/* A row from the dump of an earlier version has no shared_token until the keeper writes it. */
+static bool
+all_shared_tokens_are_indexed(const Store *store)
+{
+	SysScanDesc scan;
+	ScanKeyData key;
+	bool all;
+
+	ScanKeyEntryInitialize(&key, SK_ISNULL | SK_SEARCHNULL, COLUMN_SHARED_TOKEN + 1,
+						   InvalidStrategy, InvalidOid, InvalidOid, InvalidOid, (Datum) 0);
+	scan = scan_shared_tokens(store, &key);
+	all = systable_getnext(scan) == NULL;
+	systable_endscan(scan);
+	return all;
+}
+
+static bool
+find_token(Store *store, const char *name, int64 token, Grant *grant)
+{
+	bool may_be_shared = true;
+
+	store_seek(store, name);
+	for (int rows = 1; store_next(store, grant); rows++)
+	{
+		if (grant->lease.token == token)
+			return true;
+
+		/* No exclusive grant stands beside a shared one. */
+		if (!may_be_shared && grant->lease.terms.shared && !grant->lease.released)
+			return false;
+		if (rows == FEW_ROWS)
+		{
+			if (find_shared(store, name, token, grant))
+				return true;
+			may_be_shared = !all_shared_tokens_are_indexed(store);
+		}
+	}
+	return false;
+}
+
 bool
 store_peek(Oid leases, TimestampTz epoch, const char *name, int64 token, Lease *lease)
 {
-	bool found = false;
 	Store store;
 	Grant grant;
+	bool found;
 
 	store_open(&store, leases, epoch);
-	store_seek(&store, name);
-	while (!found && store_next(&store, &grant))
-		found = grant.lease.token == token;
+	found = find_token(&store, name, token, &grant);
 	store_close(&store);
 	if (found)
 		*lease = grant.lease;
 	return found;
 }
 
-/* The keeper would have to wait for a row that an administrator has locked. */
+/* The keeper cannot change a row that an administrator has locked. */
 static bool
 is_locked(TableScanDesc scan, HeapTuple row)
 {
@@ -285,6 +350,13 @@ store_file(const Store *store)
 	return compat_relation_file(store->table);
 }
 
+static void
+raise_row_changed(void)
+{
+	ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			errmsg("a row of table \"%s.leases\" was changed by another process", LF_SCHEMA));
+}
+
 /* The keeper remembers where rows lie, and hears of other writers only through a trigger. */
 static void
 check_still_there(const Store *store, const Grant *grant)
@@ -294,8 +366,7 @@ check_still_there(const Store *store, const Grant *grant)
 
 	if (!heap_fetch(store->table, store->snapshot, &row, &buffer, false) ||
 		!has_name(store, &row, grant->name))
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("a row of table \"%s.leases\" was changed by another process", LF_SCHEMA));
+		raise_row_changed();
 
 	/* An index scan would have done this. It leaves room for the next version. */
 	heap_page_prune_opt(store->table, buffer);
@@ -325,15 +396,13 @@ encode(const Store *store, const Grant *grant)
 		[COLUMN_MAX_HOLDERS] = Int32GetDatum(terms->max_holders),
 		[COLUMN_GRACE] = Int64GetDatum(terms->grace),
 		[COLUMN_DELAYED] = BoolGetDatum(true),
+		[COLUMN_SHARED_TOKEN] = Int64GetDatum(lease->token),
 	};
 	bool nulls[COLUMN_COUNT] = {
-		[COLUMN_SESSION] = terms->session == 0,
-		[COLUMN_REQUEST_ID] = terms->request_id[0] == '\0',
-		[COLUMN_SHARED] = !terms->shared,
-		[COLUMN_MAX_HOLDERS] = terms->max_holders == 0,
-		[COLUMN_GRACE] = terms->grace == 0,
-		[COLUMN_DELAYED] = !lease->delayed,
-		[COLUMN_RESERVED] = true,
+		[COLUMN_SESSION] = terms->session == 0, [COLUMN_REQUEST_ID] = terms->request_id[0] == '\0',
+		[COLUMN_SHARED] = !terms->shared,		[COLUMN_MAX_HOLDERS] = terms->max_holders == 0,
+		[COLUMN_GRACE] = terms->grace == 0,		[COLUMN_DELAYED] = !lease->delayed,
+		[COLUMN_SHARED_TOKEN] = !terms->shared,
 	};
 
 	return heap_form_tuple(RelationGetDescr(store->table), values, nulls);
@@ -357,10 +426,18 @@ static void
 update_row(Relation table, ItemPointer place, HeapTuple row)
 {
 	int fillfactor = RelationGetFillFactor(table, HEAP_DEFAULT_FILLFACTOR);
+	TM_Result result;
 
 	set_fillfactor(table, Min(fillfactor, MOVED_ROWS_FILLFACTOR));
-	compat_heap_update(table, place, row);
+	result = compat_heap_try_update(table, place, row);
 	set_fillfactor(table, fillfactor);
+
+	/* Every other call would wait for that transaction too. */
+	if (result == TM_BeingModified)
+		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				errmsg("a row of table \"%s.leases\" is locked by another transaction", LF_SCHEMA));
+	if (result != TM_Ok)
+		raise_row_changed();
 }
 
 void

@@ -104,19 +104,25 @@ subtest 'guards' => sub {
 	pass('a writer evicts');
 };
 
-# A row lock stops the keeper between its decision and its commit.
+# An uncommitted duplicate in a unique index stops the keeper between its decision and its commit.
 subtest 'a grant that is being given away guards no commit' => sub {
 	my ($round, $outcome) = (0);
 
+	$server->run('CREATE UNIQUE INDEX one_request ON lockfence.leases (request_id)');
 	until (defined $outcome) {
 		my $name   = 'handed over ' . ++$round;
 		my $permit = read_lock($name, 1);
-		my $next   = enqueue_reader($name, 'next', 1);
+		my $next   = $server->enqueue_with($server->session,
+			q{SELECT lockfence.acquire_shared($1, 'next', '1 hour', '1 hour', request_id => $1)}, $name);
 		my $keeper = $server->keeper;
 		my $locker = $server->session;
 		my $state  = q{SELECT wait_event_type = 'Lock' FROM pg_stat_activity WHERE pid = $1};
 
-		$locker->run("BEGIN; SELECT FROM lockfence.leases WHERE name = '$name' FOR UPDATE");
+		$locker->run(<<~"SQL");
+			BEGIN;
+			INSERT INTO lockfence.leases
+			VALUES (now(), 1, 1, NULL, 1, now(), now(), current_user::regrole, true, true, 'other', 'x', '$name')
+			SQL
 		my $release = $server->session->start('SELECT lockfence.release($1, $2)', $name, $permit);
 		wait_until('the keeper is at the row', sub { $server->run($state, $keeper) eq 't' || !$release->busy });
 		next if !$release->busy;
@@ -125,6 +131,76 @@ subtest 'a grant that is being given away guards no commit' => sub {
 		kill 'CONT', $keeper;
 	}
 	is($outcome, 'LF001', 'though the table still shows it as live');
+	$server->run('DROP INDEX lockfence.one_request');
+};
+
+subtest 'the keeper does not wait for a locked row' => sub {
+	my ($token, $locker) = (read_lock('locked row'), $server->session);
+
+	$locker->run(q{BEGIN; SELECT FROM lockfence.leases WHERE name = 'locked row' FOR UPDATE});
+	is($server->outcome(q{SELECT lockfence.renew('locked row', $1)}, $token), 'ERROR LF004', 'the renewal fails');
+	like(PostgreSQL::Test::Utils::slurp_file($server->node->logfile), qr/is locked by another transaction/, 'and the log says why');
+	$locker->run('ROLLBACK');
+	is($server->run(q{SELECT lockfence.renew('locked row', $1)}, $token), 't', 'the grant has lasted');
+};
+
+# Returns the SQLSTATE of a guard, and whether it has read only a few of the lock table's rows.
+sub cost_of_guard {
+	my ($token) = @_;
+	my $session = $server->session;
+
+	$session->run('BEGIN; SAVEPOINT guard');
+	my $state = $session->sqlstate("SELECT lockfence.guard('crowd', $token)");
+	my $rows  = $session->run(<<~'SQL');
+		ROLLBACK TO guard;
+		SELECT idx_tup_fetch + seq_tup_read FROM pg_stat_xact_all_tables WHERE relid = 'lockfence.leases'::regclass
+		SQL
+	$session->run('ROLLBACK');
+	return "$state " . ($rows < 20 ? 'few' : 'many');
+}
+
+subtest 'a guard on a lock with many holders' => sub {
+	my @tokens = split /,/, $server->run(
+		q{SELECT string_agg(lockfence.acquire_shared('crowd', 'x', '1 hour')::text, ',') FROM generate_series(1, 1002)});
+	my $stale = pop @tokens;
+
+	$server->release('crowd', $stale);
+	is(cost_of_guard($_),     '00000 few', 'reads few rows') for @tokens[ 0, 500, -1 ];
+	is(cost_of_guard($stale), 'LF001 few', 'also with a stale token');
+	is(cost_of_guard(read_lock('elsewhere')), 'LF001 few', q{or another lock's});
+
+	my $guards = q{SELECT count(lockfence.guard(name, token)) FROM (SELECT * FROM lockfence.grants WHERE name = 'crowd' LIMIT $1) AS g};
+	is($server->outcome($guards, 1000), 1000,          'a transaction may have 1,000 of them');
+	is($server->outcome($guards, 1001), 'ERROR 54000', 'and no more');
+
+	$server->run('UPDATE lockfence.leases SET shared_token = NULL');
+	like(cost_of_guard($_), qr/^00000/, q{finds a row from an earlier version's dump}) for @tokens[ 0, 500, -1 ];
+
+	$server->run(<<~'SQL');
+		UPDATE lockfence.leases SET shared_token = token WHERE shared;
+		UPDATE lockfence.leases SET released = true WHERE name = 'crowd';
+		SQL
+	$server->run(q{UPDATE lockfence.leases SET released = false, shared = NULL, shared_token = NULL WHERE token = $1}, $tokens[500]);
+	like(cost_of_guard($tokens[500]), qr/^00000/, 'finds an exclusive grant among released ones');
+};
+
+subtest 'updates that spare the indexes' => sub {
+	$server->run('CREATE EXTENSION pageinspect');
+	my $is_hot = <<~'SQL';
+		SELECT 'HEAP_ONLY_TUPLE' = ANY (raw_flags)
+		FROM lockfence.leases, heap_page_items(get_raw_page('lockfence.leases', (ctid::text::point)[0]::int)),
+		     heap_tuple_infomask_flags(t_infomask, t_infomask2)
+		WHERE name = $1 AND lp = (ctid::text::point)[1]
+		SQL
+
+	$server->run('DELETE FROM lockfence.leases');
+	$server->run('VACUUM FULL lockfence.leases');
+	$server->run(q{SELECT lockfence.renew('hot reader', $1)}, read_lock('hot reader'));
+	is($server->run($is_hot, 'hot reader'), 't', 'the renewal of a shared grant');
+	my ($token, $next) = ($server->hold('hot writer'), $server->enqueue('hot writer', 'next'));
+	$server->release('hot writer', $token);
+	$next->finish;
+	is($server->run($is_hot, 'hot writer'), 't', 'the next exclusive grant');
 };
 
 done_testing();
