@@ -29,6 +29,9 @@
 /* A large lock table is looked at less often: for one part in this many of the time. */
 #define TIME_PER_LOOK 20
 
+/* Lock calls wait while the keeper judges. After so long, the other writers have the next look. */
+#define LONGEST_LOOK MILLISECONDS(10)
+
 /* A pending write, and the wait that it was found in. */
 typedef struct Successor
 {
@@ -231,31 +234,71 @@ read_successor(Writer *writer, int position, Successor *successor)
 	return is_pending && lf_has_rival(writer, &successor->write);
 }
 
+static int
+by_tag(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(LOCKTAG));
+}
+
+/* Each question walks the copy, so it keeps only the locks on rows and those that are awaited. */
+static const LockData *
+copy_contested_locks(void)
+{
+	LockData *copy = GetLockStatusData();
+	LOCKTAG *awaited = palloc(copy->nelements * sizeof(LOCKTAG));
+	int waits = 0;
+	int kept = 0;
+
+	for (int i = 0; i < copy->nelements; i++)
+	{
+		if (copy->locks[i].waitLockMode != NoLock)
+			awaited[waits++] = copy->locks[i].locktag;
+	}
+	qsort(awaited, waits, sizeof(LOCKTAG), by_tag);
+	for (int i = 0; i < copy->nelements; i++)
+	{
+		const LOCKTAG *tag = &copy->locks[i].locktag;
+
+		if (tag->locktag_type == LOCKTAG_TUPLE ||
+			bsearch(tag, awaited, waits, sizeof(LOCKTAG), by_tag) != NULL)
+			copy->locks[kept++] = copy->locks[i];
+	}
+	copy->nelements = kept;
+	return copy;
+}
+
 static int64
 evict_stale_blockers(void)
 {
 	static int64 busy_until;
+	static Writer *writer; /* where the last look was cut short, or NULL */
 	Successor successor = {.seen_at = lf_monotonic_now()};
+	int64 stop_at = successor.seen_at + LONGEST_LOOK;
 	int64 now;
 
 	if (!is_keeper)
 		lf_announce_keeper();
 	is_keeper = true;
 
-	foreach_writer(writer)
+	while ((writer = lf_next_writer(writer)) != NULL)
 	{
 		if (!writer->is_keeper)
 			busy_until = successor.seen_at + BUSY_AFTER_LAST_WRITER;
 		for (int j = 0; j < writer->pending_count && writer->proc->waitLock != NULL; j++)
 		{
 			if (successor.locks == NULL && read_successor(writer, j, &successor))
-				successor.locks = GetLockStatusData();
+			{
+				successor.locks = copy_contested_locks();
+				stop_at = lf_monotonic_now() + LONGEST_LOOK;
+			}
 
 			/* Only a write that is pending before and after the copy is the one that it shows. */
 			if (successor.locks != NULL && read_successor(writer, j, &successor) &&
 				successor.write.since < successor.seen_at)
 				judge_blockers(&successor);
 		}
+		if (lf_monotonic_now() >= stop_at)
+			break;
 	}
 
 	now = lf_monotonic_now();

@@ -6,11 +6,15 @@
 
 #include "access/xlog.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 #include "lock/ipc/clock.h"
 #include "lock/ipc/mailbox.h"
+
+/* The keeper waits for the mailbox while the view of waiters copies about so much. */
+#define SLICE_BYTES ((size_t) 1024 * 1024)
 
 PG_FUNCTION_INFO_V1(lockfence_lease_clock);
 Datum
@@ -64,24 +68,36 @@ typedef struct Waiter
 	Call *call; /* a copy */
 } Waiter;
 
-/* The rows may be many, and go to disk, so they are not made under the mailbox's lock. */
+/*
+ * Copies the next slice of calls, and adds their processes to those seen. The rows
+ * may be many, and go to disk, so they are not made under the mailbox's lock.
+ */
 static List *
-copy_waiters(Mailbox *mailbox)
+copy_waiters(Mailbox *mailbox, Bitmapset **seen)
 {
 	List *waiters = NIL;
+	size_t bytes = 0;
 
 	LWLockAcquire(&mailbox->lock, LW_SHARED);
 	foreach_call(call, mailbox, STAGE_OPEN)
 	{
 		Waiter *waiter;
+		int process;
 
 		if (call->arguments.operation != OP_ACQUIRE || !call_has_claim(call) ||
 			call_has_failed(call))
 			continue;
+		process = (int) (call->caller - ProcGlobal->allProcs);
+		if (bms_is_member(process, *seen))
+			continue;
+		*seen = bms_add_member(*seen, process);
 		waiter = palloc(sizeof(Waiter));
 		waiter->pid = call->caller->pid;
 		waiter->call = memcpy(palloc(call->size), call, call->size);
 		waiters = lappend(waiters, waiter);
+		bytes += call->size;
+		if (bytes >= SLICE_BYTES)
+			break;
 	}
 	LWLockRelease(&mailbox->lock);
 	return waiters;
@@ -113,13 +129,23 @@ PG_FUNCTION_INFO_V1(lockfence_read_waiters);
 Datum
 lockfence_read_waiters(PG_FUNCTION_ARGS)
 {
-	const List *waiters = NIL;
+	Bitmapset *seen = NULL;
+	const List *waiters;
 	const ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
-	if (!RecoveryInProgress())
-		waiters = copy_waiters(mailbox_of(lf_current_install()));
-	foreach(cell, waiters)
-		put_waiter((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
+	if (RecoveryInProgress())
+		PG_RETURN_VOID();
+	while ((waiters = copy_waiters(mailbox_of(lf_current_install()), &seen)) != NIL)
+	{
+		foreach(cell, waiters)
+		{
+			const Waiter *waiter = lfirst(cell);
+
+			put_waiter((ReturnSetInfo *) fcinfo->resultinfo, waiter);
+			pfree(waiter->call);
+		}
+		CHECK_FOR_INTERRUPTS();
+	}
 	PG_RETURN_VOID();
 }
