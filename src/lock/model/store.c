@@ -53,6 +53,9 @@ typedef enum Column
 /* This is under half, because each version of a row also needs a line pointer. */
 #define MOVED_ROWS_FILLFACTOR 45
 
+/* A new row leaves room for so many versions, so that a renewal needs no page of a full disk. */
+#define SPARE_VERSIONS 4
+
 /* A search for a token reads so many rows of the lock before it turns to the index of tokens. */
 #define FEW_ROWS 4
 
@@ -416,21 +419,42 @@ set_fillfactor(Relation table, int percent)
 }
 
 /*
+ * Inserts the row if its place is invalid. It goes to no page that would then be
+ * fuller than so many percent. The heap has no other way of being told than the
+ * table's fillfactor: this changes only the keeper's copy of that.
+ */
+static TM_Result
+put_row(Relation table, ItemPointer place, HeapTuple row, int percent)
+{
+	int fillfactor = RelationGetFillFactor(table, HEAP_DEFAULT_FILLFACTOR);
+	volatile TM_Result result = TM_Ok;
+
+	set_fillfactor(table, Min(fillfactor, percent));
+	PG_TRY();
+	{
+		if (ItemPointerIsValid(place))
+			result = compat_heap_try_update(table, place, row);
+		else
+			simple_heap_insert(table, row);
+	}
+	PG_FINALLY();
+	{
+		set_fillfactor(table, fillfactor);
+	}
+	PG_END_TRY();
+	return result;
+}
+
+/*
  * Locks that are renewed in one batch need room for two versions each, or they
  * all move to another full page, with new index entries, every time. So a row
  * that has to move goes to a page that is kept half empty. The table's own
- * fillfactor would take that room for every lock, and heap_update has no other
- * way of being told: this changes only the keeper's copy of it.
+ * fillfactor would take that room for every lock.
  */
 static void
 update_row(Relation table, ItemPointer place, HeapTuple row)
 {
-	int fillfactor = RelationGetFillFactor(table, HEAP_DEFAULT_FILLFACTOR);
-	TM_Result result;
-
-	set_fillfactor(table, Min(fillfactor, MOVED_ROWS_FILLFACTOR));
-	result = compat_heap_try_update(table, place, row);
-	set_fillfactor(table, fillfactor);
+	TM_Result result = put_row(table, place, row, MOVED_ROWS_FILLFACTOR);
 
 	/* Every other call would wait for that transaction too. */
 	if (result == TM_BeingModified)
@@ -454,7 +478,9 @@ store_write(Store *store, Grant *grant)
 	}
 	else
 	{
-		simple_heap_insert(store->table, row);
+		int spare_percent = (int) (100 * SPARE_VERSIONS * row->t_len / BLCKSZ) + 1;
+
+		(void) put_row(store->table, &grant->row, row, 100 - spare_percent);
 		store->bytes_inserted += row->t_len;
 	}
 	if (!HeapTupleIsHeapOnly(row))

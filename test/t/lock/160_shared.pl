@@ -201,6 +201,10 @@ subtest 'updates that spare the indexes' => sub {
 	$server->release('hot writer', $token);
 	$next->finish;
 	is($server->run($is_hot, 'hot writer'), 't', 'the next exclusive grant');
+
+	$token = $server->run(q{SELECT lockfence.acquire_all(ARRAY(SELECT 'hot ' || generate_series(1, 500)), 'x', '1 hour')});
+	$server->run(q{SELECT lockfence.renew('hot 250', $1)}, $token);
+	is($server->run($is_hot, 'hot 250'), 't', 'a renewal on a page that new grants have filled');
 };
 
 done_testing();
