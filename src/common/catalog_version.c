@@ -47,7 +47,7 @@ bool
 lf_catalog_is_current(void)
 {
 	static uint64 current_at;
-	uint64 table_version = lf_relation_version(LF_LEASES);
+	uint64 table_version = lf_definition_version(LF_LEASES);
 
 	if (table_version == current_at)
 		return true;

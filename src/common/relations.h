@@ -40,7 +40,13 @@ typedef struct LfInstall
 extern Oid lf_relation_oid(LfRelation relation);
 extern LfInstall lf_current_install(void);
 
-/* Never 0. Rises when this process hears that the relation has changed. */
+/* Never 0. Rises when this process hears that the table's rows may have been written or moved. */
 extern uint64 lf_relation_version(LfRelation relation);
+
+/* Raises the table's lf_relation_version in every process, once the transaction commits. */
+extern void lf_announce_change(Oid table);
+
+/* Never 0. Rises with any change to what the catalogs say of the relation. */
+extern uint64 lf_definition_version(LfRelation relation);
 
 #endif

@@ -10,7 +10,6 @@
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "replication/logicalworker.h"
-#include "utils/inval.h"
 
 #include "common/compat.h"
 #include "lock/model/tables.h"
@@ -79,12 +78,11 @@ trigger_data(FunctionCallInfo fcinfo)
 	return (const TriggerData *) fcinfo->context;
 }
 
-/* Raises the table's lf_relation_version in every process, once the transaction commits. */
 PG_FUNCTION_INFO_V1(lockfence_announce_change);
 Datum
 lockfence_announce_change(PG_FUNCTION_ARGS)
 {
-	CacheInvalidateRelcache(trigger_data(fcinfo)->tg_relation);
+	lf_announce_change(RelationGetRelid(trigger_data(fcinfo)->tg_relation));
 	return PointerGetDatum(NULL);
 }
 

@@ -6,7 +6,7 @@ use warnings FATAL => 'all';
 use Lockfence::Server;
 use Test::More;
 
-my $server = Lockfence::Server->new;
+my $server = Lockfence::Server->new('max_prepared_transactions = 1');
 
 subtest 'setval between two grants that are not durable' => sub {
 	my $sloppy = q{SELECT lockfence.acquire($1, 'x', durable => false)};
@@ -34,6 +34,68 @@ subtest 'rows that change under the keeper' => sub {
 		'BEGIN; SET LOCAL session_replication_role = replica; INSERT INTO lockfence.leases TABLE saved; COMMIT');
 	is($server->is_held('edited', $token), 't', 'a restored one is back');
 	is($server->run(q{SELECT lockfence.try_acquire('edited', 'rival')}), 'NULL', 'and keeps others out');
+};
+
+subtest 'writers that are harder to notice' => sub {
+	my $writer  = $server->session;
+	my $delete  = q{DELETE FROM lockfence.leases WHERE name = 'hidden'};
+	my $disable = 'ALTER TABLE lockfence.leases DISABLE TRIGGER announce_change';
+	my $enable  = 'ALTER TABLE lockfence.leases ENABLE ALWAYS TRIGGER announce_change';
+	my $flood   = q{DO $$ BEGIN FOR n IN 1 .. 400 LOOP CREATE TEMP TABLE t (a text); DROP TABLE t; END LOOP; END $$};
+	my %writers = (
+		'a prepared transaction'        => [ "BEGIN; $delete; PREPARE TRANSACTION 'p'", q{COMMIT PREPARED 'p'} ],
+		'a disabled trigger'            => [ $disable, $delete, $enable ],
+		'one disabled for a moment'     => ["$disable; $delete; $enable"],
+		'one that stays off, on ANALYZE' => [ $disable, $delete, 'ANALYZE lockfence.leases' ],
+		'TRUNCATE'                      => ['TRUNCATE lockfence.leases'],
+	);
+
+	for my $name (sort keys %writers) {
+		my $token = $server->hold('hidden');
+
+		for my $step (@{ $writers{$name} }) {
+			$server->is_held('hidden', $token);
+			$writer->run($step);
+		}
+		is($server->is_held('hidden', $token), 'f', $name);
+		$writer->run($enable);
+	}
+
+	my $token  = $server->hold('hidden');
+	my $keeper = $server->keeper;
+	$server->freeze($keeper);
+	$writer->run($_) for $delete, $flood;
+	$server->thaw($keeper);
+	is($server->is_held('hidden', $token), 'f', 'an announcement that is lost among too many');
+};
+
+subtest 'maintenance that writes no row' => sub {
+	my $renew_all = q{SELECT count(*) FILTER (WHERE lockfence.renew(name, token)) FROM mine};
+
+	# A keeper reports its counts as it exits.
+	my $scans = sub {
+		$server->terminate($server->keeper);
+		return split /[|]/, $server->run(
+			q{SELECT pg_stat_get_numscans('lockfence.leases_name'::regclass),
+			         pg_stat_get_numscans('lockfence.lock_policies'::regclass),
+			         pg_stat_get_numscans('lockfence.origin'::regclass)});
+	};
+
+	$server->run(
+		q{CREATE TABLE mine AS
+		  SELECT n::text AS name, lockfence.acquire(n::text, 'a', '1 hour') AS token
+		  FROM generate_series(1, 100) AS n}
+	);
+	my @before = $scans->();
+	$server->run($renew_all);
+	for my $command ('ANALYZE %s', 'VACUUM %s', 'GRANT SELECT ON %s TO pg_monitor') {
+		$server->run(sprintf $command, 'lockfence.leases, lockfence.lock_policies, lockfence.origin');
+		is($server->run($renew_all), 100, sprintf "every lock is renewed after $command", 'the tables');
+	}
+	my @after = $scans->();
+	is($after[0] - $before[0], 100, 'the keeper has looked up each lock once');
+	is($after[1] - $before[1], 1,   'and read the policies once');
+	is($after[2] - $before[2], 1,   'and the record of the counter');
 };
 
 subtest 'an expression index' => sub {
