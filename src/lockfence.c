@@ -9,6 +9,7 @@
 #include "common/compat.h"
 #include "common/settings.h"
 #include "fence/eviction.h"
+#include "lock/keeper/right_of_way.h"
 
 PG_MODULE_MAGIC;
 
@@ -17,4 +18,5 @@ _PG_init(void)
 {
 	lf_define_settings();
 	lf_register_eviction();
+	right_of_way_explain_errors();
 }

@@ -11,7 +11,10 @@
 
 typedef struct TableLocks
 {
-	TimestampTz busy_until; /* the keeper does not try again before this */
+	TimestampTz busy_until;		/* the keeper does not try again before this */
+	TimestampTz stalled_since;	/* when it began to lack a relation that it needs, or 0 */
+	TimestampTz hindered_since; /* the same, for one that a batch can do without */
+	bool has_begun;				/* the first batch has had its tables */
 } TableLocks;
 
 typedef enum TablesState
@@ -21,7 +24,10 @@ typedef enum TablesState
 	TABLES_GONE
 } TablesState;
 
-/* It needs a transaction, and never waits. */
+/*
+ * It needs a transaction. It cancels the commands that are stuck in the keeper's
+ * way, and waits only briefly for a table.
+ */
 extern TablesState tables_lock(TableLocks *locks, LfInstall install, TimestampTz now);
 
 /* This is never 0, and changes when the keeper must read the lock table anew. */

@@ -71,18 +71,6 @@ subtest 'LOCK TABLE, then a call' => sub {
 	service_resumes();
 };
 
-subtest 'a reader, a queued VACUUM FULL, then a call from the reader' => sub {
-	my ($reader, $vacuum) = (impatient_session(), $server->session);
-
-	$reader->run('BEGIN; SELECT FROM lockfence.locks');
-	$vacuum->start('VACUUM FULL lockfence.leases');
-	$server->await_sleep($vacuum, 'Lock');
-	is($reader->outcome($take), 'ERROR LF004', 'the call fails');
-	$reader->run('ROLLBACK');
-	is($vacuum->finish, q{}, 'and VACUUM FULL finishes');
-	service_resumes();
-};
-
 subtest "FOR UPDATE on a lock's row" => sub {
 	my $locker = $server->session;
 

@@ -69,35 +69,15 @@ is($waiter->finish, 'ERROR 57014', 'a waiter can be cancelled');
 $admin->run(q{SELECT lockfence.force_release('job')});
 is($watch->finish, '(,)', 'and a lock taken away');
 
-subtest 'a queue for the lock table' => sub {
-	my $ping = q{SET lockfence.timeout = '1s'; SELECT lockfence.ping(); RESET lockfence.timeout};
-	sql($node, 'CREATE ROLE owner LOGIN; ALTER DATABASE postgres OWNER TO owner');
+subtest 'shrinking the lock table' => sub {
+	my ($shrink) = doc_blocks('docs/deployment.md', 'sql', q{The lock table's size});
+
 	$monitor->run('BEGIN; TABLE lockfence.locks');
 	ok(acquire($admin, 'beside a reader'), 'a reader alone holds up nothing');
-
-	for my $case (
-		[ owner   => 'VACUUM FULL' ],
-		[ monitor => 'CREATE RULE r AS ON DELETE TO lockfence.leases DO NOTHING' ]
-		)
-	{
-		my ($role, $command) = @{$case};
-		my $queued = start_call($node, $command, user => $role);
-		$admin->await('SELECT $1 = ANY (pg_blocking_pids($2))', $monitor->pid, $queued->pid);
-		is($admin->outcome($ping), 'ERROR LF004', "$role stalls lock calls with $command");
-		is(
-			$admin->outcome(doc_block($PAGE, 'sql', qr/pg_cancel_backend/)),
-			join(q{|}, $queued->pid, $role, $command, '{' . $monitor->pid . '}', 't'),
-			'the query names both sessions'
-		);
-		is($queued->finish, 'ERROR 57014', 'and cancels the one that queues');
-		ok(acquire($admin, "after $role"), 'so that calls go on');
-	}
-
-	my ($shrink) = doc_blocks('docs/deployment.md', 'sql', q{The lock table's size});
-	is(sqlstate($node, $shrink), '55P03', 'shrinking the table gives up behind a reader');
+	like(sqlstate($node, $shrink), qr/^(?:40P01|55P03)$/, 'it fails behind a reader');
 	$monitor->run('COMMIT');
-	is(sqlstate($node, $shrink),           '00000',       'and works without one');
-	is($admin->outcome(q{SELECT lockfence.acquire('after owner', 'b')}), 'ERROR 55P03', 'with the locks kept');
+	is(sqlstate($node, $shrink), '00000', 'and works without one');
+	is($admin->outcome(q{SELECT lockfence.acquire('beside a reader', 'b')}), 'ERROR 55P03', 'with the locks kept');
 };
 
 done_testing();
