@@ -77,14 +77,10 @@ is_held_briefly(const LOCKTAG *tag)
 }
 
 static bool
-is_stuck(const PGPROC *process, const LOCKTAG *wanted, LOCKMODE mode,
-		 const VirtualTransactionId *holders)
+awaits_conflicting_lock(const PGPROC *process, const LOCKTAG *wanted, LOCKMODE mode)
 {
-	if (process->waitLock == NULL || is_held_briefly(&process->waitLock->tag))
-		return false;
-	return is_among(process, holders) ||
-		   (memcmp(&process->waitLock->tag, wanted, sizeof(LOCKTAG)) == 0 &&
-			DoLockModesConflict(process->waitLockMode, mode));
+	return memcmp(&process->waitLock->tag, wanted, sizeof(LOCKTAG)) == 0 &&
+		   DoLockModesConflict(process->waitLockMode, mode);
 }
 
 static bool
@@ -95,31 +91,69 @@ has_had_its_time(PGPROC *process)
 	return since != 0 && GetCurrentTimestamp() - since >= QUEUE_PATIENCE;
 }
 
-/* Ends the waits of those that are stuck, and adds them to the victims. */
+/*
+ * Returns the processes to cancel: all that are stuck, or none. While one holder
+ * works, the others stay. The keeper would gain nothing by them, and their
+ * repeats would never all be waiting at once.
+ */
+static List *
+find_stuck(const LOCKTAG *wanted, LOCKMODE mode, const VirtualTransactionId *holders,
+		   int holder_count, bool overdue)
+{
+	List *holding = NIL;
+	List *stuck = NIL;
+	const ListCell *cell;
+
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		PGPROC *process = GetPGProcByNumber(i);
+
+		if (process->waitLock == NULL || is_held_briefly(&process->waitLock->tag))
+			continue;
+		if (is_among(process, holders))
+			holding = lappend(holding, process);
+		else if (awaits_conflicting_lock(process, wanted, mode))
+			stuck = lappend(stuck, process);
+	}
+	if (list_length(holding) == holder_count)
+		stuck = list_concat(stuck, holding);
+	foreach(cell, stuck)
+		overdue |= has_had_its_time(lfirst(cell));
+	return overdue ? stuck : NIL;
+}
+
+static void
+cancel_wait(PGPROC *process)
+{
+	Victim *victim = palloc(sizeof(Victim));
+
+	*victim = (Victim){.process = process,
+					   .pid = process->pid,
+					   .awaited = process->waitLock->tag,
+					   .mode = process->waitLockMode};
+	victims = lappend(victims, victim);
+	RemoveFromWaitQueue(process, LockTagHashCode(&victim->awaited));
+}
+
 static void
 cancel_stuck_commands(Oid relation, LOCKMODE mode, bool overdue)
 {
 	const VirtualTransactionId *holders;
+	const List *stuck;
+	const ListCell *cell;
+	int holder_count;
 	LOCKTAG wanted;
 
 	SET_LOCKTAG_RELATION(wanted, MyDatabaseId, relation);
-	holders = GetLockConflicts(&wanted, mode, NULL);
+	holders = GetLockConflicts(&wanted, mode, &holder_count);
 	for (int i = 0; i < NUM_LOCK_PARTITIONS; i++)
 		LWLockAcquire(LockHashPartitionLockByIndex(i), LW_EXCLUSIVE);
-	for (int i = 0; i < MaxBackends; i++)
+	stuck = find_stuck(&wanted, mode, holders, holder_count, overdue);
+	foreach(cell, stuck)
 	{
-		PGPROC *process = GetPGProcByNumber(i);
-		Victim *victim;
-
-		if (!is_stuck(process, &wanted, mode, holders) || !(overdue || has_had_its_time(process)))
-			continue;
-		victim = palloc(sizeof(Victim));
-		*victim = (Victim){.process = process,
-						   .pid = process->pid,
-						   .awaited = process->waitLock->tag,
-						   .mode = process->waitLockMode};
-		victims = lappend(victims, victim);
-		RemoveFromWaitQueue(process, LockTagHashCode(&victim->awaited));
+		/* It may have got its lock as the one ahead of it left. */
+		if (((PGPROC *) lfirst(cell))->waitLock != NULL)
+			cancel_wait(lfirst(cell));
 	}
 	for (int i = NUM_LOCK_PARTITIONS - 1; i >= 0; i--)
 		LWLockRelease(LockHashPartitionLockByIndex(i));
@@ -178,7 +212,7 @@ wait_briefly_for(Oid relation, LOCKMODE mode)
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
 	int usual_timeout = LockTimeout;
-	volatile bool locked = false;
+	ErrorData *volatile error = NULL;
 
 	BeginInternalSubTransaction(NULL);
 	LockTimeout = victims != NIL ? WAIT_FOR_VICTIMS_MS : WAIT_MS;
@@ -187,14 +221,11 @@ wait_briefly_for(Oid relation, LOCKMODE mode)
 		LockRelationOid(relation, mode);
 		CHECK_FOR_INTERRUPTS(); /* the time may have run out as the lock came */
 		ReleaseCurrentSubTransaction();
-		locked = true;
 	}
 	PG_CATCH();
 	{
-		if (geterrcode() != ERRCODE_LOCK_NOT_AVAILABLE &&
-			geterrcode() != ERRCODE_T_R_DEADLOCK_DETECTED)
-			PG_RE_THROW();
 		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
 		FlushErrorState();
 		RollbackAndReleaseCurrentSubTransaction();
 	}
@@ -202,7 +233,10 @@ wait_briefly_for(Oid relation, LOCKMODE mode)
 	LockTimeout = usual_timeout;
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
-	return locked;
+	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
+		error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED)
+		ReThrowError(error);
+	return error == NULL;
 }
 
 static void
