@@ -43,8 +43,8 @@ typedef struct Pending
 	Call *call; /* NULL once it is no longer ours */
 } Pending;
 
-/* The arrival of this session's latest call in the backlog. */
-static uint64 last_in_backlog;
+/* The arrival of this session's latest background call. */
+static uint64 last_in_background;
 
 Mailbox *
 call_mailbox(void)
@@ -77,9 +77,9 @@ post(const Pending *pending, Stage stage, PGPROC *caller)
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	mailbox_post(mailbox, call, stage, caller);
-	if (stage == STAGE_BACKLOG)
-		last_in_backlog = call->arrival;
-	call->own_backlog = last_in_backlog;
+	if (call_is_background(call))
+		last_in_background = call->arrival;
+	call->own_background = last_in_background;
 
 	/* The calls of one batch are usually answered together, so they share a tone. */
 	if (is_brief && mailbox->keeper != NULL)
@@ -125,8 +125,7 @@ ensure_keeper(const Pending *pending, TimestampTz now)
 	LWLockAcquire(&mailbox->lock, LW_SHARED);
 	if (mailbox->keeper != NULL)
 		needed_at = NEVER; /* it wakes us if it exits */
-	else if (pending->call->stage == STAGE_OPEN && call_has_claim(pending->call) &&
-			 !call_has_failed(pending->call))
+	else if (call_is_queued(pending->call))
 		needed_at = mailbox->resume_at;
 	LWLockRelease(&mailbox->lock);
 
@@ -229,6 +228,7 @@ take_reply(Pending *pending, Request *request)
 	confirmation = call->confirmation;
 	request->reply = call->reply;
 	request->untied = call->untied;
+	strlcpy(request->keeper_error, call->keeper_error, KEEPER_ERROR_SIZE);
 	request->quorum = confirmation.quorum;
 	for (int i = 0; i < request->count; i++)
 		request->items[i].succeeded = call->items[i].succeeded;

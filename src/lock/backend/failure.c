@@ -109,6 +109,27 @@ raise_on_failure(const Request *request)
 				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a shared grant of lock \"%s\" cannot have a min_hold", name_of(request)));
 			break;
+		case OUTCOME_QUEUES_FULL:
+			ereport(
+				ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("no room to wait for lock \"%s\"", name_of(request)),
+				errdetail(
+					"The queues of a database hold %d places, one for each name of each waiter.",
+					LF_MAX_PLACES),
+				errhint("See the view lockfence.waiters."));
+			break;
+		case OUTCOME_TOO_MANY_SHARED:
+			ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+					errmsg("no room for another shared grant of lock \"%s\"", name_of(request)),
+					errdetail("The locks with more than %d holders may have %d in all.",
+							  CROWDED_LOCK_GRANTS, LF_MAX_CROWDED_GRANTS),
+					errhint("See the view lockfence.grants."));
+			break;
+		case OUTCOME_NO_ROOM:
+			ereport(ERROR, errcode(ERRCODE_DISK_FULL), errmsg("no room on disk for the lock table"),
+					errdetail("The call needs a new page, and has changed nothing."),
+					errhint("Free some disk space, and retry."));
+			break;
 		case OUTCOME_UNCONFIRMED:
 			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
 					errmsg("lock call was not confirmed by the quorum in time"),
@@ -149,8 +170,8 @@ raise_on_failure(const Request *request)
 			break;
 		case OUTCOME_KEEPER_FAILED:
 			ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER),
-					errmsg("lock keeper failed: %s", reply->keeper_error),
-					errhint("The next call starts a new keeper."));
+					errmsg("lock keeper failed: %s", request->keeper_error),
+					errhint("See the server log, and retry."));
 			break;
 	}
 }

@@ -25,6 +25,7 @@ typedef struct Request
 	int count;
 	RequestItem *items;
 	Reply reply;
+	char keeper_error[KEEPER_ERROR_SIZE];
 	bool untied;   /* as in its call */
 	Quorum quorum; /* that had to confirm the reply */
 } Request;

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
+
 #include "lock/ipc/clock.h"
 #include "lock/ipc/call.h"
 
@@ -59,6 +61,14 @@ call_forget_decision(Call *call)
 	call->confirmation.unreported = 0;
 	foreach_item(item, call)
 		item->succeeded = false;
+}
+
+void
+call_note_keeper_error(Call *call, const char *message)
+{
+	int length = pg_mbcliplen(message, (int) strlen(message), KEEPER_ERROR_SIZE - 1);
+
+	strlcpy(call->keeper_error, message, length + 1);
 }
 
 TimestampTz

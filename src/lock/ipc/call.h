@@ -23,6 +23,14 @@
 #define ALL_ITEMS 0
 
 #define WAIT_FOREVER (-1)
+#define KEEPER_ERROR_SIZE 256
+
+/* A database's queues hold so many places, one for each name of each waiter. */
+#define LF_MAX_PLACES 1000000
+
+/* Locks with more than so many grants are crowded, and may have a million in all. */
+#define CROWDED_LOCK_GRANTS 8
+#define LF_MAX_CROWDED_GRANTS 1000000
 
 typedef enum Operation
 {
@@ -68,6 +76,9 @@ typedef enum Outcome
 	OUTCOME_ROLE_NOT_ADMITTED,
 	OUTCOME_OVER_MAX_TTL,
 	OUTCOME_MIN_HOLD_ON_SHARED,
+	OUTCOME_QUEUES_FULL,
+	OUTCOME_TOO_MANY_SHARED,
+	OUTCOME_NO_ROOM, /* the disk is full */
 	OUTCOME_UNCONFIRMED,
 	OUTCOME_LEASE_TOO_SHORT, /* the lease ended before the quorum had confirmed it */
 	OUTCOME_GUARDED,		 /* the last holder's commit was in the way */
@@ -101,7 +112,6 @@ typedef struct Reply
 	int64 counter;						  /* after advance_tokens */
 	int64 max_ttl;						  /* that the call has exceeded */
 	char holder[LF_MAX_HOLDER_BYTES + 1]; /* of the grant that the reply is about */
-	char keeper_error[256];
 } Reply;
 
 /* What must be on the quorum before a reply is given. Each includes those before it. */
@@ -154,7 +164,7 @@ typedef struct Call
 
 	/* The backend sets these as it posts the call. */
 	uint64 arrival;
-	uint64 own_backlog; /* the arrival of its session's latest call in the backlog, or 0 */
+	uint64 own_background; /* the arrival of its session's latest background call, or 0 */
 	TimestampTz posted_at;
 	TimestampTz wait_until;
 	int64 timeout;
@@ -178,6 +188,7 @@ typedef struct Call
 
 	/* Only the keeper touches these, until it has decided the call. */
 	bool untied; /* it has repeated another session's ephemeral claim or grant */
+	char keeper_error[KEEPER_ERROR_SIZE];
 	Confirmation confirmation;
 	Reply reply;
 
@@ -195,6 +206,8 @@ extern bool call_add_item(Call *call, const char *name, int64 token);
 
 /* Wipes what an earlier attempt to decide the call has left. */
 extern void call_forget_decision(Call *call);
+
+extern void call_note_keeper_error(Call *call, const char *message);
 
 /* The latest time at which the call may still be decided. */
 extern TimestampTz call_last_moment(const Call *call);
@@ -215,6 +228,12 @@ static inline bool
 call_has_claim(const Call *call)
 {
 	return DsaPointerIsValid(call->committed_claim);
+}
+
+static inline bool
+call_is_queued(const Call *call)
+{
+	return call->stage == STAGE_OPEN && call_has_claim(call) && !call_has_failed(call);
 }
 
 static inline const char *

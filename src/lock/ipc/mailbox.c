@@ -143,6 +143,25 @@ mailbox_take_all(Mailbox *mailbox, Stage stage)
 	return first;
 }
 
+void
+mailbox_post_open_calls_again(Mailbox *mailbox)
+{
+	Call *later = mailbox_take_all(mailbox, STAGE_POSTED);
+
+	foreach_call(call, mailbox, STAGE_OPEN)
+	{
+		if (!call_is_queued(call))
+			mailbox_move(mailbox, call, STAGE_POSTED);
+	}
+	while (later != NULL)
+	{
+		Call *call = later;
+
+		later = mailbox_next(call);
+		append(mailbox, call, STAGE_POSTED);
+	}
+}
+
 Call *
 mailbox_next(const Call *call)
 {

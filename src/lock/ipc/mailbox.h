@@ -78,6 +78,9 @@ extern Call *mailbox_next(const Call *call);
 /* Empties a list. Returns its first call, from which mailbox_next still leads to the others. */
 extern Call *mailbox_take_all(Mailbox *mailbox, Stage stage);
 
+/* Puts the calls of a batch that was not committed ahead of those that were posted since. */
+extern void mailbox_post_open_calls_again(Mailbox *mailbox);
+
 /* The body may move or remove the current call. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
 #define foreach_call(call, mailbox, stage)                                                         \

@@ -104,11 +104,11 @@ find_repeated(Batch *batch, Claim *claim)
 }
 
 /*
- * A session has been told that its releases are done, even if some are still in
- * the backlog. They must not refuse it a lock, nor end a grant that is repeated.
+ * A session has been told that its releases are done, even if the keeper has yet
+ * to reach them. They must not refuse it a lock, nor end a grant that is repeated.
  */
 static bool
-is_behind_backlog(const Keeper *keeper, Claim *claim, bool repeats)
+is_behind_background(const Keeper *keeper, Claim *claim, bool repeats)
 {
 	dlist_iter iter;
 
@@ -116,7 +116,7 @@ is_behind_backlog(const Keeper *keeper, Claim *claim, bool repeats)
 	{
 		const Call *call = call_of_link(iter.cur);
 
-		if (keeper->backlog_front <= (repeats ? call->arrival : call->own_backlog))
+		if (keeper->background_front <= (repeats ? call->arrival : call->own_background))
 			return true;
 	}
 	return false;
@@ -217,6 +217,36 @@ select_any(Batch *batch, Claim *claim, TimestampTz *wake_at)
 		selected += place->selected;
 	}
 	return best;
+}
+
+static void
+decide_all(Batch *batch, Claim *claim, Outcome outcome, Proof proof)
+{
+	while (!dlist_is_empty(&claim->calls))
+	{
+		Call *call = call_of_link(dlist_head_node(&claim->calls));
+
+		require_proof(call, proof);
+		claim_leave(batch, call, outcome);
+	}
+}
+
+/* If not, the claim's calls are decided. */
+static bool
+has_room_for_rows(Batch *batch, Claim *claim)
+{
+	foreach_place(place, claim)
+	{
+		if (!place->selected || place->lock->spare_rows != NIL)
+			continue;
+		if (batch->lacks_room || lock_is_at_limit(&batch->keeper->cache, place->lock))
+		{
+			decide_all(batch, claim, batch->lacks_room ? OUTCOME_NO_ROOM : OUTCOME_TOO_MANY_SHARED,
+					   PROOF_NONE);
+			return false;
+		}
+	}
+	return true;
 }
 
 static int64
@@ -329,20 +359,10 @@ wait_or_refuse(Batch *batch, Claim *claim, TimestampTz wake_at)
 		batch->counts[LF_STAT_REFUSALS] += is_blocked;
 		claim_leave(batch, call, outcomes[claim->prospect]);
 	}
+	if (is_blocked && !claim->has_slept && batch->keeper->places > LF_MAX_PLACES)
+		decide_all(batch, claim, OUTCOME_QUEUES_FULL, PROOF_NONE);
 	if (!dlist_is_empty(&claim->calls))
 		queue_sleep(batch->keeper, claim, wake_at);
-}
-
-static void
-decide_all(Batch *batch, Claim *claim, Outcome outcome, Proof proof)
-{
-	while (!dlist_is_empty(&claim->calls))
-	{
-		Call *call = call_of_link(dlist_head_node(&claim->calls));
-
-		require_proof(call, proof);
-		claim_leave(batch, call, outcome);
-	}
 }
 
 /*
@@ -354,6 +374,7 @@ check_run(Batch *batch, Claim *claim, bool repeats)
 {
 	RunRecord record;
 
+	batch->risk = RISK_CALL;
 	if (!ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), RowExclusiveLock))
 	{
 		/* The table may be locked for long. A repeat has its grant, and no place to lose. */
@@ -367,6 +388,7 @@ check_run(Batch *batch, Claim *claim, bool repeats)
 		/* The completion may be unconfirmed, but not once a later commit is confirmed. */
 		decide_all(batch, claim, OUTCOME_DONE, PROOF_NEW_COMMIT);
 	}
+	batch->risk = RISK_NONE;
 	return !dlist_is_empty(&claim->calls);
 }
 
@@ -378,12 +400,13 @@ examine_acquire(Batch *batch, Claim *claim)
 	int64 token;
 	bool repeats;
 
-	if (!keep_fit_calls(batch, claim, batch->has_new_policies))
+	if (!keep_fit_calls(batch, claim, claim->policies_version != batch->keeper->policies_version))
 		return;
+	claim->policies_version = batch->keeper->policies_version;
 	token = claim->may_repeat ? find_repeated(batch, claim) : 0;
 	claim->may_repeat = repeats = token != 0;
 
-	if (is_behind_backlog(batch->keeper, claim, repeats))
+	if (is_behind_background(batch->keeper, claim, repeats))
 		claim->prospect = PROSPECT_STALLED;
 	else if (repeats)
 		claim->prospect = prospect_of_repeat(batch->keeper, claim, token);
@@ -402,6 +425,8 @@ examine_acquire(Batch *batch, Claim *claim)
 
 	/* A caller may have lost a role during its wait, or by a guarded commit just now. */
 	if (!keep_fit_calls(batch, claim, batch_refresh_rights(batch) || claim->has_slept))
+		return;
+	if (!repeats && !has_room_for_rows(batch, claim))
 		return;
 	if (!repeats)
 		token = grant_selected(batch, claim);

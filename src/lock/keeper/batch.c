@@ -33,7 +33,11 @@ batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time)
 					 .wall_time = wall_time,
 					 .version = tables_lease_version(&keeper->tables),
 					 .history_rows = lf_history_rows(),
+					 .lacks_room = now < keeper->no_room_until,
+					 .allowance = SLICE_ITEMS,
 					 .invalidations = SharedInvalidMessageCounter};
+	batch->keeps_history = batch->history_rows > 0 && now >= keeper->no_history_until;
+	lock_cache_set_version(&keeper->cache, batch->version);
 	PushActiveSnapshot(GetTransactionSnapshot());
 
 	/* A keeper's first commit stands for all that earlier keepers may have left unconfirmed. */
@@ -77,6 +81,7 @@ batch_note_change(Batch *batch, Grant *grant)
 	if (!grant->changed)
 		dlist_push_tail(&batch->changed_grants, &grant->changed_link);
 	grant->changed = true;
+	grant->changed_by = batch->call;
 	batch->changes_durable_grant |= grant->lease.terms.durable;
 	if (lease_has_grace(&grant->lease))
 		sweep->table_has_grace = sweep->survey.has_grace = true;
@@ -90,6 +95,36 @@ batch_decide(Batch *batch, Call *call, Outcome outcome)
 	batch->must_flush |= call->confirmation.proof == PROOF_NEW_COMMIT;
 }
 
+bool
+batch_delete_spare_row(Batch *batch, Lock *lock)
+{
+	Grant *grant = llast(lock->spare_rows);
+
+	if (!store_delete_unless_locked(&batch->store, grant))
+		return false;
+	if (grant->changed)
+		dlist_delete(&grant->changed_link);
+	lock->spare_rows = list_delete_last(lock->spare_rows);
+	pfree(grant);
+	return true;
+}
+
+/* A delete needs no room, which an update may. */
+static void
+delete_ended_rows(Batch *batch)
+{
+	const ListCell *cell;
+
+	foreach(cell, batch->locks)
+	{
+		Lock *lock = lfirst(cell);
+		bool goes_on = true;
+
+		while (goes_on && lock->spare_rows != NIL && ((Grant *) llast(lock->spare_rows))->changed)
+			goes_on = batch_delete_spare_row(batch, lock);
+	}
+}
+
 static void
 write_rows(Batch *batch)
 {
@@ -97,20 +132,27 @@ write_rows(Batch *batch)
 	int appended = batch->history.appended;
 	dlist_iter iter;
 
+	if (batch->lacks_room)
+		delete_ended_rows(batch);
+	batch->risk = RISK_CALL;
 	dlist_foreach(iter, &batch->changed_grants)
 	{
 		Grant *grant = dlist_container(Grant, changed_link, iter.cur);
 
+		batch->call = grant->changed_by;
 		store_write(&batch->store, grant);
 		grant->changed = false;
 	}
+	batch->risk = RISK_NONE;
 	store_close(&batch->store);
 	keeper->vacuum.dead_rows[LF_LEASES] += batch->store.dead;
 
 	history_close(&batch->history);
+	batch->risk = RISK_HISTORY;
 	if (appended > 0)
 		(void) retention_trim_history(&keeper->retention, &keeper->vacuum, batch->history_rows,
 									  appended, batch->at.now);
+	batch->risk = RISK_NONE;
 }
 
 static void
@@ -223,6 +265,17 @@ publish(Batch *batch)
 	batch->new_claims = NIL;
 	foreach(cell, batch->ended_claims)
 		dsa_free(lf_shared_area(), ((const Claim *) lfirst(cell))->self);
+}
+
+void
+batch_discard(Keeper *keeper)
+{
+	const ListCell *cell;
+
+	guards_remove_tombstones(&keeper->guards);
+	foreach(cell, keeper->batch.new_claims)
+		dsa_free(lf_shared_area(), ((const Claim *) lfirst(cell))->self);
+	keeper->batch.new_claims = NIL;
 }
 
 void

@@ -22,6 +22,12 @@ extern void batch_note_change(Batch *batch, Grant *grant);
 /* The call's proof and the rest of its reply must be filled in by now. */
 extern void batch_decide(Batch *batch, Call *call, Outcome outcome);
 
+/* Deletes the lock's latest spare row. Returns false if an administrator has locked it. */
+extern bool batch_delete_spare_row(Batch *batch, Lock *lock);
+
+/* Frees what an aborted batch has left in shared memory. */
+extern void batch_discard(Keeper *keeper);
+
 /* Writes, commits, and passes the decided calls on for confirmation. */
 extern void batch_commit(Batch *batch);
 

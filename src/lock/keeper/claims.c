@@ -16,7 +16,6 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
-#include "utils/memutils.h"
 
 #include "lock/keeper/batch.h"
 #include "lock/keeper/claims.h"
@@ -147,8 +146,11 @@ create(Batch *batch, const Call *call)
 	Claim *claim = dsa_get_address(lf_shared_area(), address);
 	char *name;
 
-	*claim = (Claim){
-		.self = address, .place = call->arrival, .wish = call->arguments, .count = call->count};
+	*claim = (Claim){.self = address,
+					 .place = call->arrival,
+					 .wish = call->arguments,
+					 .count = call->count,
+					 .policies_version = batch->keeper->policies_version};
 	batch->new_claims = lappend(batch->new_claims, claim);
 	dlist_init(&claim->calls);
 	if (!claim->wish.ephemeral)
@@ -204,8 +206,10 @@ claim_join(Batch *batch, Call *call)
 
 	while (claim != NULL && !is_retry_of(keeper, call, claim))
 		claim = claim->next_with_key;
+	batch->risk = RISK_CALL;
 	if (claim == NULL)
 		claim = create(batch, call);
+	batch->risk = RISK_NONE;
 	attach(call, claim);
 	untie(&claim->wish.terms, call);
 	queue_wake(keeper, claim);
@@ -328,6 +332,7 @@ calls_with_claims(Mailbox *mailbox)
 	List *calls = NIL;
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
+	mailbox_post_open_calls_again(mailbox);
 	for (Stage stage = 0; stage < STAGE_COUNT; stage++)
 	{
 		foreach_call(call, mailbox, stage)
@@ -353,10 +358,12 @@ adopt(Keeper *keeper, Call *call)
 		set_key(keeper, claim, (uint64) claim->token);
 		return;
 	}
+	call_forget_decision(call);
 	foreach_item(item, call)
 		item->lock = lock_find(&keeper->cache, item_name(item));
 	if (is_first)
 	{
+		claim->has_slept = true;
 		claim_find_locks(keeper, claim);
 		enqueue(keeper, claim);
 	}
@@ -368,7 +375,7 @@ claims_adopt(Keeper *keeper)
 	List *calls = calls_with_claims(keeper->mailbox);
 	const ListCell *cell;
 
-	keeper->claims = claims_create(TopMemoryContext, 64, NULL);
+	keeper->claims = claims_create(keeper->context, 64, NULL);
 	foreach(cell, calls)
 		reset(((Call *) lfirst(cell))->claim);
 	foreach(cell, calls)

@@ -7,7 +7,7 @@
 
 #include "lock/keeper/state.h"
 
-/* A new keeper takes over the claims that the mailbox's calls have. */
+/* A new keeper takes over the claims that the mailbox's calls have, and posts the rest again. */
 extern void claims_adopt(Keeper *keeper);
 
 /* Puts an acquire on the queued claim that it repeats. Any other call gets a new claim. */

@@ -1,19 +1,34 @@
 /*
  * collect.c
- *		Chooses the calls of the next batch.
+ *		Chooses the work of the next batch.
  *
- * Bulk work must not cost a bystander its lock. So a batch takes all the small
- * calls, but only a slice of the large ones and of the backlog. And small
- * ones that have just waited for such a batch get the next to themselves.
+ * Bulk work must not cost a bystander its lock. So a batch takes the small calls,
+ * but only one slice of large work. Small calls that have just waited for such a
+ * batch get the next to themselves.
+ *
+ * The slice goes to renewals and releases first. Waiters get it when there are
+ * none, or have just been passed over: then either large acquires join or leave
+ * their queues, or serve_queues examines the large claims that are due.
  */
 #include "postgres.h"
 
 #include "lock/keeper/collect.h"
+#include "lock/keeper/queue.h"
 
-#define MAX_CALLS 1024
+/* So many items of small calls fill a lane. */
+#define SMALL_LANE_ITEMS 2000
 
-/* A call is never split, so the last one taken may go beyond this. */
-#define SLICE_ITEMS 1000
+/* A large renewal lets smaller ones go first, until it has waited so long for each item. */
+#define HANDICAP_PER_ITEM MILLISECONDS(1)
+
+typedef enum Lane
+{
+	LANE_SMALL_HOLDERS,
+	LANE_SMALL_WAITERS,
+	LANE_LARGE_HOLDERS,
+	LANE_LARGE_WAITERS,
+	LANE_COUNT
+} Lane;
 
 /* Callers do not wake us during a gathering, so its end is due even if none has posted yet. */
 TimestampTz
@@ -31,70 +46,121 @@ collect_due_at(Mailbox *mailbox, TimestampTz now)
 	return due_at;
 }
 
-/* A failed call only has to leave its claim, which may be keeping others out. */
-static bool
-is_urgent(const Call *call)
+static Lane
+lane_of(const Call *call)
 {
-	return call->count <= SMALL_CALL_ITEMS || call_has_failed(call) || call_is_background(call);
+	bool acquires = call->arguments.operation == OP_ACQUIRE;
+
+	if (call->count <= SMALL_CALL_ITEMS)
+		return acquires ? LANE_SMALL_WAITERS : LANE_SMALL_HOLDERS;
+	return acquires ? LANE_LARGE_WAITERS : LANE_LARGE_HOLDERS;
 }
 
-static bool
-has_urgent_call(const Mailbox *mailbox)
+static TimestampTz
+turn_of(const Call *call)
 {
+	return call->posted_at + call->count * HANDICAP_PER_ITEM;
+}
+
+/* Finds the posted call that is next in each lane. */
+static void
+find_fronts(const Mailbox *mailbox, Call *fronts[LANE_COUNT])
+{
+	memset(fronts, 0, LANE_COUNT * sizeof(Call *));
 	foreach_call(call, mailbox, STAGE_POSTED)
 	{
-		if (is_urgent(call))
-			return true;
+		Lane lane = lane_of(call);
+
+		if (fronts[lane] == NULL ||
+			(lane == LANE_LARGE_HOLDERS && turn_of(call) < turn_of(fronts[lane])))
+			fronts[lane] = call;
 	}
-	return false;
 }
 
-/* Returns the number of items that it took from the slice. */
+/* Returns the call's cost. A call is never split, so the last one taken may overfill its lane. */
 static int
-take(Mailbox *mailbox, Stage stage, int slice, List **calls)
+take(Mailbox *mailbox, Call *call, List **calls)
 {
-	int items = 0;
+	*calls = lappend(*calls, call);
+	mailbox_move(mailbox, call, STAGE_OPEN);
+	return Max(call->count, 1);
+}
 
-	foreach_call(call, mailbox, stage)
+static void
+take_small_calls(Keeper *keeper, TimestampTz now, List **calls)
+{
+	/* On a full disk, the renewals of one batch would compete for the room in their pages. */
+	int room[LANE_COUNT] = {[LANE_SMALL_HOLDERS] =
+								now < keeper->no_room_until ? 1 : SMALL_LANE_ITEMS,
+							[LANE_SMALL_WAITERS] = SMALL_LANE_ITEMS};
+
+	foreach_call(call, keeper->mailbox, STAGE_POSTED)
 	{
-		bool urgent = stage == STAGE_POSTED && is_urgent(call);
-
-		if (list_length(*calls) >= MAX_CALLS || (stage == STAGE_BACKLOG && items >= slice))
-			break;
-		if (!urgent && items >= slice)
-			continue;
-		items += urgent ? 0 : call->count;
-		*calls = lappend(*calls, call);
-		mailbox_move(mailbox, call, STAGE_OPEN);
+		if (room[lane_of(call)] > 0)
+			room[lane_of(call)] -= take(keeper->mailbox, call, calls);
 	}
-	return items;
+}
+
+/* Leaves the rest of the slice to serve_queues. */
+static void
+take_large_calls(Keeper *keeper, Call *fronts[LANE_COUNT], List **calls)
+{
+	bool has_due_claims = queue_has_large_due(keeper);
+	bool waiters_have_work = fronts[LANE_LARGE_WAITERS] != NULL || has_due_claims;
+	Lane lane = LANE_LARGE_HOLDERS;
+
+	if (fronts[lane] == NULL || (waiters_have_work && keeper->has_passed_waiters_over))
+		lane = LANE_LARGE_WAITERS;
+	keeper->has_passed_waiters_over = waiters_have_work && lane == LANE_LARGE_HOLDERS;
+
+	/* New acquires come after those that wait, and after the sweep that earlier ones need. */
+	if (lane == LANE_LARGE_WAITERS && (has_due_claims || keeper->sweep.due_at == DT_NOBEGIN))
+		return;
+	while (fronts[lane] != NULL && keeper->slice_left > 0)
+	{
+		keeper->slice_left -= take(keeper->mailbox, fronts[lane], calls);
+		find_fronts(keeper->mailbox, fronts);
+	}
+}
+
+static uint64
+first_background_arrival(const Mailbox *mailbox)
+{
+	const Call *first = mailbox_first(mailbox, STAGE_BACKLOG);
+	uint64 arrival = first != NULL ? first->arrival : PG_UINT64_MAX;
+
+	foreach_call(call, mailbox, STAGE_POSTED)
+	{
+		if (call_is_background(call))
+			arrival = Min(arrival, call->arrival);
+	}
+	return arrival;
 }
 
 List *
-collect_calls(Keeper *keeper)
+collect_calls(Keeper *keeper, TimestampTz now)
 {
 	Mailbox *mailbox = keeper->mailbox;
+	Call *fronts[LANE_COUNT];
 	List *calls = NIL;
-	const Call *front;
-	int slice;
-	int items;
+	int backlog_room = SLICE_ITEMS;
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	mailbox->batches++;
 
-	/* A new keeper begins with what the last one had in hand. */
-	if (!keeper_has_served(keeper))
-	{
-		foreach_call(call, mailbox, STAGE_OPEN)
-			calls = lappend(calls, call);
-	}
-	slice = keeper->last_batch_was_long && has_urgent_call(mailbox) ? 0 : SLICE_ITEMS;
-	items = take(mailbox, STAGE_POSTED, slice, &calls);
-	items += take(mailbox, STAGE_BACKLOG, slice, &calls);
-	front = mailbox_first(mailbox, STAGE_BACKLOG);
-	keeper->backlog_front = front != NULL ? front->arrival : PG_UINT64_MAX;
-	LWLockRelease(&mailbox->lock);
+	take_small_calls(keeper, now, &calls);
 
-	keeper->last_batch_was_long = items >= SLICE_ITEMS / 2;
+	keeper->slice_left = keeper->last_batch_was_long && calls != NIL ? 0 : SLICE_ITEMS;
+	keeper->last_batch_was_long = false;
+	if (keeper->slice_left > 0)
+	{
+		find_fronts(mailbox, fronts);
+		take_large_calls(keeper, fronts, &calls);
+		while (backlog_room > 0 && mailbox_first(mailbox, STAGE_BACKLOG) != NULL)
+			backlog_room -= take(mailbox, mailbox_first(mailbox, STAGE_BACKLOG), &calls);
+		keeper->last_batch_was_long = keeper->slice_left + backlog_room <= SLICE_ITEMS * 3 / 2;
+	}
+	keeper->background_front = first_background_arrival(mailbox);
+	LWLockRelease(&mailbox->lock);
 	return calls;
 }

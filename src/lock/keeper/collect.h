@@ -11,6 +11,6 @@
 extern TimestampTz collect_due_at(Mailbox *mailbox, TimestampTz now);
 
 /* Moves the chosen calls to STAGE_OPEN, and returns them. */
-extern List *collect_calls(Keeper *keeper);
+extern List *collect_calls(Keeper *keeper, TimestampTz now);
 
 #endif

@@ -11,8 +11,6 @@
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
-
 #include "lock/ipc/gather.h"
 #include "lock/keeper/claims.h"
 #include "lock/keeper/confirm.h"
@@ -125,8 +123,9 @@ may_be_withdrawn(Keeper *keeper, const Call *call)
 static TimestampTz
 good_until(const Call *call)
 {
+	/* The next batch must find a background call among the posted, or an acquire could pass it. */
 	if (call->reply.outcome == OUTCOME_NONE)
-		return call->confirmation.decided_at + RECHECK_INTERVAL;
+		return call->confirmation.decided_at + (call_is_background(call) ? 0 : RECHECK_INTERVAL);
 	return call->reply.token != 0 ? call->reply.expires_at : NEVER;
 }
 
@@ -158,7 +157,7 @@ review(Pass *pass, Call *call)
 			(void) claims_unreported_in(pass->keeper, call, true);
 		answer(pass, call);
 	}
-	else if (pass->now >= call->deadline)
+	else if (pass->now >= call->deadline && !call_is_background(call))
 		fail(pass, call, OUTCOME_UNCONFIRMED);
 	else if (promises_lease && pass->now >= call->reply.expires_at)
 		fail(pass, call, OUTCOME_LEASE_TOO_SHORT);
@@ -194,16 +193,13 @@ fail_undecided(Keeper *keeper, const char *reason, bool all, TimestampTz now)
 	{
 		foreach_call(call, keeper->mailbox, stage)
 		{
-			Reply *reply = &call->reply;
-
 			if (!all && (call_has_claim(call) || call_is_background(call)))
 				continue;
 			if (call_has_claim(call))
 				claim_discard(keeper, call);
 			call_forget_decision(call);
-			reply->outcome = OUTCOME_KEEPER_FAILED;
-			memcpy(reply->keeper_error, reason,
-				   pg_mbcliplen(reason, (int) strlen(reason), sizeof(reply->keeper_error) - 1));
+			call->reply.outcome = OUTCOME_KEEPER_FAILED;
+			call_note_keeper_error(call, reason);
 			answer(&pass, call);
 		}
 	}

@@ -45,8 +45,10 @@ record_end(Batch *batch, Lock *lock, Grant *grant, Ending ending, int64 min_hold
 
 	Assert(!lease->released);
 	ending.renewed_at = lease_renewed_at(lease);
-	if (batch->history_rows > 0 && (!by_holder || policy->full_history))
+	batch->risk = RISK_HISTORY;
+	if (batch->keeps_history && (!by_holder || policy->full_history))
 		history_append(&batch->history, grant, &ending);
+	batch->risk = RISK_NONE;
 	batch->counts[ending.reason == END_EXPIRED ? LF_STAT_EXPIRATIONS : LF_STAT_RELEASES]++;
 
 	*token = lease->token;
@@ -70,12 +72,14 @@ grant_end(Batch *batch, Lock *lock, Grant *grant, EndReason reason, const Call *
 /*
  * A lease with grace that has run out is in doubt until a later batch has been
  * confirmed, because an outage may have begun before its end. Meanwhile it keeps
- * its place, and only the calls that concern it wait.
+ * its place, and only the calls that concern it wait. So do the leases of a
+ * crowded lock that are more than the batch may end.
  */
 static void
 expire_grants(Batch *batch, Lock *lock)
 {
 	TimestampTz well_at = batch->keeper->mailbox->service.well_at;
+	int ended = 0;
 
 	lock->next_end = NEVER;
 	lock->has_doubt = false;
@@ -90,6 +94,8 @@ expire_grants(Batch *batch, Lock *lock)
 			lock->next_end = Min(lock->next_end, lease_end(lease, batch->at));
 		else if (lease_outlives_outage_since(lease, batch->at, well_at))
 			lock->has_doubt = batch->wants_probe = true;
+		else if (ended++ > 0 && batch->allowance-- <= 0)
+			lock->has_doubt = true;
 		else if (lease->released)
 			grant_lift_hold(batch, lock, grant);
 		else

@@ -7,8 +7,7 @@
  * that arrive during one flush share the next.
  *
  * It may exit at any moment: the table and the mailbox hold all that matters.
- * So it does not recover from errors. It tells the callers at hand, and the
- * next call starts a new keeper.
+ * The next call then starts a new keeper.
  */
 #include "postgres.h"
 
@@ -34,6 +33,7 @@
 #include "lock/keeper/operations.h"
 #include "lock/keeper/outage.h"
 #include "lock/keeper/queue.h"
+#include "lock/keeper/recovery.h"
 #include "lock/keeper/sweep.h"
 #include "lock/keeper/tokens.h"
 
@@ -84,12 +84,17 @@ keep_house(Batch *batch)
 
 	worker_belong_to_database_owner();
 	vacuum_if_needed(&keeper->vacuum, keeper->mailbox->install);
+	batch->wants_probe = true;
+	if (now < keeper->no_history_until)
+		return;
+
+	batch->risk = RISK_HISTORY;
 	has_more =
 		retention_trim_history(&keeper->retention, &keeper->vacuum, batch->history_rows, 0, now);
 	has_more |= retention_purge_runs(&keeper->retention, &keeper->vacuum, now);
+	batch->risk = RISK_NONE;
 	if (has_more)
 		keeper->housekeeping_at = now + RETENTION_INTERVAL;
-	batch->wants_probe = true;
 }
 
 static void
@@ -103,8 +108,9 @@ run_batch(Keeper *keeper, Job job)
 		return;
 
 	/* The clock is read after this, so that no lease starts before it was asked for. */
+	keeper->slice_left = 0;
 	if (job == JOB_SERVE)
-		calls = collect_calls(keeper);
+		calls = collect_calls(keeper, lf_clock_now());
 	claims_note_taken(keeper);
 	batch = batch_begin(keeper, lf_clock_now(), GetCurrentTimestamp());
 	batch->serves_callers = job == JOB_SERVE;
@@ -158,7 +164,7 @@ work(Keeper *keeper)
 	wake_at = confirm(keeper);
 
 	/* Any batch serves the queues, and so may decide calls. */
-	if (now >= Max(keeper->sweep.due_at, keeper->tables.busy_until))
+	if (keeper_has_served(keeper) && now >= Max(keeper->sweep.due_at, keeper->tables.busy_until))
 	{
 		run_batch(keeper, JOB_SWEEP);
 		wake_at = confirm(keeper);
@@ -226,22 +232,6 @@ run(Keeper *keeper)
 	}
 }
 
-static void
-report_failure(Keeper *keeper)
-{
-	const ErrorData *error;
-
-	MemoryContextSwitchTo(TopMemoryContext);
-	HOLD_INTERRUPTS();
-	LWLockReleaseAll();
-	error = CopyErrorData();
-
-	/* After a cancel, the next keeper will manage the same calls. */
-	keeper->has_failed = error->sqlerrcode != ERRCODE_QUERY_CANCELED;
-	if (keeper->has_failed)
-		fail_undecided(keeper, error->message, false, lf_clock_now());
-}
-
 void
 lockfence_keeper_main(Datum argument)
 {
@@ -258,22 +248,21 @@ lockfence_keeper_main(Datum argument)
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	worker_connect();
-	MemoryContextSwitchTo(TopMemoryContext);
-	keeper->batch_context =
-		AllocSetContextCreate(TopMemoryContext, "lockfence batch", ALLOCSET_DEFAULT_SIZES);
-	keeper->to_wake = (PGPROC **) palloc(sizeof(PGPROC *) * MaxBackends);
-	lock_cache_start(&keeper->cache);
-	queue_start(keeper);
-	claims_adopt(keeper);
+	keeper->context =
+		AllocSetContextCreate(TopMemoryContext, "lockfence keeper", ALLOCSET_DEFAULT_SIZES);
+	start_afresh(keeper);
 
-	PG_TRY();
+	for (;;)
 	{
-		run(keeper);
+		PG_TRY();
+		{
+			run(keeper);
+		}
+		PG_CATCH();
+		{
+			if (!recover_from_error(keeper))
+				PG_RE_THROW();
+		}
+		PG_END_TRY();
 	}
-	PG_CATCH();
-	{
-		report_failure(keeper);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
 }

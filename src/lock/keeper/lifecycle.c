@@ -14,6 +14,7 @@
 
 #include "lock/ipc/clock.h"
 #include "lock/ipc/launch.h"
+#include "lock/keeper/batch.h"
 #include "lock/keeper/eviction.h"
 #include "lock/keeper/lifecycle.h"
 #include "lock/keeper/outage.h"
@@ -35,14 +36,11 @@ leave_mailbox(int code, Datum argument)
 {
 	Keeper *keeper = (Keeper *) DatumGetPointer(argument);
 	Mailbox *mailbox = keeper->mailbox;
-	const ListCell *cell;
 
 	LWLockReleaseAll();
 	if (mailbox->keeper != MyProc)
 		return;
-	guards_remove_tombstones(&keeper->guards);
-	foreach(cell, keeper->batch.new_claims)
-		dsa_free(lf_shared_area(), ((const Claim *) lfirst(cell))->self);
+	batch_discard(keeper);
 	quorum_cancel_wakeup(); /* our successor may ask for the same one */
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);

@@ -4,13 +4,14 @@
  *
  * The keeper remembers who is waiting for a lock, and the lock's rows, which
  * nobody else writes without saying so. Of the locks that nobody waits for, it
- * keeps the most recent. A batch that fails takes the keeper with it, so nothing
- * here is ever rolled back.
+ * keeps the most recent. It keeps all the crowded ones, because each call on one
+ * would otherwise have to read every holder.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
+#include "lock/ipc/call.h"
 #include "lock/keeper/lock_cache.h"
 
 /* So many take about 25 MB. They cover the largest call, and the busy locks beside it. */
@@ -20,8 +21,9 @@ void
 lock_cache_start(LockCache *cache)
 {
 	cache->context =
-		AllocSetContextCreate(TopMemoryContext, "lockfence locks", ALLOCSET_DEFAULT_SIZES);
+		AllocSetContextCreate(CurrentMemoryContext, "lockfence locks", ALLOCSET_DEFAULT_SIZES);
 	cache->locks = name_map_create(cache->context, 256);
+	cache->hints.context = cache->context;
 	dlist_init(&cache->idle_locks);
 }
 
@@ -74,12 +76,18 @@ forget(LockCache *cache, Lock *lock)
 void
 lock_check_in(LockCache *cache, Lock *lock)
 {
+	int rows = list_length(lock->holders.grants) + list_length(lock->spare_rows);
+	bool is_crowded = rows > CROWDED_LOCK_GRANTS && lock->version == cache->version;
+
 	lock->checked_out = lock->granted = false;
 	lock->just_ended = NIL;
-	if (!dlist_is_empty(&lock->waiters) || !dlist_is_empty(&lock->watchers))
+	cache->crowded_rows -= lock->crowded_rows;
+	lock->crowded_rows = is_crowded ? rows : 0;
+	cache->crowded_rows += lock->crowded_rows;
+	if (is_crowded || !dlist_is_empty(&lock->waiters) || !dlist_is_empty(&lock->watchers))
 		return;
 
-	lock->idle_rows = list_length(lock->holders.grants) + list_length(lock->spare_rows);
+	lock->idle_rows = rows;
 	if (lock->idle_rows == 0)
 	{
 		forget(cache, lock);
@@ -97,6 +105,32 @@ lock_check_in(LockCache *cache, Lock *lock)
 		lock_check_out(cache, oldest);
 		forget(cache, oldest);
 	}
+}
+
+/* The crowded locks may be gone from the table, so they become idle until they are read again. */
+void
+lock_cache_set_version(LockCache *cache, uint64 version)
+{
+	bool is_new = version != cache->version;
+	const List *locks = is_new && cache->crowded_rows > 0 ? name_map_values(cache->locks) : NIL;
+	List *crowded = NIL;
+	const ListCell *cell;
+
+	cache->version = version;
+	foreach(cell, locks)
+	{
+		if (((const Lock *) lfirst(cell))->crowded_rows > 0)
+			crowded = lappend(crowded, lfirst(cell));
+	}
+	foreach(cell, crowded)
+		lock_check_in(cache, lfirst(cell));
+}
+
+bool
+lock_is_at_limit(const LockCache *cache, const Lock *lock)
+{
+	return list_length(lock->holders.grants) >= CROWDED_LOCK_GRANTS &&
+		   cache->crowded_rows >= LF_MAX_CROWDED_GRANTS;
 }
 
 /* Files a grant under the holders or the spare rows, as its end says. */

@@ -16,11 +16,12 @@ typedef struct Lock
 	Holders holders;
 	List *spare_rows;	  /* grants that have ended, the latest last */
 	TimestampTz next_end; /* the holders stay the same until then */
-	bool has_doubt;		  /* a holder's lease has run out, but an outage may yet save it */
+	bool has_doubt;		  /* a holder's lease has run out, but its end is not on record */
 
 	dlist_head waiters; /* places, in the order of their claims */
 	dlist_head watchers;
-	uint64 mark; /* for comparing two sets of locks */
+	int crowded_rows; /* that it has added to the cache's count */
+	uint64 mark;	  /* for comparing two sets of locks */
 
 	/* These hold while it is checked out to a batch. */
 	bool checked_out;
@@ -40,10 +41,19 @@ typedef struct LockCache
 	NameMap *locks;
 	dlist_head idle_locks; /* the longest idle first */
 	int idle_rows;
+	int crowded_rows; /* of the locks that never become idle */
+	uint64 version;	  /* of the table */
 	RowHints hints;
 } LockCache;
 
+/* The cache lives in the current memory context. */
 extern void lock_cache_start(LockCache *cache);
+
+/* Call it before each batch checks out its first lock. */
+extern void lock_cache_set_version(LockCache *cache, uint64 version);
+
+/* Whether another row would take the crowded locks past their limit. */
+extern bool lock_is_at_limit(const LockCache *cache, const Lock *lock);
 
 /* A lock that the cache did not know has no rows yet. */
 extern Lock *lock_find(LockCache *cache, const char *name);

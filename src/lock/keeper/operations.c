@@ -14,11 +14,38 @@
 #include "lock/keeper/tokens.h"
 #include "lock/model/policies.h"
 
+/* Has a later batch decide the call. No acquire may get ahead of a release meanwhile. */
 static void
+put_off(Batch *batch, Call *call)
+{
+	Keeper *keeper = batch->keeper;
+
+	if (call_is_background(call))
+		keeper->background_front = Min(keeper->background_front, call->arrival);
+	batch_decide(batch, call, OUTCOME_NONE);
+}
+
+/*
+ * Returns false if it has read so many holders that the call must go on in a later
+ * batch. Crowded locks stay in memory until then.
+ */
+static bool
 find_locks(Batch *batch, Call *call)
 {
+	int holders_read = 0;
+
 	foreach_item(item, call)
-		item->lock = batch_lock(batch, lock_find(&batch->keeper->cache, item_name(item)));
+	{
+		Lock *lock = lock_find(&batch->keeper->cache, item_name(item));
+		bool is_unread = lock->version != batch->version;
+
+		item->lock = batch_lock(batch, lock);
+		if (is_unread && list_length(lock->holders.grants) > CROWDED_LOCK_GRANTS)
+			holders_read += list_length(lock->holders.grants);
+		if (holders_read > LF_MAX_HOLDERS)
+			return false;
+	}
+	return true;
 }
 
 static Grant *
@@ -105,7 +132,7 @@ act_on_tokens(Batch *batch, Call *call)
 		if (lease_is_over(&grant->lease, batch->at))
 		{
 			/* The lease is in doubt, which a later batch will settle. */
-			batch_decide(batch, call, OUTCOME_NONE);
+			put_off(batch, call);
 			return;
 		}
 		if (call->arguments.operation != OP_IS_HELD &&
@@ -135,11 +162,14 @@ force_release(Batch *batch, Call *call)
 	CallItem *item = &call->items[0];
 	Lock *lock = item->lock;
 
-	if (lock->has_doubt)
+	/* It ends all the holders in one batch, which then has no allowance left for another. */
+	if (lock->has_doubt || batch->allowance <= 0)
 	{
-		batch_decide(batch, call, OUTCOME_NONE);
+		put_off(batch, call);
 		return;
 	}
+	batch->allowance -= list_length(lock->holders.grants);
+
 	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
 	{
 		Grant *grant = list_nth(lock->holders.grants, position);
@@ -178,22 +208,32 @@ end_in_background(Batch *batch, const Call *call, Lock *lock, Grant *grant, EndR
 	grant_end(batch, lock, grant, reason, call);
 }
 
-static void
+/* A session can have any number of shared grants. Returns false if it must go on in a later batch.
+ */
+static bool
 end_session(Batch *batch, const Call *call, Lock *lock)
 {
+	bool is_first = true;
+
 	for (int position = list_length(lock->holders.grants) - 1; position >= 0; position--)
 	{
 		Grant *grant = list_nth(lock->holders.grants, position);
 
-		if (!grant->lease.released && grant->lease.terms.session == call->arguments.terms.session)
-			end_in_background(batch, call, lock, grant, END_DISCONNECTED);
+		if (grant->lease.released || grant->lease.terms.session != call->arguments.terms.session)
+			continue;
+		if (!is_first && batch->allowance-- <= 0)
+			return false;
+		end_in_background(batch, call, lock, grant, END_DISCONNECTED);
+		is_first = false;
 	}
+	return true;
 }
 
 static void
 run_in_background(Batch *batch, Call *call)
 {
 	Operation operation = call->arguments.operation;
+	bool is_finished = true;
 
 	foreach_item(item, call)
 	{
@@ -202,11 +242,14 @@ run_in_background(Batch *batch, Call *call)
 		if (operation == OP_WAKE_WAITERS)
 			queue_wake_all(batch->keeper, &item->lock->waiters);
 		else if (operation == OP_END_SESSION)
-			end_session(batch, call, item->lock);
+			is_finished = is_finished && end_session(batch, call, item->lock);
 		else if (grant != NULL)
 			end_in_background(batch, call, item->lock, grant, END_RELEASED);
 	}
-	batch_decide(batch, call, OUTCOME_YES);
+	if (is_finished)
+		batch_decide(batch, call, OUTCOME_YES);
+	else
+		put_off(batch, call);
 }
 
 static void
@@ -228,7 +271,6 @@ withdraw_grants(Batch *batch, const Call *call)
 static void
 apply_new_call(Batch *batch, Call *call)
 {
-	find_locks(batch, call);
 	switch (call->arguments.operation)
 	{
 		case OP_ACQUIRE:
@@ -265,6 +307,7 @@ apply_new_call(Batch *batch, Call *call)
 void
 apply_call(Batch *batch, Call *call)
 {
+	batch->call = call;
 	call_forget_decision(call);
 	if (call_has_failed(call))
 	{
@@ -272,10 +315,10 @@ apply_call(Batch *batch, Call *call)
 			withdraw_grants(batch, call);
 		claim_leave(batch, call, call->failure);
 	}
-	else if (call->claim != NULL)
-		return; /* an earlier keeper has queued it */
 	else if (batch->at.now > call->deadline && !call_is_background(call))
 		batch_decide(batch, call, OUTCOME_NO_ANSWER);
+	else if (!find_locks(batch, call))
+		put_off(batch, call);
 	else
 		apply_new_call(batch, call);
 }
@@ -283,7 +326,7 @@ apply_call(Batch *batch, Call *call)
 static void
 examine_watch(Batch *batch, Claim *claim)
 {
-	Call *call = call_of_link(dlist_head_node(&claim->calls));
+	Call *call = batch->call;
 	const Lock *lock = batch_lock(batch, claim->places[0].lock);
 	const Grant *grant = holders_newest_live(&lock->holders);
 	bool as_known = call->arguments.has_token
@@ -314,6 +357,7 @@ serve_queues(Batch *batch)
 	queue_wake_until(batch->keeper, batch->has_new_policies ? NEVER : batch->at.now);
 	while ((claim = queue_next_due(batch->keeper)) != NULL)
 	{
+		batch->call = call_of_link(dlist_head_node(&claim->calls));
 		if (claim->wish.operation == OP_WATCH)
 			examine_watch(batch, claim);
 		else

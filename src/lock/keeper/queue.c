@@ -42,19 +42,30 @@ queue_start(Keeper *keeper)
 {
 	keeper->asleep = pairingheap_allocate(earlier_waking_first, NULL);
 	keeper->due = pairingheap_allocate(earlier_place_first, NULL);
+	keeper->due_large = pairingheap_allocate(earlier_place_first, NULL);
 }
 
 static void
 set_queued(Keeper *keeper, Claim *claim, Queued queued)
 {
-	pairingheap *heaps[QUEUED_EXAMINED + 1] = {
-		[QUEUED_ASLEEP] = keeper->asleep, [QUEUED_DUE] = keeper->due};
+	pairingheap *heaps[QUEUED_EXAMINED + 1] = {[QUEUED_ASLEEP] = keeper->asleep,
+											   [QUEUED_DUE] = keeper->due,
+											   [QUEUED_DUE_LARGE] = keeper->due_large};
 
 	if (heaps[claim->queued] != NULL)
 		pairingheap_remove(heaps[claim->queued], &claim->heap_link);
 	claim->queued = queued;
 	if (heaps[queued] != NULL)
 		pairingheap_add(heaps[queued], &claim->heap_link);
+}
+
+/* A claim's first examination is part of the cost of its call. */
+static void
+make_due(Keeper *keeper, Claim *claim)
+{
+	bool is_large = claim->count > SMALL_CALL_ITEMS && claim->has_slept;
+
+	set_queued(keeper, claim, is_large ? QUEUED_DUE_LARGE : QUEUED_DUE);
 }
 
 void
@@ -72,7 +83,8 @@ queue_join(Keeper *keeper, Claim *claim)
 		place->claim = claim;
 		dlist_insert_after(before, &place->link);
 	}
-	set_queued(keeper, claim, QUEUED_DUE);
+	keeper->places += claim->count;
+	make_due(keeper, claim);
 }
 
 void
@@ -81,6 +93,7 @@ queue_leave(Batch *batch, Claim *claim)
 	if (claim->queued == QUEUED_NOT)
 		return;
 	set_queued(batch->keeper, claim, QUEUED_NOT);
+	batch->keeper->places -= claim->count;
 	foreach_place(place, claim)
 	{
 		batch_check_out(batch, place->lock);
@@ -99,7 +112,7 @@ void
 queue_wake(Keeper *keeper, Claim *claim)
 {
 	if (claim != NULL && claim->queued == QUEUED_ASLEEP)
-		set_queued(keeper, claim, QUEUED_DUE);
+		make_due(keeper, claim);
 }
 
 void
@@ -139,7 +152,14 @@ Claim *
 queue_next_due(Keeper *keeper)
 {
 	Claim *claim = first_of(keeper->due);
+	Claim *large = keeper->slice_left > 0 ? first_of(keeper->due_large) : NULL;
 
+	if (large != NULL && (claim == NULL || goes_before(large, claim)))
+	{
+		claim = large;
+		keeper->slice_left -= claim->count;
+		keeper->last_batch_was_long = true;
+	}
 	if (claim != NULL)
 		set_queued(keeper, claim, QUEUED_EXAMINED);
 	return claim;
@@ -154,10 +174,18 @@ queue_sleep(Keeper *keeper, Claim *claim, TimestampTz until)
 	set_queued(keeper, claim, QUEUED_ASLEEP);
 }
 
+bool
+queue_has_large_due(const Keeper *keeper)
+{
+	return !pairingheap_is_empty(keeper->due_large);
+}
+
 TimestampTz
 queue_wake_at(const Keeper *keeper)
 {
 	const Claim *claim = first_of(keeper->asleep);
 
+	if (queue_has_large_due(keeper))
+		return DT_NOBEGIN;
 	return claim != NULL ? claim->wake_at : NEVER;
 }

@@ -24,11 +24,16 @@ extern void queue_wake_all(Keeper *keeper, dlist_head *queue);
 extern void queue_wake_for_change(Keeper *keeper, Lock *lock);
 extern void queue_wake_until(Keeper *keeper, TimestampTz time);
 
-/* Gives the earliest claim that is due, or NULL. It must then leave, or go to sleep. */
+/*
+ * Gives the earliest claim that is due, or NULL. It gives large ones only while
+ * the batch's slice lasts. The claim must then leave, or go to sleep.
+ */
 extern Claim *queue_next_due(Keeper *keeper);
 extern void queue_sleep(Keeper *keeper, Claim *claim, TimestampTz until);
 
-/* When the first sleeper is due. */
+extern bool queue_has_large_due(const Keeper *keeper);
+
+/* When the next claim is due. */
 extern TimestampTz queue_wake_at(const Keeper *keeper);
 
 #endif

@@ -12,7 +12,6 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
-#include "utils/memutils.h"
 
 #include "lock/keeper/row_hints.h"
 
@@ -51,7 +50,7 @@ row_hint_put(RowHints *hints, const char *name, uint64 version, ItemPointerData 
 	if (version != hints->version)
 		return;
 	if (hints->table == NULL)
-		hints->table = hints_create(TopMemoryContext, 1024, NULL);
+		hints->table = hints_create(hints->context, 1024, NULL);
 	if (hints->table->members < MAX_HINTS)
 		hints_insert(hints->table, hash_of(name), &found)->row = row;
 }

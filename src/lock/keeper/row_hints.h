@@ -9,6 +9,7 @@
 
 typedef struct RowHints
 {
+	MemoryContext context;
 	struct hints_hash *table; /* NULL if there are none */
 	uint64 version;			  /* of the lock table */
 } RowHints;

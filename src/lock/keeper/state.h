@@ -25,6 +25,9 @@
 /* How soon a claim or a call is looked at again if only something brief is in its way. */
 #define RECHECK_INTERVAL MILLISECONDS(2)
 
+/* A batch begins no more large work once it has done so many locks' worth. */
+#define SLICE_ITEMS 1000
+
 /* A claim's entry in the queue of one lock. */
 typedef struct Place
 {
@@ -34,12 +37,13 @@ typedef struct Place
 	bool selected; /* the claim is about to be granted this lock */
 } Place;
 
-/* A queued claim is in one of two heaps, except while it is examined. */
+/* A queued claim is in one of three heaps, except while it is examined. */
 typedef enum Queued
 {
 	QUEUED_NOT,
 	QUEUED_ASLEEP,
 	QUEUED_DUE,
+	QUEUED_DUE_LARGE, /* it is due, but must wait for a slice */
 	QUEUED_EXAMINED
 } Queued;
 
@@ -49,7 +53,7 @@ typedef enum Prospect
 	PROSPECT_BLOCKED,	  /* a holder, or an earlier waiter */
 	PROSPECT_RUNS_LOCKED, /* a lock on the table of runs */
 	PROSPECT_STALLED,	  /* a release that is yet to be applied, or an unreported set */
-	PROSPECT_IN_DOUBT,	  /* a lease that has run out, which an outage may yet save */
+	PROSPECT_IN_DOUBT,	  /* a lease that has run out, whose end is not yet on record */
 	PROSPECT_GUARDED,	  /* a guarded commit */
 	PROSPECT_READY
 } Prospect;
@@ -75,8 +79,17 @@ typedef struct Claim
 	Prospect prospect;
 	bool may_repeat; /* the table may have a grant with its request_id */
 	bool has_slept;
+	uint64 policies_version; /* against which its calls were last checked */
 	Place places[FLEXIBLE_ARRAY_MEMBER];
 } Claim;
+
+/* What an error would be put down to. See recovery.c. */
+typedef enum Risk
+{
+	RISK_NONE,
+	RISK_CALL, /* Batch.call, or the sweep if that is NULL */
+	RISK_HISTORY
+} Risk;
 
 /* One transaction of the keeper, and the calls that share it. */
 typedef struct Batch
@@ -92,6 +105,12 @@ typedef struct Batch
 	History history;
 	bool serves_callers;
 	bool has_new_policies;
+	bool keeps_history;
+	bool lacks_room;
+
+	Call *call; /* that it is working for, or NULL */
+	Risk risk;
+	int allowance; /* how many more rows it may end or delete that no call has named */
 
 	List *locks;			   /* that it has checked out */
 	dlist_head changed_grants; /* whose rows it must write */
@@ -136,6 +155,7 @@ typedef struct Probe
 typedef struct Keeper
 {
 	Mailbox *mailbox;
+	MemoryContext context;
 	Batch batch; /* the open one, or else the last */
 	MemoryContext batch_context;
 
@@ -147,10 +167,14 @@ typedef struct Keeper
 	struct claims_hash *claims;
 	pairingheap *asleep; /* claims, by when they wake */
 	pairingheap *due;	 /* claims, by their place */
-	uint64 last_mark;	 /* that was put on some locks */
+	pairingheap *due_large;
+	int places;		  /* in all the queues */
+	uint64 last_mark; /* that was put on some locks */
 
-	uint64 backlog_front; /* the arrival of the first call that is left in the backlog */
+	uint64 background_front; /* the earliest arrival among the background calls that are left */
+	int slice_left;			 /* of the open batch; see collect.c */
 	bool last_batch_was_long;
+	bool has_passed_waiters_over;
 	uint64 policies_version;
 	PGPROC **to_wake;
 
@@ -169,6 +193,8 @@ typedef struct Keeper
 	TimestampTz housekeeping_at;
 	TimestampTz task_due_at; /* see eviction.c */
 	TimestampTz resume_at;	 /* when its waiters need a successor */
+	TimestampTz no_room_until;
+	TimestampTz no_history_until;
 	bool has_failed;
 } Keeper;
 

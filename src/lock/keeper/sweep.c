@@ -15,11 +15,15 @@
 #include "lock/keeper/sweep.h"
 
 #define PAGES_PER_STEP 8
+#define MOST_PAGES_PER_STEP 32
 #define STEP_INTERVAL MILLISECONDS(4)
 #define PASS_INTERVAL MILLISECONDS(1000)
 
 /* A pass sweeps so many pages for each page of new rows, which keeps it ahead of any load. */
 #define PAGES_PER_NEW_PAGE 4
+
+/* This is more than a page holds, so only crowded locks can use up the allowance of a step. */
+#define ALLOWANCE_PER_PAGE 128
 
 static TimestampTz
 pass_after(TimestampTz end, TimestampTz now)
@@ -63,19 +67,13 @@ sweep_lock(Batch *batch, Lock *lock, Survey *survey)
 	(void) batch_lock(batch, lock);
 	survey->earliest_end = Min(survey->earliest_end, lock->next_end);
 	survey->has_grace |= lock->has_doubt;
-	while (lock->spare_rows != NIL)
+	while (lock->spare_rows != NIL && batch->allowance-- > 0)
 	{
-		Grant *grant = llast(lock->spare_rows);
-
-		if (!store_delete_unless_locked(&batch->store, grant))
+		if (!batch_delete_spare_row(batch, lock))
 		{
 			survey->earliest_end = batch->at.now;
 			return;
 		}
-		if (grant->changed)
-			dlist_delete(&grant->changed_link);
-		lock->spare_rows = list_delete_last(lock->spare_rows);
-		pfree(grant);
 	}
 }
 
@@ -85,7 +83,7 @@ sweep_step(Batch *batch)
 	Sweep *sweep = &batch->keeper->sweep;
 	Survey *survey = &sweep->survey;
 	BlockNumber blocks = store_pages(&batch->store);
-	BlockNumber pages = Max(PAGES_PER_STEP, pages_earned(sweep));
+	BlockNumber pages = Min(Max(PAGES_PER_STEP, pages_earned(sweep)), MOST_PAGES_PER_STEP);
 	const ListCell *cell;
 
 	/* A rewrite may have moved rows to where this pass has been. */
@@ -99,15 +97,23 @@ sweep_step(Batch *batch)
 	if (sweep->next_block < blocks)
 		store_survey(&batch->store, sweep->next_block, Min(pages, blocks - sweep->next_block),
 					 batch->at, survey);
+	batch->allowance = (int) pages * ALLOWANCE_PER_PAGE;
 	foreach(cell, survey->names)
-		sweep_lock(batch, lock_find(&batch->keeper->cache, lfirst(cell)), survey);
+	{
+		if (batch->allowance > 0)
+			sweep_lock(batch, lock_find(&batch->keeper->cache, lfirst(cell)), survey);
+	}
 
-	sweep->next_block += pages;
-	sweep->bytes_since_step = 0;
+	/* Otherwise the next step comes back to these pages. */
+	if (batch->allowance > 0)
+		sweep->next_block += pages;
+	sweep->bytes_since_step =
+		Max(0, sweep->bytes_since_step - (int64) pages * BLCKSZ / PAGES_PER_NEW_PAGE);
 	sweep->due_at = batch->at.now + STEP_INTERVAL;
 	if (sweep->next_block >= blocks)
 	{
 		sweep->next_block = 0;
+		sweep->bytes_since_step = 0;
 		sweep->due_at = pass_after(survey->earliest_end, batch->at.now);
 		sweep->table_has_grace = survey->has_grace;
 	}
