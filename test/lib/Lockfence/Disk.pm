@@ -6,15 +6,16 @@ package Lockfence::Disk;
 use strict;
 use warnings;
 
-use Carp                    qw(croak);
-use PostgreSQL::Test::Utils qw(append_to_file system_or_bail);
+use Carp       qw(croak);
+use File::Temp qw(tempdir);
 
 sub new {
 	my ($class) = @_;
-	my $directory = PostgreSQL::Test::Utils::tempdir();
+	my $directory = tempdir(CLEANUP => 1);
 	my $self      = { library => "$directory/full_disk.so", flag => "$directory/full" };
 
-	system_or_bail(qw(cc -D_GNU_SOURCE -O2 -shared -fPIC -o), $self->{library}, qw(test/lib/full_disk.c -ldl));
+	system(qw(cc -D_GNU_SOURCE -O2 -shared -fPIC -o), $self->{library}, qw(test/lib/full_disk.c -ldl)) == 0
+		or croak 'cannot build full_disk.c';
 	return bless $self, $class;
 }
 
@@ -28,7 +29,10 @@ sub start {
 
 sub fill {
 	my ($self) = @_;
-	return append_to_file($self->{flag}, q{});
+
+	open my $flag, '>', $self->{flag} or croak "cannot create $self->{flag}: $!";
+	close $flag                       or croak "cannot create $self->{flag}: $!";
+	return;
 }
 
 sub make_room {

@@ -11,6 +11,7 @@ use Carp         qw(croak);
 use DBI;
 use File::Path qw(remove_tree);
 use File::Temp qw(tempdir);
+use Lockfence::Session;
 
 my $PREVIOUS_RELEASE = 'ae53d68';
 
@@ -125,6 +126,15 @@ sub new_session {
 	my ($self, $database, $port) = @_;
 	return DBI->connect("dbi:Pg:host=$self->{directory} port=$port user=bench dbname=$database",
 		undef, undef, { RaiseError => 1, PrintError => 0, PrintWarn => 0 });
+}
+
+sub host { my ($self) = @_; return $self->{directory}; }
+sub port { my ($self) = @_; return $self->{port}; }
+
+# A session as the tests have them, whose statements may fail or be left running.
+sub session {
+	my ($self) = @_;
+	return Lockfence::Session->new($self, user => 'bench');
 }
 
 # Runs statements, on the primary unless a port is given.  Returns the last one's first value.
