@@ -144,6 +144,18 @@ subtest 'sets that overlap in any order' => sub {
 	is($server->run('SELECT sum(visits) FROM accounts'), 2 * 8 * 60, 'and lose no update');
 };
 
+subtest 'the view has all waiters, though it copies them in slices' => sub {
+	my $wait = q{SELECT lockfence.acquire_all(ARRAY(SELECT lpad(i::text, 200) FROM generate_series(1, 3000) AS i), $1, '1 hour', '1 hour')};
+
+	$server->run($wait, 'holder');
+	my @waiters = map { $server->session->start($wait, "w$_") } 1 .. 5;
+	$server->await('SELECT count(DISTINCT pid) = 5 FROM lockfence.waiters');
+	is($server->run('SELECT count(*) FROM lockfence.waiters'), 15_000, 'each once');
+	$_->hang_up for @waiters;
+	$server->await('SELECT count(*) = 0 FROM lockfence.waiters');
+	release_everything();
+};
+
 subtest 'a retry that lists other names too, far back in the queue' => sub {
 	my $any = q{SELECT * FROM lockfence.acquire_any($1, $2, 1, '1 hour', '1 hour', $3)};
 
