@@ -10,3 +10,13 @@ COMMENT ON TRIGGER repack_trigger ON lockfence.completed_runs IS 'never fires: k
 CREATE OR REPLACE TRIGGER repack_trigger AFTER TRUNCATE ON lockfence.lock_policies
 WHEN (false) EXECUTE FUNCTION lockfence.announce_change();
 COMMENT ON TRIGGER repack_trigger ON lockfence.lock_policies IS 'never fires: keep it, so that pg_repack skips this table';
+
+-- CREATE RULE locks its table, then parses the rule, and only then checks who owns the table.
+-- Parsing can run the caller's own code, so any role could stop lock calls for as long as it liked.
+CREATE FUNCTION lockfence.check_rule_owner() RETURNS event_trigger
+LANGUAGE c VOLATILE PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'lockfence_check_rule_owner';
+COMMENT ON FUNCTION lockfence.check_rule_owner IS 'internal: refuses a rule on a table of lockfence before it is locked';
+CREATE EVENT TRIGGER lockfence_before_rule ON ddl_command_start WHEN TAG IN ('CREATE RULE')
+EXECUTE FUNCTION lockfence.check_rule_owner();
+COMMENT ON EVENT TRIGGER lockfence_before_rule IS 'only their owner may lock the tables of lockfence';
+ALTER EVENT TRIGGER lockfence_before_rule ENABLE ALWAYS;

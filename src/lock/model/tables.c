@@ -1,15 +1,21 @@
 /*
  * tables.c
  *		What the modules share that read and write our tables below the executor,
- *		and the triggers on those tables, which only other writers fire.
+ *		and the triggers for those tables, which only other processes fire.
  */
 #include "postgres.h"
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaddress.h"
+#include "commands/event_trigger.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
+#include "miscadmin.h"
 #include "replication/logicalworker.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
 
 #include "common/compat.h"
 #include "lock/model/tables.h"
@@ -97,4 +103,25 @@ lockfence_discard_replicated(PG_FUNCTION_ARGS)
 		return PointerGetDatum(NULL);
 	return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newtuple
 																	  : trigger->tg_trigtuple);
+}
+
+/* It raises the error that CREATE RULE would, but before that has locked the table. */
+PG_FUNCTION_INFO_V1(lockfence_check_rule_owner);
+Datum
+lockfence_check_rule_owner(PG_FUNCTION_ARGS)
+{
+	const RangeVar *name;
+	Oid table;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) ||
+		!IsA(((const EventTriggerData *) fcinfo->context)->parsetree, RuleStmt))
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("this function must be called as an event trigger for CREATE RULE"));
+	name = ((const RuleStmt *) ((const EventTriggerData *) fcinfo->context)->parsetree)->relation;
+	table = RangeVarGetRelid(name, NoLock, false);
+	if (get_rel_namespace(table) == get_namespace_oid(LF_SCHEMA, false) &&
+		!compat_owns_relation(table, GetUserId()))
+		aclcheck_error(ACLCHECK_NOT_OWNER, get_relkind_objtype(get_rel_relkind(table)),
+					   name->relname);
+	PG_RETURN_VOID();
 }

@@ -9,7 +9,7 @@ use Test::More;
 
 my $CANCELLED = 'ERROR 40P01';
 my @TABLES    = qw(leases ended_grants lock_policies completed_runs origin standby_memory);
-my $RULE      = 'CREATE RULE r AS ON DELETE TO lockfence.%s DO NOTHING';
+my $PARTITION = 'CREATE TABLE child PARTITION OF lockfence.%s DEFAULT';
 
 my $server = Lockfence::Server->new;
 $server->run(<<~'SQL');
@@ -79,19 +79,24 @@ subtest 'a role with only USAGE' => sub {
 	# This takes a writer's lock, and checks no rights.
 	$reader->run('PREPARE never AS DELETE FROM lockfence.leases');
 	is_cancelled($app, $_)
-		for sprintf($RULE, 'leases'), sprintf($RULE, 'tokens'),
+		for sprintf($PARTITION, 'leases'), sprintf($PARTITION, 'tokens'),
 		'CREATE TABLE child (name text REFERENCES lockfence.leases (name))',
-		'CREATE TABLE child PARTITION OF lockfence.leases DEFAULT',
 		'ALTER TABLE parent ATTACH PARTITION lockfence.leases DEFAULT',
 		'ALTER TABLE parent DETACH PARTITION lockfence.leases',
 		'CREATE TRIGGER t BEFORE UPDATE ON lockfence.leases EXECUTE FUNCTION suppress_redundant_updates_trigger()';
 	$reader->run('COMMIT');
+
+	# The domain's check runs while the rule is parsed, and so while its table is locked.
+	my $rule = q{CREATE RULE r AS ON DELETE TO %s DO SELECT '{0}'::checked[]};
+	$app->run('CREATE DOMAIN checked AS int CHECK (1 / VALUE = 1); CREATE TABLE own ()');
+	is($app->outcome(sprintf $rule, 'lockfence.leases'), 'ERROR 42501', 'its code never runs with our table locked');
+	is($app->outcome(sprintf $rule, 'own'),              'ERROR 22012', 'as it does with its own');
 };
 
 subtest 'a command that has a table, and waits for something else' => sub {
 	$reader->run('BEGIN; LOCK other; SELECT pg_advisory_xact_lock(1)');
 	is_cancelled($admin, 'DO $$ BEGIN LOCK lockfence.leases; PERFORM pg_advisory_xact_lock(1); END $$');
-	is_cancelled($app,   'CREATE RULE r AS ON DELETE TO lockfence.leases DO DELETE FROM other');
+	is_cancelled($admin, 'CREATE RULE r AS ON DELETE TO lockfence.leases DO DELETE FROM other');
 	$reader->run('COMMIT');
 };
 
@@ -179,11 +184,11 @@ sub survives_loops {
 }
 
 subtest 'commands that come again and again' => sub {
-	my @rules = map { sprintf $RULE, $_ } @TABLES;
+	my @commands = map { sprintf $PARTITION, $_ } @TABLES;
 
-	survives_loops('commands that fail at once', 'app', $rules[0]);
+	survives_loops('commands that fail at once', 'app', $commands[0]);
 	read_everything();
-	survives_loops('queues for every table', 'app', @rules);
+	survives_loops('queues for every table', 'app', @commands);
 	survives_loops('REINDEX', $server->run('SELECT current_user'), 'REINDEX TABLE lockfence.leases');
 	$reader->run('COMMIT');
 };
