@@ -22,7 +22,7 @@ may_be_reported(const Entry *entry, TimestampTz settled_at)
 	foreach_sql_call(call)
 	{
 		if (call->attempt == entry->attempt &&
-			(call->ended_at >= settled_at || call->returned == entry->token))
+			(call->ended_at >= settled_at || was_returned_by(entry, call)))
 			return true;
 		if (call->verb == VERB_WATCH && call->ended_at >= made_at &&
 			find_entry(call->names[0], entry->token) != NULL)
@@ -42,7 +42,7 @@ audit_live_grant(const Entry *entry, TimestampTz settled_at)
 		  "%s outlives its release", describe_entry(entry));
 	if (entry->stored.made->written_at < server.started_at)
 		return;
-	check(entry->is_reported || may_be_reported(entry, settled_at), FAILED_IS_WITHDRAWN,
+	check(may_be_reported(entry, settled_at), FAILED_IS_WITHDRAWN,
 		  "%s stands, though no call has returned it", describe_entry(entry));
 	check(session == NULL || session->ended_at == 0 || session->ended_at >= settled_at,
 		  ENDS_WITH_SESSION, "%s outlives its session", describe_entry(entry));

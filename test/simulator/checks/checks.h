@@ -74,6 +74,14 @@ call_names(const SqlCall *call, int name)
 	return memchr(call->names, name, call->count) != NULL;
 }
 
+static inline bool
+was_returned_by(const Entry *entry, const SqlCall *call)
+{
+	const uint8 *name = memchr(call->names, entry->name, call->count);
+
+	return call->returned == entry->token && name != NULL && call->succeeded[name - call->names];
+}
+
 /* ledger.c */
 extern Entry *find_entry(int name, int64 token);
 extern const char *describe_entry(const Entry *entry);

@@ -31,13 +31,9 @@ check_disconnection(const Entry *entry)
 		  "%s ends though its session has not", describe_entry(entry));
 	foreach_try(call, entry->attempt)
 	{
-		const uint8 *name = memchr(call->names, entry->name, call->count);
-
 		was_asked_for |= call->session == session && call->ephemeral;
-		check(call->session == session || call->returned != entry->token || name == NULL ||
-				  !call->succeeded[name - call->names],
-			  ENDS_WITH_SESSION, "%s ends with one session, but was returned to another",
-			  describe_entry(entry));
+		check(call->session == session || !was_returned_by(entry, call), ENDS_WITH_SESSION,
+			  "%s ends with one session, but was returned to another", describe_entry(entry));
 	}
 	check(was_asked_for, ENDS_WITH_SESSION, "%s ends with a session that did not ask for that",
 		  describe_entry(entry));

@@ -106,20 +106,20 @@ end_with_grace(const Lease *lease)
 }
 
 static void
-check_expiry(const Entry *entry)
+check_end(const Entry *entry)
 {
 	const Lease *lease = entry->stored.lease;
 	TimestampTz at = entry->stored.ending.at;
 	TimestampTz due = end_with_grace(lease);
 	TimestampTz renewed_at = lease->expires_at - lease->last_ttl;
 
-	check(at >= due - TOLERANCE, GRACE_IS_GIVEN, "%s expired at %.6f instead of %.6f",
-		  describe_entry(entry), seconds(at), seconds(due));
+	check(entry->stored.ending.reason == END_FORCED || at >= due - TOLERANCE, GRACE_IS_GIVEN,
+		  "%s expired at %.6f instead of %.6f", describe_entry(entry), seconds(at), seconds(due));
 	check(at <= lease->expires_at + lease->terms.grace &&
 			  (at <= lease->expires_at + TOLERANCE ||
 			   trouble_between(renewed_at - SECONDS(1), entry->stored.ended->visible_at) >
 				   CLEARLY_NO_OUTAGE),
-		  GRACE_IS_EARNED, "%s expired at %.6f instead of %.6f", describe_entry(entry), seconds(at),
+		  GRACE_IS_EARNED, "%s ended at %.6f instead of %.6f", describe_entry(entry), seconds(at),
 		  seconds(lease->expires_at));
 }
 
@@ -131,8 +131,10 @@ check_grace(void)
 	{
 		foreach_entry(entry, name)
 		{
-			if (entry->stored.ended != NULL && entry->stored.ending.reason == END_EXPIRED)
-				check_expiry(entry);
+			EndReason reason = entry->stored.ending.reason;
+
+			if (entry->stored.ended != NULL && (reason == END_EXPIRED || reason == END_FORCED))
+				check_end(entry);
 		}
 	}
 }
