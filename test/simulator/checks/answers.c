@@ -19,6 +19,7 @@ call_begins(SqlCall *call)
 	Attempt *attempt = call->attempt;
 
 	trace("%s", describe_call(call));
+	note_call_size(call);
 	session->call = call;
 	call->session = session;
 	call->previous = latest_call;
@@ -104,11 +105,20 @@ note_promise(const SqlCall *call, Entry *entry, int64 ttl)
 	for (const Term *term = entry->stored.terms; term && term->expires_at >= until;
 		 term = term->earlier)
 		first = term;
+	entry->promised_until = Max(entry->promised_until, until);
+
+	/* Only the history would show a renewal in the batch that has ended the grant. */
+	if (first == NULL && entry->stored.lacks_history)
+	{
+		check_ending(entry);
+		return;
+	}
 	check(first != NULL, LEASE_IS_KEPT, "%s is promised until %.6f, but ends before",
 		  describe_entry(entry), seconds(until));
 	if (is_durable_for(call, entry))
 		check_safe(first->position, entry, "the lease");
-	entry->promised_until = Max(entry->promised_until, until);
+	if (call->verb == VERB_RENEW)
+		check_renewal_was_prompt(call, first->position);
 }
 
 /* The call has said that the token is not live, or is no longer. */
@@ -145,7 +155,7 @@ check_no_grant_to_repeat(const SqlCall *call)
 {
 	foreach_entry(entry, call->names[0])
 	{
-		bool stands = entry->attempt == call->attempt;
+		bool stands = entry->attempt == call->attempt && call->padding == 0;
 
 		for (int i = 0; stands && i < call->count; i++)
 			stands = was_live_throughout(call, find_entry(call->names[i], entry->token));
@@ -163,7 +173,7 @@ arrived_first(const SqlCall *call)
 		if (other != call && other->began_at <= call->posted_by)
 			return false;
 	}
-	return shape.actions[ACTION_BULK] == 0;
+	return !shape_has_large_calls();
 }
 
 static void
@@ -173,7 +183,7 @@ check_granted(const SqlCall *call, int name)
 
 	check(entry->attempt == call->attempt, ONE_HOLDER, "%s is returned to another holder",
 		  describe_entry(entry));
-	check(entry->released_by != call->session, ENDED_STAYS_ENDED,
+	check(!was_released_by(entry, call->session), ENDED_STAYS_ENDED,
 		  "%s is returned to the session that has released it", describe_entry(entry));
 	check(call->attempt->first_call != call->attempt->latest_call || !call->ephemeral ||
 			  entry->stored.lease->terms.session == call->session->id,

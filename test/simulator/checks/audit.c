@@ -38,6 +38,14 @@ audit_live_grant(const Entry *entry, TimestampTz settled_at)
 {
 	const Session *session = session_with_id(entry->stored.lease->terms.session);
 
+	/* A release or a withdrawal whose rows cannot be written leaves the grant to its lease. */
+	for (int name = 0; name < MAX_NAMES; name++)
+	{
+		if (has_had_error(name, entry->stored.made->written_at) &&
+			(session != NULL || entry->released_by != NULL ||
+			 find_entry(name, entry->token) != NULL))
+			return;
+	}
 	check(entry->released_by == NULL || entry->released_at >= settled_at, LIVENESS,
 		  "%s outlives its release", describe_entry(entry));
 	if (entry->stored.made->written_at < server.started_at)
@@ -126,4 +134,11 @@ audit(TimestampTz settled_at)
 		else if (call->verb == VERB_WATCH)
 			audit_watcher(call, since);
 	}
+}
+
+/* A deferred release is lost if one of its rows cannot be written. */
+bool
+was_released_by(const Entry *entry, const Session *session)
+{
+	return entry->released_by == session && !has_had_error(ANY_NAME, server.started_at);
 }

@@ -27,6 +27,7 @@ typedef struct Stored
 	const Term *terms;
 	XLogRecPtr counter_rose; /* its last rise before the grant */
 	Ending ending;
+	bool lacks_history;		  /* so its ending has no reason */
 	TimestampTz blocks_until; /* after this it is in nobody's way, even with grace or a min_hold */
 	bool is_superseded;		  /* a grant has been made that could not have lived beside it */
 } Stored;
@@ -109,13 +110,30 @@ extern void check_refusal(const SqlCall *call);
 
 /* audit.c. The keeper has dealt with all that happened before that time. */
 extern void audit(TimestampTz settled_at);
+extern bool was_released_by(const Entry *entry, const Session *session);
 extern TimestampTz guarded_commit_ended_at;
+
+/* bystanders.c. An error in the history is about no name, and one in reading about any. */
+#define NO_NAME (-1)
+#define ANY_NAME (-2)
+
+extern int long_batches;
+
+extern void note_call_size(const SqlCall *call);
+extern void batch_begins(void);
+extern void batch_touches_row(void);
+extern void batch_has_committed(void);
+extern void check_renewal_was_prompt(const SqlCall *call, XLogRecPtr renewed);
+extern void note_table_error(int code, int name);
+extern bool has_had_error(int name, TimestampTz since);
+extern void check_error_is_own(const SqlCall *call, int code);
 
 /* troubles.c */
 typedef enum Trouble
 {
 	TROUBLE_OTHER,	/* it may hold calls up */
 	TROUBLE_OUTAGE, /* no call can be confirmed */
+	TROUBLE_ERROR,	/* the keeper may take it for an outage, however short */
 	TROUBLE_RESTART
 } Trouble;
 

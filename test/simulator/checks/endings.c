@@ -1,6 +1,8 @@
 /*
  * endings.c
  *		Checks that a grant had a right to end for the reason that the history gives.
+ *
+ * While the history is given up, any reason will do.
  */
 #include "postgres.h"
 
@@ -21,58 +23,70 @@ may_be_forced(const Entry *entry)
 	return false;
 }
 
-static void
-check_disconnection(const Entry *entry)
+/* Its session has asked for that and is ending, and no other session has been given it. */
+static bool
+may_end_with_session(const Entry *entry)
 {
 	const Session *session = session_with_id(entry->stored.lease->terms.session);
 	bool was_asked_for = false;
 
-	check(session != NULL && session->is_exiting, ENDS_WITH_SESSION,
-		  "%s ends though its session has not", describe_entry(entry));
 	foreach_try(call, entry->attempt)
 	{
+		if (call->session != session && was_returned_by(entry, call))
+			return false;
 		was_asked_for |= call->session == session && call->ephemeral;
-		check(call->session == session || !was_returned_by(entry, call), ENDS_WITH_SESSION,
-			  "%s ends with one session, but was returned to another", describe_entry(entry));
 	}
-	check(was_asked_for, ENDS_WITH_SESSION, "%s ends with a session that did not ask for that",
-		  describe_entry(entry));
+	return was_asked_for && session->is_exiting;
+}
+
+static bool
+may_end_as(const Entry *entry, EndReason reason)
+{
+	const Stored *stored = &entry->stored;
+
+	switch (reason)
+	{
+		case END_EXPIRED:
+			return stored->ending.at <= stored->ended->visible_at &&
+				   stored->ending.at >= Max(entry->promised_until, stored->lease->expires_at);
+		case END_FORCED:
+			return may_be_forced(entry);
+		case END_DISCONNECTED:
+			return may_end_with_session(entry);
+		case END_WITHDRAWN:
+			return !entry->is_reported;
+		case END_RELEASED:
+			break;
+	}
+	return entry->may_be_released;
 }
 
 void
 check_ending(const Entry *entry)
 {
-	static const char *const reasons[] = {[END_EXPIRED] = "expired",
-										  [END_FORCED] = "forced",
-										  [END_DISCONNECTED] = "disconnected",
-										  [END_WITHDRAWN] = "withdrawn",
-										  [END_RELEASED] = "released"};
+	static const struct
+	{
+		const char *word;
+		Check check;
+	} reasons[] = {[END_EXPIRED] = {"expired", LEASE_IS_KEPT},
+				   [END_FORCED] = {"forced", LEASE_IS_KEPT},
+				   [END_DISCONNECTED] = {"disconnected", ENDS_WITH_SESSION},
+				   [END_WITHDRAWN] = {"withdrawn", REPORTED_STANDS},
+				   [END_RELEASED] = {"released", LEASE_IS_KEPT}};
 	const Ending *ending = &entry->stored.ending;
 
-	if (entry->stored.ended->visible_at == present)
-		trace("ends %s as %s at %.6f", describe_entry(entry), reasons[ending->reason],
-			  seconds(ending->at));
-	switch (ending->reason)
+	if (entry->stored.lacks_history)
 	{
-		case END_EXPIRED:
-			check(ending->at <= entry->stored.ended->visible_at &&
-					  ending->at >= Max(entry->promised_until, entry->stored.lease->expires_at),
-				  LEASE_IS_KEPT, "%s expires early", describe_entry(entry));
-			break;
-		case END_FORCED:
-			check(may_be_forced(entry), LEASE_IS_KEPT, "%s is forced by nobody",
-				  describe_entry(entry));
-			break;
-		case END_DISCONNECTED:
-			check_disconnection(entry);
-			break;
-		case END_WITHDRAWN:
-			check(!entry->is_reported, REPORTED_STANDS, "%s is both reported and withdrawn",
-				  describe_entry(entry));
-			break;
-		case END_RELEASED:
-			check(entry->may_be_released, LEASE_IS_KEPT, "%s is released before that is due",
-				  describe_entry(entry));
-			break;
+		for (EndReason reason = 0; reason < lengthof(reasons); reason++)
+		{
+			if (may_end_as(entry, reason))
+				return;
+		}
+		fail(LEASE_IS_KEPT, "%s has no cause to end", describe_entry(entry));
 	}
+	if (entry->stored.ended->visible_at == present)
+		trace("ends %s as %s at %.6f", describe_entry(entry), reasons[ending->reason].word,
+			  seconds(ending->at));
+	check(may_end_as(entry, ending->reason), reasons[ending->reason].check, "%s must not end as %s",
+		  describe_entry(entry), reasons[ending->reason].word);
 }

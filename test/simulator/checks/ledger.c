@@ -140,6 +140,20 @@ note_ending(const Change *change, const WalRecord *record, bool is_replay)
 }
 
 static void
+note_ending_without_history(Entry *entry, const WalRecord *record, bool is_replay)
+{
+	entry->stored.ended = record;
+	entry->stored.ending.at = record->visible_at;
+	entry->stored.lacks_history = true;
+	if (is_replay)
+		return;
+	trace("ends %s without history", describe_entry(entry));
+	check(has_had_error(ANY_NAME, server.started_at), LEASE_IS_KEPT, "%s ends without a reason",
+		  describe_entry(entry));
+	check_ending(entry);
+}
+
+static void
 note_row(const Change *change, const WalRecord *record, bool is_replay)
 {
 	const Row *old = database.rows[change->number];
@@ -155,7 +169,8 @@ note_row(const Change *change, const WalRecord *record, bool is_replay)
 		entry = find_entry(old->name, old->lease.token);
 	if (entry != NULL)
 	{
-		check(!is_live(entry), LEASE_IS_KEPT, "%s ends without a reason", describe_entry(entry));
+		if (is_live(entry))
+			note_ending_without_history(entry, record, is_replay);
 		entry->stored.blocks_until = Min(entry->stored.blocks_until, record->visible_at);
 	}
 

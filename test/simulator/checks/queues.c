@@ -38,6 +38,8 @@ wait_ends_at(const SqlCall *call)
 void
 call_sleeps(SqlCall *call, bool is_waiting)
 {
+	if (call->posted_by == NEVER)
+		call->long_batches_before = long_batches;
 	call->posted_by = Min(call->posted_by, present);
 	call->place = Min(call->place, present);
 	call->is_asleep = is_waiting;
@@ -111,7 +113,7 @@ had_other_grant(const SqlCall *call)
 void
 check_turn(const SqlCall *call)
 {
-	if (shape.actions[ACTION_BULK] > 0 || call->follows_own_release)
+	if (shape_has_large_calls() || call->follows_own_release)
 		return;
 	for (int i = 0; i < call->count; i++)
 	{
@@ -140,7 +142,7 @@ may_have_been_held(const SqlCall *call, int name, TimestampTz since)
 {
 	foreach_entry(entry, name)
 	{
-		bool is_released = entry->released_by == call->session && shape.min_hold_odds == 0;
+		bool is_released = was_released_by(entry, call->session) && shape.min_hold_odds == 0;
 
 		if (entry->stored.blocks_until >= since && !is_released)
 			return true;
@@ -153,7 +155,8 @@ check_refusal(const SqlCall *call)
 {
 	int held = 0;
 
-	if (call->follows_own_release)
+	/* A large call that has failed keeps its places until its turn comes to leave them. */
+	if (call->follows_own_release || shape.actions[ACTION_LARGE] > 0)
 		return;
 	check(present >= wait_ends_at(call), ARRIVAL_ORDER, "%s is refused early", describe_call(call));
 	for (int i = 0; i < call->count; i++)

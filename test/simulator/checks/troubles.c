@@ -69,9 +69,8 @@ trouble_between(TimestampTz from, TimestampTz to)
 	for (const Period *period = first_period; period != NULL; period = period->next)
 	{
 		if (period->began <= to && period->ended >= from)
-			total += period->trouble == TROUBLE_RESTART
-						 ? CLEARLY_AN_OUTAGE
-						 : Min(period->ended, present) - period->began;
+			total += period->trouble >= TROUBLE_ERROR ? CLEARLY_AN_OUTAGE
+													  : Min(period->ended, present) - period->began;
 	}
 	return total;
 }
@@ -95,8 +94,9 @@ end_with_grace(const Lease *lease)
 	{
 		int64 ttl = Min(lease->last_ttl, SECONDS(30));
 
-		if (period->trouble == TROUBLE_OTHER || period->ended - period->began < CLEARLY_AN_OUTAGE ||
-			period->began < renewed_at || period->began + TOLERANCE >= end)
+		if (period->trouble == TROUBLE_OTHER || period->trouble == TROUBLE_ERROR ||
+			period->ended - period->began < CLEARLY_AN_OUTAGE || period->began < renewed_at ||
+			period->began + TOLERANCE >= end)
 			continue;
 		if (period->trouble == TROUBLE_RESTART)
 			ttl = Max(ttl, SECONDS(20));
@@ -133,7 +133,8 @@ check_grace(void)
 		{
 			EndReason reason = entry->stored.ending.reason;
 
-			if (entry->stored.ended != NULL && (reason == END_EXPIRED || reason == END_FORCED))
+			if (entry->stored.ended != NULL && !entry->stored.lacks_history &&
+				(reason == END_EXPIRED || reason == END_FORCED))
 				check_end(entry);
 		}
 	}

@@ -24,6 +24,10 @@
 #define MAX_SESSIONS 4096
 #define MAX_ATTEMPTS 1024
 
+/* A call with more names than this makes a long batch, and fills a slice with the second. */
+#define LONG_BATCH_NAMES 500
+#define SLICE_NAMES 1500
+
 int calls_made;
 char sessions_changed;
 
@@ -110,8 +114,8 @@ draw_limit(Form form)
 static void
 draw_wait(SqlCall *call)
 {
-	bool may_be_endless = call->form != FORM_ANY && call->form != FORM_ONCE && call->durable &&
-						  !me->session->has_work;
+	bool may_be_endless = call->form != FORM_ANY && call->form != FORM_ONCE && call->padding == 0 &&
+						  call->durable && !me->session->has_work;
 
 	call->wait = one_in(3)					   ? 0
 				 : may_be_endless && one_in(8) ? NO_LIMIT
@@ -167,7 +171,7 @@ new_retry(const Attempt *attempt)
 		call->limit = draw_limit(call->form);
 	if (one_in(shape.variation_odds) && call->form == FORM_ONE)
 		call->durable = !one_in(shape.volatile_odds);
-	if (one_in(2 * shape.variation_odds) && call->form <= FORM_ANY)
+	if (one_in(2 * shape.variation_odds) && call->form <= FORM_ANY && call->padding == 0)
 	{
 		call->form = below(FORM_ANY + 1);
 		call->limit = draw_limit(call->form);
@@ -305,6 +309,40 @@ commit(void)
 	CommitTransactionCommand();
 }
 
+static SqlCall *
+new_large_set(void)
+{
+	SqlCall *set = new_acquire(FORM_ALL);
+
+	set->count = 1;
+	set->wait = shape.longest_ttl;
+	for (int name = BUSY_NAMES; name < MAX_NAMES; name++)
+		set->names[set->count++] = name;
+	return set;
+}
+
+/* A set that can be granted, one that can only wait, or a renewal. */
+static void
+call_large(const Entry *entry)
+{
+	SqlCall *call;
+
+	if (one_in(4))
+		call = new_large_set();
+	else if (entry == NULL || one_in(2))
+	{
+		call = new_acquire(FORM_ALL);
+		call->padding = SLICE_NAMES;
+		draw_wait(call);
+	}
+	else
+	{
+		call = call_on(VERB_RENEW, entry, true);
+		call->padding = SLICE_NAMES;
+	}
+	make(call);
+}
+
 /*
  * Releases so many locks at a commit that some go to the backlog, and then asks
  * for one of those. The padding makes a long batch, after which the backlog has
@@ -313,21 +351,17 @@ commit(void)
 static void
 release_in_bulk(void)
 {
-	SqlCall *set = new_acquire(FORM_ALL);
+	SqlCall *set = new_large_set();
 	int busy_name = set->names[0];
 	SqlCall *call;
 
-	set->count = 1;
-	set->wait = shape.longest_ttl;
-	for (int name = BUSY_NAMES; name < MAX_NAMES; name++)
-		set->names[set->count++] = name;
 	make(set);
 	if (set->answer != ANSWER_YES)
 		return;
 
 	write_something();
 	call = call_on(VERB_RELEASE, find_entry(busy_name, set->returned), true);
-	call->padding = one_in(2) ? MAX_PADDING : 0;
+	call->padding = one_in(2) ? LONG_BATCH_NAMES : 0;
 	make(call);
 	if (one_in(2))
 		lock_table(LF_LEASES, MILLISECONDS(1100));
@@ -346,7 +380,7 @@ ping_and_audit(void)
 {
 	TimestampTz began_at = present;
 
-	for (int i = 0; i < 3; i++)
+	for (int i = 0; i < (shape_has_large_calls() ? 8 * shape.clients : 3); i++)
 		make(new_call(VERB_PING));
 	audit(began_at);
 }
@@ -369,6 +403,8 @@ act(Action action)
 		work(choose_grant());
 	else if (action == ACTION_BULK)
 		release_in_bulk();
+	else if (action == ACTION_LARGE)
+		call_large(choose_grant());
 	else if (action == ACTION_AUDIT)
 		ping_and_audit();
 	else
@@ -383,13 +419,16 @@ recover_from_error(void)
 
 	check(code == ERRCODE_LOCK_NOT_AVAILABLE || code == ERRCODE_QUERY_CANCELED ||
 			  code == ERRCODE_LF_NOT_CONFIRMED || code == ERRCODE_LF_NO_KEEPER ||
-			  code == ERRCODE_LF_STALE_TOKEN || code == ERRCODE_LF_RUN_COMPLETE,
+			  code == ERRCODE_LF_STALE_TOKEN || code == ERRCODE_LF_RUN_COMPLETE ||
+			  code == ERRCODE_DISK_FULL,
 		  NO_CRASH, "a client gets the error: %s", latest_error.message);
 	if (call != NULL && (code == ERRCODE_LF_NOT_CONFIRMED || code == ERRCODE_LF_NO_KEEPER))
 		check_failure_has_cause(call, latest_error.message);
+	if (code == ERRCODE_DISK_FULL || strstr(latest_error.message, "keeper failed") != NULL)
+		check_error_is_own(call, code);
 	if (call != NULL)
 		call_ends(call, code == ERRCODE_LOCK_NOT_AVAILABLE ? ANSWER_NO : ANSWER_FAILED);
-	AbortCurrentTransaction();
+	AbortOutOfAnyTransaction();
 }
 
 /* Returns whether the transaction has committed. */

@@ -14,7 +14,9 @@
 /* Clients compete for the first few names. The others only make a set large. */
 #define BUSY_NAMES 3
 #define MAX_NAMES 110
-#define MAX_PADDING 400
+
+/* An acquire with padding also wants this lock, and so can only wait. */
+#define NAME_HELD_FOR_GOOD MAX_NAMES
 
 #define NO_LIMIT (-1)
 #define NO_RUN (-1)
@@ -31,6 +33,7 @@ typedef enum Action
 	ACTION_ADVANCE,
 	ACTION_WORK,
 	ACTION_BULK,
+	ACTION_LARGE,
 	ACTION_DISCONNECT,
 	ACTION_AUDIT,
 	ACTION_COUNT
@@ -108,6 +111,7 @@ typedef struct SqlCall
 	TimestampTz began_at;
 	TimestampTz ended_at;
 	TimestampTz posted_by;	  /* when it first slept, or NEVER */
+	int long_batches_before;  /* that time */
 	TimestampTz place;		  /* it is ahead of the attempts that began after this */
 	bool is_asleep;			  /* it waits for its answer, and has not given up */
 	bool is_deferred;		  /* it is a release in a transaction that has work */

@@ -45,7 +45,7 @@ spell(char *buffer, char letter, int number)
 const char *
 lock_name(int name)
 {
-	static char names[MAX_NAMES + MAX_PADDING][8];
+	static char names[MAX_NAMES][8];
 
 	return names[name][0] != '\0' ? names[name] : spell(names[name], 'n', name);
 }
@@ -93,8 +93,16 @@ add_names(const SqlCall *call)
 
 	for (int i = 0; i < call->count; i++)
 		names[i] = CStringGetTextDatum(lock_name(call->names[i]));
-	for (int i = 0; i < call->padding; i++)
-		names[call->count + i] = CStringGetTextDatum(lock_name(MAX_NAMES + i));
+
+	/* Sessions mostly pad with different names, so that each costs the keeper a search. */
+	for (int i = 1; i <= call->padding; i++)
+	{
+		bool is_held = call->verb == VERB_ACQUIRE && i == call->padding;
+		int name = is_held ? NAME_HELD_FOR_GOOD : MAX_NAMES + call->session->id * call->padding + i;
+		char buffer[16];
+
+		names[call->count + i - 1] = CStringGetTextDatum(spell(buffer, 'n', name));
+	}
 	add(takes_array(call) ? PointerGetDatum(array) : names[0], true);
 }
 
@@ -265,8 +273,8 @@ describe_call(const SqlCall *call)
 
 	for (int i = Max(0, call->count - BUSY_NAMES); i < call->count; i++)
 		end += sprintf(end, " %s", lock_name(call->names[i]));
-	if (call->count > BUSY_NAMES)
-		end += sprintf(end, " (%d names)", call->count);
+	if (call->count + call->padding > BUSY_NAMES)
+		end += sprintf(end, " (%d names)", call->count + call->padding);
 	if (call->attempt != NULL)
 		end += sprintf(end, " as a%d%s%s%s", call->attempt->number,
 					   call->attempt->has_id ? "" : " without id",

@@ -120,8 +120,11 @@ void
 tuplestore_putvalues(Tuplestorestate *state, TupleDesc tdesc, INPUT Datum *values,
 					 INPUT bool *isnull)
 {
-	ResultRow *row = &result_set->rows[result_set->count++];
+	ResultRow *row = &result_set->rows[result_set->count];
 
+	if (result_set->count == MAX_RESULT_ROWS)
+		return;
+	result_set->count++;
 	memcpy(row->values, values, result_set->columns * sizeof(Datum));
 	memcpy(row->nulls, isnull, result_set->columns * sizeof(bool));
 }

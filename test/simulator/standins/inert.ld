@@ -11,6 +11,8 @@ SECTIONS
 	PROVIDE(CommandCounterIncrement = do_nothing);
 	PROVIDE(CountDBConnections = do_nothing);
 	PROVIDE(DirectFunctionCall1Coll = do_nothing);
+	PROVIDE(EmitErrorReport = do_nothing);
+	PROVIDE(FreeErrorData = do_nothing);
 	PROVIDE(GetConfigOption = do_nothing);
 	PROVIDE(GetCurrentCommandId = do_nothing);
 	PROVIDE(GetTransactionSnapshot = do_nothing);

@@ -36,6 +36,11 @@ AllocSetContextCreateInternal(MemoryContext parent, const char *name, Size minCo
 
 	context->header.type = T_AllocSetContext;
 	dlist_init(&context->chunks);
+	if (parent != NULL)
+	{
+		context->header.nextchild = parent->firstchild;
+		parent->firstchild = &context->header;
+	}
 	return &context->header;
 }
 
@@ -48,10 +53,18 @@ memory_start(void)
 }
 
 void
-MemoryContextReset(MemoryContext context)
+MemoryContextReset(MemoryContext context) /* NOLINT(misc-no-recursion) */
 {
 	dlist_head *chunks = &((Context *) context)->chunks;
 
+	while (context->firstchild != NULL)
+	{
+		MemoryContext child = context->firstchild;
+
+		context->firstchild = child->nextchild;
+		MemoryContextReset(child);
+		arena_free(child);
+	}
 	while (!dlist_is_empty(chunks))
 		pfree(dlist_head_element(Chunk, link, chunks) + 1);
 }
@@ -112,16 +125,27 @@ pfree(void *pointer)
 }
 
 char *
-pstrdup(const char *in)
+MemoryContextStrdup(MemoryContext context, const char *string)
 {
-	return memcpy(palloc(strlen(in) + 1), in, strlen(in) + 1);
+	return memcpy(MemoryContextAlloc(context, strlen(string) + 1), string, strlen(string) + 1);
 }
 
-/* The product uses it only for the words of errors. */
+char *
+pstrdup(const char *in)
+{
+	return MemoryContextStrdup(CurrentMemoryContext, in);
+}
+
 char *
 psprintf(const char *fmt, ...)
 {
-	return pstrdup(fmt);
+	char words[1024];
+	va_list arguments;
+
+	va_start(arguments, fmt);
+	vsnprintf(words, sizeof(words), fmt, arguments);
+	va_end(arguments);
+	return pstrdup(words);
 }
 
 void

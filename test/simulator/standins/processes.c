@@ -53,7 +53,7 @@ process_start(void)
 static void
 abort_at_exit(int code, Datum argument)
 {
-	AbortCurrentTransaction();
+	AbortOutOfAnyTransaction();
 }
 
 void

@@ -8,6 +8,7 @@
 #include "access/xlogdefs.h"
 #include "utils/array.h"
 
+#include "test/simulator/clients/clients.h"
 #include "test/simulator/world/database.h"
 #include "test/simulator/world/scheduler.h"
 
@@ -40,7 +41,7 @@ extern void transaction_write(void);
 extern void tables_end_transaction(void);
 
 /* datums.c. The rows that the latest SQL function has returned. */
-#define MAX_RESULT_ROWS 512
+#define MAX_RESULT_ROWS MAX_NAMES /* the rest are padding */
 
 typedef struct ResultRow
 {

@@ -11,6 +11,8 @@
 #include "test/simulator/report.h"
 #include "test/simulator/world/arena.h"
 #include "test/simulator/world/faults.h"
+#include "test/simulator/world/random.h"
+#include "lock/keeper/table_locks.h"
 #include "lock/model/runs.h"
 #include "test/simulator/standins/standins.h"
 
@@ -27,11 +29,13 @@ static void
 access_table(void)
 {
 	step();
+	if (me->kind == PROCESS_KEEPER)
+		batch_touches_row();
 	CHECK_FOR_INTERRUPTS();
 	if (me->signals & SIGNAL_TABLE_ERROR)
 	{
 		me->signals &= ~SIGNAL_TABLE_ERROR;
-		note_keeper_absent();
+		note_table_error(ERRCODE_IO_ERROR, ANY_NAME);
 		ereport(ERROR, errcode(ERRCODE_IO_ERROR), errmsg("could not read a table"));
 	}
 }
@@ -40,6 +44,32 @@ bool
 ConditionalLockRelationOid(Oid relid, LOCKMODE lockmode)
 {
 	return present >= server.locked_until[relid - lf_relation_oid(0)];
+}
+
+TablesState
+tables_lock(TableLocks *locks, LfInstall install, TimestampTz time)
+{
+	batch_begins();
+	if (ConditionalLockRelationOid(install.leases, RowExclusiveLock))
+		return TABLES_LOCKED;
+	locks->busy_until = time + MILLISECONDS(5);
+	return TABLES_BUSY;
+}
+
+/* An administrator has locked the rows of that name. */
+static bool
+is_locked(int name)
+{
+	return name == server.locked_name && present < server.name_locked_until;
+}
+
+static void
+need_room(int name)
+{
+	if (present >= server.disk_full_until)
+		return;
+	note_table_error(ERRCODE_DISK_FULL, name);
+	ereport(ERROR, errcode(ERRCODE_DISK_FULL), errmsg("could not extend a table"));
 }
 
 void
@@ -97,6 +127,13 @@ store_next(Store *store, Grant *grant)
 {
 	int number = number_in(store->sought);
 
+	if (number == NAME_HELD_FOR_GOOD && next_to_read++ == 0)
+	{
+		*grant = (Grant){.name = store->sought, .lease = {.token = 1, .expires_at = 2 * present}};
+		return true;
+	}
+	if (number >= MAX_NAMES)
+		return false;
 	while (next_to_read < database.slots)
 	{
 		if (read_if_named(store, next_to_read++, number, store->sought, grant))
@@ -147,7 +184,7 @@ store_survey(const Store *store, BlockNumber first, BlockNumber count, Moment at
 			continue;
 		lease = decode(store, row);
 		survey->has_grace |= lease_has_grace(&lease);
-		if (lease_is_over(&lease, at))
+		if (lease_is_over(&lease, at) && !is_locked(row->name))
 			survey->names = lappend(survey->names, pstrdup(lock_name(row->name)));
 		else
 			survey->earliest_end = Min(survey->earliest_end, lease_end(&lease, at));
@@ -175,7 +212,16 @@ check_still_there(const Grant *grant)
 void
 store_write(Store *store, Grant *grant)
 {
+	int name = number_in(grant->name);
+
 	access_table();
+	if (!ItemPointerIsValid(&grant->row) || one_in(8))
+		need_room(name);
+	if (ItemPointerIsValid(&grant->row) && is_locked(name))
+	{
+		note_table_error(ERRCODE_LOCK_NOT_AVAILABLE, name);
+		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("a row is locked"));
+	}
 	if (ItemPointerIsValid(&grant->row))
 		check_still_there(grant);
 	else
@@ -196,6 +242,8 @@ store_delete_unless_locked(Store *store, Grant *grant)
 {
 	access_table();
 	check_still_there(grant);
+	if (is_locked(number_in(grant->name)))
+		return false;
 	(void) transaction_add_change(CHANGE_ROW, slot_of(grant));
 	return true;
 }
@@ -206,6 +254,7 @@ history_append(History *history, const Grant *grant, const Ending *ending)
 	Change *change;
 
 	access_table();
+	need_room(NO_NAME);
 	change = transaction_add_change(CHANGE_HISTORY, 0);
 	change->row = encode(grant, 0);
 	change->ending = *ending;

@@ -140,6 +140,7 @@ record_commit(void)
 	step();
 	record = wal_append(transaction.first_change);
 	XactLastCommitEnd = record->position;
+	record->long_batches_before = long_batches;
 	if (transaction.has_written && synchronous_commit > SYNCHRONOUS_COMMIT_OFF)
 		XLogFlush(record->position);
 	if (transaction.has_written && synchronous_commit > SYNCHRONOUS_COMMIT_LOCAL_FLUSH)
@@ -162,12 +163,14 @@ CommitTransactionCommand(void)
 		note_keeper_present();
 		step();
 	}
+	if (me->kind == PROCESS_KEEPER)
+		batch_has_committed();
 	finish(true);
 	RESUME_INTERRUPTS();
 }
 
 void
-AbortCurrentTransaction(void)
+AbortOutOfAnyTransaction(void)
 {
 	if (!transaction.is_open)
 		return;

@@ -150,6 +150,14 @@ strike(Fault fault, int64 duration)
 		case FAULT_TABLE_LOCKED:
 			lock_table(one_in(3) ? LF_RUNS : LF_LEASES, duration);
 			break;
+		case FAULT_ROWS_LOCKED:
+			server.locked_name = below(shape.names);
+			trace("chooses n%d", server.locked_name);
+			server.name_locked_until = trouble_for(TROUBLE_OTHER, duration, "locks its rows");
+			break;
+		case FAULT_DISK_FULL:
+			server.disk_full_until = trouble_for(TROUBLE_OTHER, duration, "fills the disk");
+			break;
 		case FAULT_INVALIDATION:
 			trace("invalidates the tables");
 			server.invalidations++;

@@ -20,6 +20,8 @@ typedef enum Fault
 	FAULT_KEEPER_ERROR,
 	FAULT_NO_SLOT,
 	FAULT_TABLE_LOCKED,
+	FAULT_ROWS_LOCKED,
+	FAULT_DISK_FULL,
 	FAULT_INVALIDATION,
 	FAULT_STANDBY_LOST,
 	FAULT_CLOCK_STEP,
@@ -38,6 +40,9 @@ typedef struct Server
 	bool has_read_clock;
 	TimestampTz no_slot_until;
 	TimestampTz locked_until[LF_RELATION_COUNT];
+	int locked_name;
+	TimestampTz name_locked_until;
+	TimestampTz disk_full_until;
 	uint64 invalidations;
 } Server;
 

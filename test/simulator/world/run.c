@@ -74,7 +74,8 @@ draw_machines(void)
 		[FAULT_CANCEL] = 40,	  [FAULT_TERMINATE] = 12,	[FAULT_CLIENT_GONE] = 6,
 		[FAULT_KEEPER_ENDS] = 8,  [FAULT_KEEPER_ERROR] = 4, [FAULT_NO_SLOT] = 1,
 		[FAULT_TABLE_LOCKED] = 2, [FAULT_INVALIDATION] = 2, [FAULT_STANDBY_LOST] = 4,
-		[FAULT_CLOCK_STEP] = 1,	  [FAULT_CRASH] = 1,		[FAULT_FAILOVER] = 1};
+		[FAULT_ROWS_LOCKED] = 2,  [FAULT_DISK_FULL] = 2,	[FAULT_CLOCK_STEP] = 1,
+		[FAULT_CRASH] = 1,		  [FAULT_FAILOVER] = 1};
 
 	shape.standbys = below(MAX_STANDBYS + 1);
 	shape.synchronous_standbys = shape.standbys > 0 ? (int) between(1, shape.standbys) : 0;
@@ -112,6 +113,22 @@ favour_retries(void)
 	shape.faults[FAULT_KEEPER_ENDS] += one_in(2) ? 10 : 0;
 }
 
+/* Retries with other names, of sets that are cancelled and that nobody else asks about. */
+static void
+favour_withdrawals(void)
+{
+	memset(shape.actions, 0, sizeof(shape.actions));
+	shape.actions[ACTION_ACQUIRE] = shape.actions[ACTION_AUDIT] = 2;
+	shape.actions[ACTION_RETRY] = 4;
+	shape.actions[ACTION_RELEASE] = 3;
+	shape.names = BUSY_NAMES;
+	shape.forms[FORM_ALL] += 32;
+	shape.variation_odds = 1;
+	shape.longest_pause = shape.longest_wait = shape.longest_flush;
+	shape.faults[FAULT_CANCEL] += 100;
+	shape.most_steps_between_faults = 100;
+}
+
 /* Long faults, and clients that leave the keeper to notice them. */
 static void
 favour_outages(void)
@@ -132,6 +149,7 @@ favour_guards(void)
 	shape.forms[one_in(2) ? FORM_ONCE : FORM_SHARED] += 32;
 	shape.longest_pause = shape.longest_delay;
 	shape.longest_turn = (int) between(2, 6);
+	shape.longest_flush = Min(shape.longest_flush, 4 * shape.longest_delay);
 }
 
 /* Large calls take many steps. The leases outlast a session's wait for its backlog. */
@@ -149,6 +167,22 @@ favour_bulk(void)
 	shape.longest_wait = MILLISECONDS(1);
 	shape.shortest_ttl = SECONDS(2);
 	shape.longest_ttl = SECONDS(4);
+}
+
+/* More large calls at once than a batch may take, and small ones between them. */
+static void
+favour_large_calls(void)
+{
+	shape.actions[ACTION_LARGE] = 24;
+	shape.actions[ACTION_RENEW] += 16;
+	shape.actions[ACTION_AUDIT] = 0;
+	shape.clients = MAX_CLIENTS;
+	shape.calls = 60;
+	shape.longest_pause = MILLISECONDS(10);
+	shape.longest_delay = Min(shape.longest_delay, 50);
+	shape.faults[FAULT_INVALIDATION] += 8;
+	shape.most_steps_between_faults *= 20;
+	shape.stall_odds *= 20;
 }
 
 static void
@@ -220,6 +254,10 @@ run_seed(long seed)
 		favour_guards();
 	else if (one_in(20))
 		favour_bulk();
+	else if (one_in(6))
+		favour_withdrawals();
+	else if (one_in(60))
+		favour_large_calls();
 	run_processes(direct);
 	return calls_made;
 }

@@ -45,6 +45,13 @@ typedef struct Shape
 
 extern Shape shape;
 
+/* Small calls may overtake large ones that the keeper has yet to collect. */
+static inline bool
+shape_has_large_calls(void)
+{
+	return shape.actions[ACTION_BULK] > 0 || shape.actions[ACTION_LARGE] > 0;
+}
+
 /* Returns the number of calls that were made. */
 extern int run_seed(long seed);
 

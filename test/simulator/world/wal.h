@@ -16,6 +16,7 @@ typedef struct WalRecord
 	XLogRecPtr position;
 	TimestampTz written_at;
 	TimestampTz visible_at; /* 0 until then */
+	int long_batches_before;
 	struct Change *changes;
 } WalRecord;
 
