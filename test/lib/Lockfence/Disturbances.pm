@@ -138,8 +138,8 @@ sub _share_among {
 	$session->run('SELECT lockfence.advance_tokens($1)', $token + $holders);
 	$session->run(<<~'SQL', $name, $holders);
 		INSERT INTO lockfence.leases
-		SELECT copy.* FROM lockfence.leases AS original, generate_series(1, $2::int - 1) AS n,
-			jsonb_populate_record(original, jsonb_build_object('token', original.token + n)) AS copy
+		SELECT copy.* FROM lockfence.leases AS original, generate_series(original.token + 1, original.token + $2 - 1) AS n,
+			jsonb_populate_record(original, jsonb_build_object('token', n, 'shared_token', n)) AS copy
 		WHERE original.name = $1
 		SQL
 	return $token;
