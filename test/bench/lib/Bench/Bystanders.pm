@@ -16,7 +16,7 @@ use Lockfence::Disturbances
 use POSIX qw(ceil);
 
 my $REST_SECONDS = 2;
-my $MOST_SECONDS = 20;
+my $MOST_SECONDS = 30;
 
 my %VERSION = (lockfence => 'lockfence', previous => 'lockfence 1.1.0');
 
