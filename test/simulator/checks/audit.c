@@ -91,6 +91,13 @@ audit_watcher(const SqlCall *call, TimestampTz since)
 {
 	const Entry *known = find_entry(call->names[0], call->token);
 
+	/* A watch waits while any lease of the lock is in doubt. */
+	foreach_entry(entry, call->names[0])
+	{
+		if (is_live(entry) && entry->stored.lease->expires_at <= present &&
+			entry->stored.blocks_until >= since)
+			return;
+	}
 	check(known == NULL || known->stored.blocks_until >= since ||
 			  newest_entry[call->names[0]]->stored.blocks_until >= since,
 		  LIVENESS, "%s misses the end of that grant", describe_call(call));
