@@ -124,7 +124,10 @@ favour_withdrawals(void)
 	shape.names = BUSY_NAMES;
 	shape.forms[FORM_ALL] += 32;
 	shape.variation_odds = 1;
-	shape.longest_pause = shape.longest_wait = shape.longest_flush;
+	shape.longest_wait = shape.longest_flush;
+	shape.longest_pause = shape.longest_flush / 8 + 1;
+	shape.longest_flush = MILLISECONDS(4);
+	shape.longest_delay = 10;
 	shape.faults[FAULT_CANCEL] += 100;
 	shape.most_steps_between_faults = 100;
 }

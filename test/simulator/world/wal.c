@@ -165,6 +165,7 @@ standbys_connect(void)
 	{
 		standbys[i].reported = InvalidXLogRecPtr;
 		standbys[i].connected_at = present;
+		standbys[i].is_frozen = false; /* no connection outlives the server */
 		standbys[i].is_unlisted &= database.remembers_standby;
 	}
 	replication_start();
