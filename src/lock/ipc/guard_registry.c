@@ -24,6 +24,7 @@
 #include "nodes/pg_list.h"
 #include "utils/json.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "common/stats.h"
 #include "lock/ipc/clock.h"
@@ -53,7 +54,7 @@ typedef struct GuardedLock
 
 typedef struct SupersededLock
 {
-	dlist_node link;
+	pairingheap_node link;
 	GuardKey key;
 	TimestampTz at;
 } SupersededLock;
@@ -282,14 +283,22 @@ guards_permit_grant(const GuardWatch *watch, const char *name, Holders *holders,
 	return count < capacity;
 }
 
+static int
+earlier_superseded_first(const pairingheap_node *a, const pairingheap_node *b, void *argument)
+{
+	return timestamp_cmp_internal(pairingheap_const_container(SupersededLock, link, b)->at,
+								  pairingheap_const_container(SupersededLock, link, a)->at);
+}
+
 static void
-note_superseded(GuardWatch *watch, GuardKey key, TimestampTz now)
+note_superseded(GuardWatch *watch, GuardKey key, TimestampTz at)
 {
 	SupersededLock *lock = MemoryContextAlloc(TopMemoryContext, sizeof(SupersededLock));
 
-	*lock = (SupersededLock){.key = key, .at = now};
-	dlist_push_tail(&watch->superseded_locks, &lock->link);
-	watch->eviction_due_at = now;
+	*lock = (SupersededLock){.key = key, .at = at};
+	watch->superseded_locks.ph_compare = earlier_superseded_first;
+	pairingheap_add(&watch->superseded_locks, &lock->link);
+	watch->eviction_due_at = at;
 	watch->awaits_eviction = true;
 }
 
@@ -326,7 +335,7 @@ awaits_eviction(const SharedGuard *guard)
 
 /* This is the one walk over all guards: when a keeper starts, or eviction is turned on. */
 static void
-find_superseded_locks(GuardWatch *watch, TimestampTz now)
+find_superseded_locks(GuardWatch *watch)
 {
 	dshash_seq_status scan;
 	const GuardedLock *lock;
@@ -334,14 +343,18 @@ find_superseded_locks(GuardWatch *watch, TimestampTz now)
 	dshash_seq_init(&scan, registry(), false);
 	while ((lock = dshash_seq_next(&scan)) != NULL)
 	{
-		bool is_superseded = false;
+		TimestampTz noted_at = NEVER;
 
 		if (memcmp(&lock->key.install, &watch->install, sizeof(LfInstall)) != 0)
 			continue;
 		foreach_guard(guard, lock)
-			is_superseded |= awaits_eviction(guard);
-		if (is_superseded)
-			note_superseded(watch, lock->key, now);
+		{
+			if (awaits_eviction(guard) && guard->superseded_at != noted_at)
+			{
+				noted_at = guard->superseded_at;
+				note_superseded(watch, lock->key, noted_at);
+			}
+		}
 	}
 	dshash_seq_term(&scan);
 }
@@ -410,12 +423,13 @@ guards_evict(GuardWatch *watch, int evict_after, TimestampTz now)
 	int budget = EVICTION_SLICE;
 
 	if (is_on && !watch->knows_superseded_locks)
-		find_superseded_locks(watch, now);
+		find_superseded_locks(watch);
 	watch->knows_superseded_locks = is_on;
 
-	while (due_at == NEVER && !dlist_is_empty(&watch->superseded_locks))
+	while (due_at == NEVER && !pairingheap_is_empty(&watch->superseded_locks))
 	{
-		SupersededLock *lock = dlist_head_element(SupersededLock, link, &watch->superseded_locks);
+		SupersededLock *lock = pairingheap_container(SupersededLock, link,
+													 pairingheap_first(&watch->superseded_locks));
 
 		if (budget-- <= 0)
 			due_at = now;
@@ -423,7 +437,7 @@ guards_evict(GuardWatch *watch, int evict_after, TimestampTz now)
 			due_at = evict_from(watch, lock, evict_after, now, &budget);
 		if (due_at == NEVER)
 		{
-			dlist_delete(&lock->link);
+			pairingheap_remove(&watch->superseded_locks, &lock->link);
 			pfree(lock);
 		}
 	}

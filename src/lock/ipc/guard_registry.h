@@ -5,6 +5,8 @@
 #ifndef LOCKFENCE_GUARD_REGISTRY_H
 #define LOCKFENCE_GUARD_REGISTRY_H
 
+#include "lib/pairingheap.h"
+
 #include "common/shared.h"
 #include "lock/model/holders.h"
 
@@ -22,7 +24,7 @@ typedef struct GuardWatch
 {
 	LfInstall install;
 	SharedGuard *tombstones;
-	dlist_head superseded_locks; /* those whose guards were superseded, earliest first */
+	pairingheap superseded_locks; /* those whose guards were superseded, earliest first */
 	bool knows_superseded_locks;
 	List *victims; /* the pids that it has signalled since it last had no eviction due */
 	TimestampTz eviction_due_at;
@@ -44,8 +46,7 @@ extern bool guards_permit_grant(const GuardWatch *watch, const char *name, Holde
 extern void guards_note_grant(GuardWatch *watch, const char *name, Holders *holders,
 							  TimestampTz now);
 
-/* Terminates the transactions that were superseded at least evict_after ms ago, a slice at a time.
- */
+/* Terminates a slice of the transactions that were superseded at least evict_after ms ago. */
 extern void guards_evict(GuardWatch *watch, int evict_after, TimestampTz now);
 
 #endif

@@ -4,6 +4,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use Lockfence::Server;
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 my $server =
@@ -55,6 +56,26 @@ subtest 'it is terminated' => sub {
 	$server->terminate($server->keeper);
 	$server->run(q{ALTER DATABASE postgres SET lockfence.evict_after = 0});
 	successor_writes();
+};
+
+subtest 'a new keeper begins with the guard that is due first' => sub {
+	$server->run('ALTER DATABASE postgres RESET lockfence.evict_after');
+	$server->restart('fast');
+	my @stale = map { $server->session } 1 .. 8;
+
+	for my $name (keys @stale) {
+		$stale[$name]->run(sprintf q{BEGIN; SELECT lockfence.guard('%s', %s)}, $name, $server->hold($name));
+		$server->run('SELECT lockfence.force_release($1)', $name);
+		$server->hold($name, 'successor');
+	}
+	my @pids     = map { $_->pid } @stale;
+	my $log_size = -s $server->node->logfile;
+
+	$server->terminate($server->keeper);
+	$server->run('ALTER DATABASE postgres SET lockfence.evict_after = 0');
+	$server->await_exit($_) for @pids;
+	is_deeply([ slurp_file($server->node->logfile, $log_size) =~ /is evicting process (\d+)/g ],
+		\@pids, 'so none waits for a later one');
 };
 
 done_testing();
