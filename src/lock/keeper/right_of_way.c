@@ -16,6 +16,8 @@
  */
 #include "postgres.h"
 
+#include <signal.h>
+
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
@@ -159,6 +161,31 @@ cancel_stuck_commands(Oid relation, LOCKMODE mode, bool overdue)
 		LWLockRelease(LockHashPartitionLockByIndex(i));
 }
 
+/*
+ * Autovacuum gives way to a command that has waited for deadlock_timeout, which no
+ * command here gets to do. Returns whether one has been asked to.
+ */
+static bool
+cancel_autovacuum(Oid relation)
+{
+	const VirtualTransactionId *holders;
+	bool is_cancelled = false;
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relation);
+	holders = GetLockConflicts(&tag, AccessExclusiveLock, NULL);
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		const PGPROC *process = GetPGProcByNumber(i);
+		int pid = process->pid;
+		int flags = process->statusFlags & (PROC_IS_AUTOVACUUM | PROC_VACUUM_FOR_WRAPAROUND);
+
+		if (flags == PROC_IS_AUTOVACUUM && pid != 0 && is_among(process, holders))
+			is_cancelled |= kill(pid, SIGINT) == 0;
+	}
+	return is_cancelled;
+}
+
 static const char *
 blockers_of(const Victim *victim)
 {
@@ -255,6 +282,8 @@ lock_with_right_of_way(Oid relation, LOCKMODE mode, bool overdue)
 
 	if (ConditionalLockRelationOid(relation, mode))
 		return true;
+	if (cancel_autovacuum(relation) && !overdue)
+		return false;
 	if (timer == MAX_TIMEOUTS)
 		timer = RegisterTimeout(USER_TIMEOUT, wake_victims);
 

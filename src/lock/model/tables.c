@@ -16,6 +16,7 @@
 #include "replication/logicalworker.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
 #include "common/compat.h"
 #include "lock/model/tables.h"
@@ -110,7 +111,7 @@ PG_FUNCTION_INFO_V1(lockfence_check_rule_owner);
 Datum
 lockfence_check_rule_owner(PG_FUNCTION_ARGS)
 {
-	const RangeVar *name;
+	RangeVar *name;
 	Oid table;
 
 	if (!CALLED_AS_EVENT_TRIGGER(fcinfo) ||
@@ -123,5 +124,16 @@ lockfence_check_rule_owner(PG_FUNCTION_ARGS)
 		!compat_owns_relation(table, GetUserId()))
 		aclcheck_error(ACLCHECK_NOT_OWNER, get_relkind_objtype(get_rel_relkind(table)),
 					   name->relname);
+
+	/* CREATE RULE looks the name up again, and could find ours if this table had gone by then. */
+	if (name->schemaname == NULL)
+	{
+		const char *schema = get_namespace_name(get_rel_namespace(table));
+
+		if (schema == NULL)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+					errmsg("relation \"%s\" does not exist", name->relname));
+		name->schemaname = MemoryContextStrdup(GetMemoryChunkContext(name), schema);
+	}
 	PG_RETURN_VOID();
 }

@@ -91,6 +91,13 @@ subtest 'a role with only USAGE' => sub {
 	$app->run('CREATE DOMAIN checked AS int CHECK (1 / VALUE = 1); CREATE TABLE own ()');
 	is($app->outcome(sprintf $rule, 'lockfence.leases'), 'ERROR 42501', 'its code never runs with our table locked');
 	is($app->outcome(sprintf $rule, 'own'),              'ERROR 22012', 'as it does with its own');
+
+	my $dropper = $server->session(user => 'app');
+	$dropper->run($_) for 'CREATE TABLE leases ()', 'BEGIN', 'DROP TABLE leases';
+	$app->run('SET search_path = public, lockfence');
+	$server->await_sleep($app->start(sprintf $rule, 'leases'), 'Lock');
+	$dropper->run('COMMIT');
+	is($app->finish, 'ERROR 42P01', 'nor when its own table of that name goes');
 };
 
 subtest 'a command that has a table, and waits for something else' => sub {
@@ -191,6 +198,21 @@ subtest 'commands that come again and again' => sub {
 	survives_loops('queues for every table', 'app', @commands);
 	survives_loops('REINDEX', $server->run('SELECT current_user'), 'REINDEX TABLE lockfence.leases');
 	$reader->run('COMMIT');
+};
+
+subtest 'behind autovacuum' => sub {
+	$server->run(<<~'SQL');
+		ALTER TABLE lockfence.lock_policies SET (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1);
+		ALTER TABLE lockfence.lock_policies SET (autovacuum_vacuum_threshold = 0, autovacuum_vacuum_scale_factor = 0);
+		SELECT count(*) FROM generate_series(1, 5000) AS n, lockfence.set_policy(repeat('p', 200) || n, max_ttl => '1 hour');
+		DELETE FROM lockfence.lock_policies
+		SQL
+	$server->configure('autovacuum = on', 'autovacuum_naptime = 1');
+	$server->await(q{SELECT count(*) > 0 FROM pg_stat_progress_vacuum WHERE relid = 'lockfence.lock_policies'::regclass});
+	my $log_size = -s $server->node->logfile;
+
+	$admin->outcome('VACUUM FULL lockfence.lock_policies');
+	ok($server->node->wait_for_log(qr/canceling autovacuum task/, $log_size), 'it gives way to a command');
 };
 
 is($server->keeper,                       $keeper, 'the keeper has lived through it');
