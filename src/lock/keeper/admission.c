@@ -166,8 +166,7 @@ prospect_at(Batch *batch, const Place *place, TimestampTz *wake_at)
 		return PROSPECT_READY;
 
 	/* The head may leave in a moment, and without this lock. */
-	return head->prospect >= PROSPECT_STALLED ? Min(head->prospect, PROSPECT_GUARDED)
-											  : PROSPECT_BLOCKED;
+	return head->prospect >= PROSPECT_STALLED ? head->prospect : PROSPECT_BLOCKED;
 }
 
 static Prospect

@@ -80,8 +80,11 @@ batch_note_change(Batch *batch, Grant *grant)
 
 	if (!grant->changed)
 		dlist_push_tail(&batch->changed_grants, &grant->changed_link);
+
+	/* The first change would have failed alone, but on a full disk the last needs the room. */
+	if (!grant->changed || batch->lacks_room)
+		grant->changed_by = batch->call;
 	grant->changed = true;
-	grant->changed_by = batch->call;
 	batch->changes_durable_grant |= grant->lease.terms.durable;
 	if (lease_has_grace(&grant->lease))
 		sweep->table_has_grace = sweep->survey.has_grace = true;

@@ -7,8 +7,8 @@
  * batch get the next to themselves.
  *
  * The slice goes to renewals and releases first. Waiters get it when there are
- * none, or have just been passed over: then either large acquires join or leave
- * their queues, or serve_queues examines the large claims that are due.
+ * none, or have just been passed over. They take turns too: large acquires join or
+ * leave their queues, and then serve_queues examines the large claims that are due.
  */
 #include "postgres.h"
 
@@ -18,8 +18,8 @@
 /* So many items of small calls fill a lane. */
 #define SMALL_LANE_ITEMS 2000
 
-/* A large renewal lets smaller ones go first, until it has waited so long for each item. */
-#define HANDICAP_PER_ITEM MILLISECONDS(1)
+/* A large renewal lets smaller ones go first, but even the largest only for so long. */
+#define LONGEST_HANDICAP MILLISECONDS(250)
 
 typedef enum Lane
 {
@@ -59,7 +59,7 @@ lane_of(const Call *call)
 static TimestampTz
 turn_of(const Call *call)
 {
-	return call->posted_at + call->count * HANDICAP_PER_ITEM;
+	return call->posted_at + LONGEST_HANDICAP * call->count / LF_MAX_ITEMS;
 }
 
 /* Finds the posted call that is next in each lane. */
@@ -113,9 +113,16 @@ take_large_calls(Keeper *keeper, Call *fronts[LANE_COUNT], List **calls)
 		lane = LANE_LARGE_WAITERS;
 	keeper->has_passed_waiters_over = waiters_have_work && lane == LANE_LARGE_HOLDERS;
 
-	/* New acquires come after those that wait, and after the sweep that earlier ones need. */
-	if (lane == LANE_LARGE_WAITERS && (has_due_claims || keeper->sweep.due_at == DT_NOBEGIN))
-		return;
+	if (lane == LANE_LARGE_WAITERS)
+	{
+		/* New acquires also wait for the sweep that earlier ones need. */
+		bool is_turn_of_claims = (has_due_claims && keeper->has_passed_claims_over) ||
+								 keeper->sweep.due_at == DT_NOBEGIN;
+
+		keeper->has_passed_claims_over = has_due_claims && !is_turn_of_claims;
+		if (is_turn_of_claims)
+			return;
+	}
 	while (fronts[lane] != NULL && keeper->slice_left > 0)
 	{
 		keeper->slice_left -= take(keeper->mailbox, fronts[lane], calls);

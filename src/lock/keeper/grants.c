@@ -13,6 +13,10 @@
 #include "lock/keeper/queue.h"
 #include "lock/model/policies.h"
 
+/* After so many rows, a batch reads no other crowded lock. Those that it has read stay in memory.
+ */
+#define CROWDED_ROWS_PER_BATCH 5000
+
 static void
 hold_back_until(Batch *batch, Lock *lock, Grant *grant, TimestampTz until)
 {
@@ -146,6 +150,8 @@ batch_lock(Batch *batch, Lock *lock)
 	if (is_unread)
 	{
 		lock_read_rows(&batch->keeper->cache, lock, &batch->store, batch->version);
+		if (lock_rows(lock) > CROWDED_LOCK_GRANTS)
+			batch->crowded_rows_read += lock_rows(lock);
 		queue_wake_for_change(batch->keeper, lock);
 	}
 	if (!lock_is_current(batch, lock))
@@ -154,6 +160,29 @@ batch_lock(Batch *batch, Lock *lock)
 		withdraw_surplus(batch, lock);
 	Assert(lock_is_current(batch, lock));
 	return lock;
+}
+
+static bool
+is_crowded_in_table(Store *store, const char *name)
+{
+	Grant row;
+	int rows = 0;
+
+	store_seek(store, name);
+	while (rows <= CROWDED_LOCK_GRANTS && store_next(store, &row))
+		rows++;
+	return rows > CROWDED_LOCK_GRANTS;
+}
+
+bool
+batch_try_lock(Batch *batch, Lock *lock)
+{
+	batch_check_out(batch, lock);
+	if (lock->version != batch->version && batch->crowded_rows_read >= CROWDED_ROWS_PER_BATCH &&
+		is_crowded_in_table(&batch->store, lock->name))
+		return false;
+	(void) batch_lock(batch, lock);
+	return true;
 }
 
 bool

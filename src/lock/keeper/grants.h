@@ -10,6 +10,9 @@
 /* Checks the lock out. Its holders are then those whose leases are not over, or are in doubt. */
 extern Lock *batch_lock(Batch *batch, Lock *lock);
 
+/* The same, but returns false if it is a crowded lock that a later batch must read. */
+extern bool batch_try_lock(Batch *batch, Lock *lock);
+
 /* Whether what is remembered of its holders still stands, so that it need not be checked out. */
 extern bool lock_is_current(const Batch *batch, const Lock *lock);
 

@@ -76,7 +76,7 @@ forget(LockCache *cache, Lock *lock)
 void
 lock_check_in(LockCache *cache, Lock *lock)
 {
-	int rows = list_length(lock->holders.grants) + list_length(lock->spare_rows);
+	int rows = lock_rows(lock);
 	bool is_crowded = rows > CROWDED_LOCK_GRANTS && lock->version == cache->version;
 
 	lock->checked_out = lock->granted = false;

@@ -46,6 +46,12 @@ typedef struct LockCache
 	RowHints hints;
 } LockCache;
 
+static inline int
+lock_rows(const Lock *lock)
+{
+	return list_length(lock->holders.grants) + list_length(lock->spare_rows);
+}
+
 /* The cache lives in the current memory context. */
 extern void lock_cache_start(LockCache *cache);
 

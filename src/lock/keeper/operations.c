@@ -25,24 +25,14 @@ put_off(Batch *batch, Call *call)
 	batch_decide(batch, call, OUTCOME_NONE);
 }
 
-/*
- * Returns false if it has read so many holders that the call must go on in a later
- * batch. Crowded locks stay in memory until then.
- */
+/* Returns false if a later batch must read the rest. */
 static bool
 find_locks(Batch *batch, Call *call)
 {
-	int holders_read = 0;
-
 	foreach_item(item, call)
 	{
-		Lock *lock = lock_find(&batch->keeper->cache, item_name(item));
-		bool is_unread = lock->version != batch->version;
-
-		item->lock = batch_lock(batch, lock);
-		if (is_unread && list_length(lock->holders.grants) > CROWDED_LOCK_GRANTS)
-			holders_read += list_length(lock->holders.grants);
-		if (holders_read > LF_MAX_HOLDERS)
+		item->lock = lock_find(&batch->keeper->cache, item_name(item));
+		if (!batch_try_lock(batch, item->lock))
 			return false;
 	}
 	return true;
@@ -208,8 +198,7 @@ end_in_background(Batch *batch, const Call *call, Lock *lock, Grant *grant, EndR
 	grant_end(batch, lock, grant, reason, call);
 }
 
-/* A session can have any number of shared grants. Returns false if it must go on in a later batch.
- */
+/* A session can have any number of shared grants. Returns false if a later batch must go on. */
 static bool
 end_session(Batch *batch, const Call *call, Lock *lock)
 {
@@ -348,6 +337,18 @@ examine_watch(Batch *batch, Claim *claim)
 	}
 }
 
+/* A claim's locks are unread after an error, a restore or a change of keeper. */
+static bool
+read_locks(Batch *batch, Claim *claim)
+{
+	foreach_place(place, claim)
+	{
+		if (place->lock->version != batch->version && !batch_try_lock(batch, place->lock))
+			return false;
+	}
+	return true;
+}
+
 void
 serve_queues(Batch *batch)
 {
@@ -358,7 +359,9 @@ serve_queues(Batch *batch)
 	while ((claim = queue_next_due(batch->keeper)) != NULL)
 	{
 		batch->call = call_of_link(dlist_head_node(&claim->calls));
-		if (claim->wish.operation == OP_WATCH)
+		if (!read_locks(batch, claim))
+			queue_sleep(batch->keeper, claim, batch->at.now + RECHECK_INTERVAL);
+		else if (claim->wish.operation == OP_WATCH)
 			examine_watch(batch, claim);
 		else
 			examine_acquire(batch, claim);

@@ -34,7 +34,9 @@ earlier_place_first(const pairingheap_node *a, const pairingheap_node *b, void *
 static int
 earlier_waking_first(const pairingheap_node *a, const pairingheap_node *b, void *argument)
 {
-	return timestamp_cmp_internal(claim_in_heap(b)->wake_at, claim_in_heap(a)->wake_at);
+	int order = timestamp_cmp_internal(claim_in_heap(b)->wake_at, claim_in_heap(a)->wake_at);
+
+	return order != 0 ? order : earlier_place_first(a, b, argument);
 }
 
 void
@@ -42,7 +44,7 @@ queue_start(Keeper *keeper)
 {
 	keeper->asleep = pairingheap_allocate(earlier_waking_first, NULL);
 	keeper->due = pairingheap_allocate(earlier_place_first, NULL);
-	keeper->due_large = pairingheap_allocate(earlier_place_first, NULL);
+	keeper->due_large = pairingheap_allocate(earlier_waking_first, NULL);
 }
 
 static void
@@ -65,6 +67,7 @@ make_due(Keeper *keeper, Claim *claim)
 {
 	bool is_large = claim->count > SMALL_CALL_ITEMS && claim->has_slept;
 
+	claim->wake_at = Min(claim->wake_at, keeper->batch.at.now);
 	set_queued(keeper, claim, is_large ? QUEUED_DUE_LARGE : QUEUED_DUE);
 }
 

@@ -111,6 +111,7 @@ typedef struct Batch
 	Call *call; /* that it is working for, or NULL */
 	Risk risk;
 	int allowance; /* how many more rows it may end or delete that no call has named */
+	int crowded_rows_read;
 
 	List *locks;			   /* that it has checked out */
 	dlist_head changed_grants; /* whose rows it must write */
@@ -165,16 +166,17 @@ typedef struct Keeper
 	XLogRecPtr last_flush;
 
 	struct claims_hash *claims;
-	pairingheap *asleep; /* claims, by when they wake */
-	pairingheap *due;	 /* claims, by their place */
-	pairingheap *due_large;
-	int places;		  /* in all the queues */
-	uint64 last_mark; /* that was put on some locks */
+	pairingheap *asleep;	/* claims, by when they wake */
+	pairingheap *due;		/* claims, by their place */
+	pairingheap *due_large; /* claims, by when they woke, so that none starves */
+	int places;				/* in all the queues */
+	uint64 last_mark;		/* that was put on some locks */
 
 	uint64 background_front; /* the earliest arrival among the background calls that are left */
 	int slice_left;			 /* of the open batch; see collect.c */
 	bool last_batch_was_long;
 	bool has_passed_waiters_over;
+	bool has_passed_claims_over;
 	uint64 policies_version;
 	PGPROC **to_wake;
 

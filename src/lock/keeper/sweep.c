@@ -64,7 +64,11 @@ sweep_note_writes(const Batch *batch)
 static void
 sweep_lock(Batch *batch, Lock *lock, Survey *survey)
 {
-	(void) batch_lock(batch, lock);
+	if (!batch_try_lock(batch, lock))
+	{
+		batch->allowance = 0;
+		return;
+	}
 	survey->earliest_end = Min(survey->earliest_end, lock->next_end);
 	survey->has_grace |= lock->has_doubt;
 	while (lock->spare_rows != NIL && batch->allowance-- > 0)

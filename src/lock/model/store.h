@@ -19,7 +19,7 @@ typedef struct Grant
 	/* The keeper lists the grants whose rows it must write. */
 	bool changed;
 	dlist_node changed_link;
-	struct Call *changed_by; /* the last call to do so, or NULL for the sweeper */
+	struct Call *changed_by; /* the call that fails if that does, or NULL for the sweeper */
 
 	Lease lease;
 } Grant;

@@ -15,6 +15,7 @@ my $server = Lockfence::Server->new('shared_buffers = 128MB');
 
 sub start_afresh {
 	$server->run('DROP EXTENSION lockfence');
+	$server->await(q{SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
 	$server->run($ENV{LOCKFENCE_CREATE});
 	return;
 }
@@ -102,6 +103,49 @@ subtest 'waiting sets leave together' => sub {
 		}
 	);
 	is(sets_granted_after_renewal($successor), 1, 'the renewal does not wait for all of them');
+};
+
+subtest 'smaller renewals keep coming' => sub {
+	start_afresh();
+	my %names = (large => names_sql('large', 10_000), small => names_sql('small', 1000));
+	my %token = map { $_ => $server->run("SELECT lockfence.acquire_all($names{$_}, '$_', '1 hour')") } keys %names;
+	my %renew = map { $_ => "SELECT count(*) FROM lockfence.renew_all($names{$_}, '{$token{$_}}')" } keys %names;
+	my ($large, $small) = map { $server->session } 1, 2;
+	my $keeper = $server->keeper;
+
+	$server->freeze($keeper);
+	await_posted($server, $large->start($renew{large}));
+	$server->await(q{SELECT clock_timestamp() > $1::timestamptz + '300 ms'}, $server->run('SELECT now()'));
+	await_posted($server, $small->start($renew{small}));
+	$server->thaw($keeper);
+	$_->finish for $large, $small;
+	is($server->run('SELECT holder FROM lockfence.leases ORDER BY age(xmin) DESC LIMIT 1'),
+		'large', 'a large one that has waited goes first');
+};
+
+# A retry for part of a set is looked at again and again, until the set's caller has heard or gone.
+subtest 'sets are due all the time' => sub {
+	start_afresh();
+	my $retry    = q{SELECT lockfence.acquire_all(%s, 'set', '1 hour', '1 hour', 'id')};
+	my $gate     = $server->hold('set-1');
+	my $later    = $server->hold('later-1');
+	my $original = $server->enqueue_with($server->session, sprintf $retry, names_sql('set', 10_000));
+
+	$server->freeze($original->pid);
+	$server->release('set-1', $gate);
+	$server->await(q{SELECT count(*) = 10000 FROM lockfence.grants WHERE holder = 'set'});
+	my @retries = map { $server->session->start(sprintf $retry, names_sql('set', 10_000 - $_)) } 1 .. 20;
+	$server->await(q{SELECT count(*) = 20 FROM lockfence.waiters WHERE name = 'set-1'});
+
+	my $waiter = start_set($server->session, names_sql('later', 200));
+	$server->await(q{SELECT count(*) = 1 FROM lockfence.waiters WHERE name = 'later-1'});
+	$server->release('later-1', $later);
+	like($waiter->finish, qr/\A\d+\z/, 'another set joins its queues, and gets its turn');
+
+	$server->run('SELECT pg_cancel_backend($1)', $original->pid);
+	$server->thaw($original->pid);
+	like($retries[0]->finish, qr/\A\d+\z/, 'the cancelled set makes way for its retry');
+	$server->terminate($_->pid) for @retries;
 };
 
 subtest 'sets come and go while a bystander renews' => sub {

@@ -4,6 +4,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use Lockfence::Server;
+use Lockfence::Test qw(wait_until);
 use Test::More;
 
 my $server = Lockfence::Server->new('max_connections = 120');
@@ -15,7 +16,7 @@ sub insert_crowds {
 	return $server->run(<<~'SQL', $prefix, $locks, $holders, $lease);
 		INSERT INTO lockfence.leases (epoch, ttl_us, last_ttl_us, token, acquired_at, expires_at, owner, released,
 			durable, name, holder, shared)
-		SELECT lockfence.lease_epoch(), 3600e6, 3600e6, -lock * 10000 - holder, now(), now() + $4, current_user::regrole,
+		SELECT lockfence.lease_epoch(), 3600e6, 3600e6, -lock * 100000 - holder - 10000 * ($4 = interval '0')::int, now(), now() + $4, current_user::regrole,
 			false, true, $1 || lock, 'reader', true
 		FROM generate_series(1, $2::int) AS lock, generate_series(1, $3::int) AS holder
 		SQL
@@ -61,6 +62,55 @@ subtest 'a row that cannot be written' => sub {
 	$locker->run('ROLLBACK');
 	$server->release('after', $token{after});
 	cmp_ok($waiter->finish, '>', $token{after}, 'with its waiters');
+};
+
+subtest 'a release meets a row that cannot be written' => sub {
+	my $token   = $server->hold('stuck');
+	my @waiters = map { $server->enqueue('stuck', $_) } qw(first second);
+	my $locker  = $server->session;
+
+	$locker->run(q{BEGIN; SELECT FROM lockfence.leases WHERE name = 'stuck' FOR UPDATE});
+	is($server->outcome(q{SELECT lockfence.release('stuck', $1)}, $token), 'ERROR LF004',  'the release fails');
+	is($server->queue('stuck'),                                            'first second', 'and not the waiters');
+	$locker->run('ROLLBACK');
+	$server->terminate($_->pid) for @waiters;
+};
+
+subtest 'a large set and its retry meet such a row' => sub {
+	my $acquire = q{SELECT lockfence.acquire_all(ARRAY(SELECT 'twin' || generate_series(1, 101)), 'twin', '1 hour', '1 hour', 'id')};
+	my $token   = $server->hold('twin1');
+	my $locker  = $server->session;
+
+	# The sweeper may take the spare row before it is locked.
+	$locker->run('BEGIN');
+	wait_until('a spare row is locked', sub {
+		$server->release('twin2', $server->hold('twin2'));
+		return $locker->run(q{SELECT name FROM lockfence.leases WHERE name = 'twin2' FOR UPDATE});
+	});
+	my @twins = map { $server->enqueue_with($server->session, $acquire) } 1, 2;
+	$server->release('twin1', $token);
+	is($_->finish, 'ERROR LF004', 'each fails in turn') for @twins;
+	$locker->run('ROLLBACK');
+};
+
+subtest 'crowded locks have yet to be read' => sub {
+	my $batches = q{SELECT count(DISTINCT xmin::text) FROM lockfence.ended_grants WHERE name LIKE $1 || '%'};
+	my $ends    = q{SELECT count(*) = 4 FROM lockfence.ended_grants WHERE name LIKE $1 || '%'};
+	my $keeper  = $server->keeper;
+
+	# In each case the expired grants are on one page.
+	for my $prefix (qw(swept asked)) {
+		my @sessions = map { $server->session } $prefix eq 'asked' ? 1 .. 4 : ();
+
+		$server->freeze($keeper);
+		insert_crowds($prefix, 4, 6000, '1 hour');
+		insert_crowds($prefix, 4, 1,    '0');
+		$server->await_sleep($sessions[$_]->start('SELECT lockfence.is_held($1, 1)', $prefix . ($_ + 1)), 'Extension')
+			for keys @sessions;
+		$server->thaw($keeper);
+		$server->await($ends, $prefix);
+		is($server->run($batches, $prefix), 4, "those that are $prefix are read one in each batch");
+	}
 };
 
 subtest 'the queues are full' => sub {
