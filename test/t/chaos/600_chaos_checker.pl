@@ -286,6 +286,8 @@ subtest 'the history view' => sub {
 	breaks('history', 'a row twice', @ends, "$view 2:forced,2:forced");
 	breaks('history', 'a live grant', $GRANT, "$view 1:expired");
 	legal('all of it', @ends, "$view 1:released,2:forced");
+	legal('a row that a full disk has cost', @ends, '4.2 fault - name=fill-disk => 4.8 ok -', "$view 1:released");
+	breaks('history', 'a row missing for another fault', @ends, '4.2 fault - name=cancel => 4.8 ok -', "$view 1:released");
 	legal('the oldest row is gone', @ends, "$view 2:forced");
 };
 

@@ -57,11 +57,21 @@ sub _check_history
 
 	for my $grant (grep { $_->{token} >= $oldest } @{ $lock->{grants} })
 	{
+		next if !$reason{ $grant->{token} } && _has_met_full_disk($lock, $grant, $view);
 		my $fault = _history_fault($grant, $reason{ $grant->{token} }, $view, $newest);
 		$verdict->judged('history');
 		$verdict->violation('history', $fault, @{ $grant->{calls} }, $view) if $fault;
 	}
 	return;
+}
+
+# The keeper gives up the history on a full disk.
+sub _has_met_full_disk
+{
+	my ($lock, $grant, $view) = @_;
+	my $next = first { $_->{token} > $grant->{token} } @{ $lock->{grants} };
+	my $ended_by = min($view->{end}, $next ? $next->{got} : ());
+	return any { $_->{name} eq 'fill-disk' } $lock->{timeline}->overlapping('fault', $grant->{acquire}{start}, $ended_by);
 }
 
 sub _history_fault
