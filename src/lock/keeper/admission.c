@@ -153,7 +153,7 @@ static Prospect
 prospect_at(Batch *batch, const Place *place, TimestampTz *wake_at)
 {
 	Lock *lock = place->lock;
-	const Claim *head = queue_head(lock);
+	Claim *head = queue_head(lock);
 
 	if (is_held(batch, lock, place->claim))
 	{
@@ -166,6 +166,8 @@ prospect_at(Batch *batch, const Place *place, TimestampTz *wake_at)
 		return PROSPECT_READY;
 
 	/* The head may leave in a moment, and without this lock. */
+	if (call_has_failed(call_of_link(dlist_head_node(&head->calls))))
+		return PROSPECT_STALLED;
 	return head->prospect >= PROSPECT_STALLED ? head->prospect : PROSPECT_BLOCKED;
 }
 

@@ -52,7 +52,7 @@ typedef enum Prospect
 {
 	PROSPECT_BLOCKED,	  /* a holder, or an earlier waiter */
 	PROSPECT_RUNS_LOCKED, /* a lock on the table of runs */
-	PROSPECT_STALLED,	  /* a release that is yet to be applied, or an unreported set */
+	PROSPECT_STALLED,	  /* a release or a failure not yet applied, or an unreported set */
 	PROSPECT_IN_DOUBT,	  /* a lease that has run out, whose end is not yet on record */
 	PROSPECT_GUARDED,	  /* a guarded commit */
 	PROSPECT_READY

@@ -33,6 +33,17 @@ may_be_reported(const Entry *entry, TimestampTz settled_at)
 	return false;
 }
 
+static bool
+was_asked_for(const Attempt *attempt, int name)
+{
+	foreach_sql_call(call)
+	{
+		if (call->attempt == attempt && call_names(call, name))
+			return true;
+	}
+	return false;
+}
+
 static void
 audit_live_grant(const Entry *entry, TimestampTz settled_at)
 {
@@ -42,8 +53,7 @@ audit_live_grant(const Entry *entry, TimestampTz settled_at)
 	for (int name = 0; name < MAX_NAMES; name++)
 	{
 		if (has_had_error(name, entry->stored.made->written_at) &&
-			(session != NULL || entry->released_by != NULL ||
-			 find_entry(name, entry->token) != NULL))
+			(session != NULL || entry->released_by != NULL || was_asked_for(entry->attempt, name)))
 			return;
 	}
 	check(entry->released_by == NULL || entry->released_at >= settled_at, LIVENESS,

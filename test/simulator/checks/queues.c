@@ -155,8 +155,7 @@ check_refusal(const SqlCall *call)
 {
 	int held = 0;
 
-	/* A large call that has failed keeps its places until its turn comes to leave them. */
-	if (call->follows_own_release || shape.actions[ACTION_LARGE] > 0)
+	if (call->follows_own_release || call->padding > 0)
 		return;
 	check(present >= wait_ends_at(call), ARRIVAL_ORDER, "%s is refused early", describe_call(call));
 	for (int i = 0; i < call->count; i++)

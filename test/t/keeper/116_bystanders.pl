@@ -123,6 +123,26 @@ subtest 'smaller renewals keep coming' => sub {
 		'large', 'a large one that has waited goes first');
 };
 
+subtest 'a cancelled set has yet to leave' => sub {
+	start_afresh();
+	my $names = names_sql('held', 1000);
+	my $token = $server->run("SELECT lockfence.acquire_all($names, 'holder', '1 hour')");
+
+	$server->hold('gate');
+	my ($waiter) = enqueue_sets(1, sub { 'gate' });
+	my ($renewer, $asker) = map { $server->session } 1, 2;
+	my $keeper = $server->keeper;
+
+	# The renewal takes the next batch's slice.
+	$server->freeze($keeper);
+	$server->run('SELECT pg_cancel_backend($1)', $waiter->pid);
+	$waiter->finish;
+	await_posted($server, $renewer->start("SELECT count(*) FROM lockfence.renew_all($names, '{$token}')"),
+		$asker->start(q{SELECT lockfence.try_acquire('set-1-1', 'asker')}));
+	$server->thaw($keeper);
+	like($asker->finish, qr/\A\d+\z/, 'one of its names is granted to a call that does not wait');
+};
+
 # A retry for part of a set is looked at again and again, until the set's caller has heard or gone.
 subtest 'sets are due all the time' => sub {
 	start_afresh();
