@@ -48,6 +48,7 @@ note_trouble(Trouble trouble, TimestampTz began, TimestampTz ended)
 void
 note_keeper_absent(void)
 {
+	batch_begins();
 	if (keeper_absence == NULL)
 		keeper_absence = add_period(TROUBLE_OTHER, present, NEVER);
 }
@@ -113,8 +114,13 @@ check_end(const Entry *entry)
 	TimestampTz due = end_with_grace(lease);
 	TimestampTz renewed_at = lease->expires_at - lease->last_ttl;
 
-	check(entry->stored.ending.reason == END_FORCED || at >= due - TOLERANCE, GRACE_IS_GIVEN,
-		  "%s expired at %.6f instead of %.6f", describe_entry(entry), seconds(at), seconds(due));
+	/* If its grace is used up before an outage can be known, it lasts but has an earlier end. */
+	bool has_lasted = due == lease->expires_at + lease->terms.grace && due - at < SHORTEST_OUTAGE &&
+					  entry->stored.ended->visible_at >= due;
+
+	check(entry->stored.ending.reason == END_FORCED || at >= due - TOLERANCE || has_lasted,
+		  GRACE_IS_GIVEN, "%s expired at %.6f instead of %.6f", describe_entry(entry), seconds(at),
+		  seconds(due));
 	check(at <= lease->expires_at + lease->terms.grace &&
 			  (at <= lease->expires_at + TOLERANCE ||
 			   trouble_between(renewed_at - SECONDS(1), entry->stored.ended->visible_at) >
