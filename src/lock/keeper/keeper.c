@@ -137,8 +137,10 @@ earlier(TimestampTz a, TimestampTz b)
 static TimestampTz
 confirm(Keeper *keeper)
 {
+	/* The clock is read second, so that no outage ends before its confirmation. */
+	bool is_confirmed = outage_probe_is_confirmed(keeper);
 	TimestampTz now = lf_clock_now();
-	TimestampTz again_at = outage_review(keeper, now);
+	TimestampTz again_at = outage_review(keeper, is_confirmed, now);
 
 	return earlier(again_at, confirm_decided(keeper, now));
 }

@@ -64,15 +64,19 @@ outage_note_commit(const Batch *batch)
 			(Probe){.is_awaited = true, .position = keeper->last_flush, .made_at = batch->at.now};
 }
 
+bool
+outage_probe_is_confirmed(const Keeper *keeper)
+{
+	return keeper->probe.is_awaited && quorum_reached(keeper->batch.quorum, keeper->probe.position);
+}
+
 TimestampTz
-outage_review(Keeper *keeper, TimestampTz now)
+outage_review(Keeper *keeper, bool is_confirmed, TimestampTz now)
 {
 	Outage outage;
 
-	if (!keeper->probe.is_awaited)
-		return NEVER;
-	if (!quorum_reached(keeper->batch.quorum, keeper->probe.position))
-		return now + PROBE_POLL_INTERVAL;
+	if (!is_confirmed)
+		return keeper->probe.is_awaited ? now + PROBE_POLL_INTERVAL : NEVER;
 
 	outage = outage_moment(&keeper->batch, now).outage;
 	outage.ended = Min(outage.ended, now);

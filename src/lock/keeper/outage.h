@@ -16,8 +16,9 @@ extern bool outage_needs_flush(const Batch *batch);
 /* Makes the committed batch the probe, if none is awaited and its confirmation would tell. */
 extern void outage_note_commit(const Batch *batch);
 
-/* Looks at the standbys' progress. Returns when to call it again. */
-extern TimestampTz outage_review(Keeper *keeper, TimestampTz now);
+/* Ask the first, and give its answer to the second, which returns when to ask again. */
+extern bool outage_probe_is_confirmed(const Keeper *keeper);
+extern TimestampTz outage_review(Keeper *keeper, bool is_confirmed, TimestampTz now);
 
 /* An idle keeper calls this as it gives way. No confirmation is due until the next call. */
 extern void outage_pause(Keeper *keeper, TimestampTz now);
