@@ -78,11 +78,12 @@ $outages{'a locked table'} = [
 
 sub failing_keepers {
 	my ($cause, $cure) = @_;
+	my $call = q{SET LOCAL lockfence.timeout = '2s'; SELECT lockfence.try_acquire('any', 'caller')};
 
 	return [
 		sub { ($locker = session($cluster->primary))->run($cause); end_the_keeper() },
 		sub { $locker->run($cure) },
-		sub { is($admin->sqlstate(q{SELECT lockfence.try_acquire('any', 'caller')}), 'LF004', 'a call fails') }
+		sub { is($admin->sqlstate($call), 'LF004', 'a call fails') }
 	];
 }
 $outages{'keepers that cannot start'} = failing_keepers('BEGIN; LOCK lockfence.origin', 'COMMIT');
