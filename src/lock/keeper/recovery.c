@@ -5,7 +5,8 @@
  * Nothing in that memory is ever rolled back. After an error the keeper drops it,
  * and starts over from the table and the mailbox as a new keeper would. So that
  * the error does not come again, it first gives up what the batch was working on:
- * one call, or for a second the history or the sweep.
+ * one call, or for a second the history or the sweep. It keeps its block of tokens,
+ * or a run of errors would take the counter further than a restored snapshot rises.
  *
  * On a full disk it tries once more before it fails a call. For a second it then
  * makes no new row, deletes the rows of grants that end, and renews one at a time.
@@ -33,6 +34,7 @@ start_afresh(Keeper *keeper)
 	*keeper = (Keeper){.mailbox = keeper->mailbox,
 					   .context = keeper->context,
 					   .guards = keeper->guards,
+					   .tokens = {.last = keeper->tokens.last, .reserved = keeper->tokens.reserved},
 					   .sweep = keeper->sweep,
 					   .tables = keeper->tables,
 					   .vacuum = keeper->vacuum,

@@ -47,12 +47,12 @@ ConditionalLockRelationOid(Oid relid, LOCKMODE lockmode)
 }
 
 TablesState
-tables_lock(TableLocks *locks, LfInstall install, TimestampTz time)
+tables_lock(TableLocks *locks, LfInstall install, TimestampTz now)
 {
 	batch_begins();
 	if (ConditionalLockRelationOid(install.leases, RowExclusiveLock))
 		return TABLES_LOCKED;
-	locks->busy_until = time + MILLISECONDS(5);
+	locks->busy_until = now + MILLISECONDS(5);
 	return TABLES_BUSY;
 }
 

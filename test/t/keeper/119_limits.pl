@@ -51,6 +51,8 @@ subtest 'a row that cannot be written' => sub {
 	my $keeper = $server->keeper;
 	my $waiter = $server->enqueue('after', 'waiter');
 	my $locker = $server->session;
+	my $draw   = q{SELECT lockfence.acquire($1, 'worker', '1 hour', durable => false)};
+	my $drawn  = $server->run($draw, 'first');
 
 	$locker->run(q{BEGIN; SELECT FROM lockfence.leases WHERE name = 'locked' FOR UPDATE});
 	$server->freeze($keeper);
@@ -59,6 +61,7 @@ subtest 'a row that cannot be written' => sub {
 	$server->thaw($keeper);
 	is_deeply([ map { $_->finish } @renewals ], [ 't', 'ERROR LF004', 't' ], 'fails one call of the batch');
 	is($server->keeper, $keeper, 'and the keeper stays');
+	is($server->run($draw, 'second'), $drawn + 1, 'with its block of tokens');
 	$locker->run('ROLLBACK');
 	$server->release('after', $token{after});
 	cmp_ok($waiter->finish, '>', $token{after}, 'with its waiters');
