@@ -12,7 +12,7 @@
 #include "test/simulator/report.h"
 #include "test/simulator/world/arena.h"
 
-#define ARENA_BYTES (256 << 20)
+#define ARENA_BYTES (1 << 30) /* a dead process keeps its share */
 #define QUARANTINE 16
 #define POISON 0x7F
 
