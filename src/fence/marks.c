@@ -26,8 +26,8 @@
 #include "common/compat.h"
 #include "common/indexes.h"
 #include "common/relations.h"
+#include "fence/bookmark.h"
 #include "fence/marks.h"
-#include "fence/row_hint.h"
 
 enum
 {
@@ -41,7 +41,7 @@ enum
 #define BOOKMARK_COUNT 32
 
 /* Where base marks were last seen. Tables may share one. */
-static RowHint bookmarks[BOOKMARK_COUNT];
+static Bookmark bookmarks[BOOKMARK_COUNT];
 
 static bool
 has_expected_columns(Relation marks)
@@ -162,7 +162,7 @@ is_locked_by_me(const HeapTupleHeaderData *header)
 	return false;
 }
 
-static RowHint *
+static Bookmark *
 bookmark_of(Oid table)
 {
 	return &bookmarks[table % BOOKMARK_COUNT];
@@ -181,7 +181,7 @@ describe_version(Mark *mark, Relation marks, HeapTuple row, Buffer buffer)
 	mark->token = token_of(marks, row);
 	mark->version = row->t_self;
 	if (mark->id.key == NULL)
-		*bookmark_of(mark->id.table) = (RowHint){.tid = row->t_self, .buffer = buffer};
+		*bookmark_of(mark->id.table) = (Bookmark){.tid = row->t_self, .buffer = buffer};
 	mark->written_by_me = TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(&header));
 	mark->locked_by_me = is_locked_by_me(&header);
 }
@@ -203,11 +203,11 @@ read_by_index(Mark *mark, Relation marks, Snapshot snapshot)
 static bool
 read_by_bookmark(Mark *mark, Relation marks)
 {
-	RowHint bookmark = *bookmark_of(mark->id.table);
+	Bookmark bookmark = *bookmark_of(mark->id.table);
 	HeapTupleData row;
 	bool found;
 
-	if (mark->id.key != NULL || !lf_follow_hint(marks, bookmark, SnapshotSelf, &row))
+	if (mark->id.key != NULL || !lf_follow_bookmark(marks, bookmark, SnapshotSelf, &row))
 		return false;
 
 	found = DatumGetObjectId(value_of(marks, &row, COLUMN_TABLE)) == mark->id.table &&

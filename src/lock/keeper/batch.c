@@ -31,7 +31,7 @@ batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time)
 	AcceptInvalidationMessages();
 	*batch = (Batch){.keeper = keeper,
 					 .wall_time = wall_time,
-					 .version = tables_lease_version(&keeper->tables),
+					 .version = lf_relation_version(LF_LEASES),
 					 .history_rows = lf_history_rows(),
 					 .lacks_room = now < keeper->no_room_until,
 					 .allowance = SLICE_ITEMS,

@@ -13,8 +13,7 @@
 #include "lock/keeper/queue.h"
 #include "lock/model/policies.h"
 
-/* After so many rows, a batch reads no other crowded lock. Those that it has read stay in memory.
- */
+/* After so many rows, a batch reads no other crowded lock. Those stay in memory once read. */
 #define CROWDED_ROWS_PER_BATCH 5000
 
 static void

@@ -108,9 +108,3 @@ tables_lock(TableLocks *locks, LfInstall install, TimestampTz now)
 	locks->busy_until = now + BUSY_TABLE_RETRY_INTERVAL;
 	return TABLES_BUSY;
 }
-
-uint64
-tables_lease_version(TableLocks *locks)
-{
-	return lf_relation_version(LF_LEASES);
-}

@@ -30,7 +30,4 @@ typedef enum TablesState
  */
 extern TablesState tables_lock(TableLocks *locks, LfInstall install, TimestampTz now);
 
-/* This is never 0, and changes when the keeper must read the lock table anew. */
-extern uint64 tables_lease_version(TableLocks *locks);
-
 #endif

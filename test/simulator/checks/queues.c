@@ -68,8 +68,7 @@ is_retry_of_waiter(const SqlCall *call, const SqlCall *original, const Process *
 		   original->count == call->count && names_in_common(call, original) == call->count;
 }
 
-/* An answer shows that the keeper has seen all earlier calls. A retry now has its original's place.
- */
+/* An answer shows that the keeper has seen all earlier calls, so retries have their places. */
 void
 note_places(const SqlCall *answered)
 {

@@ -14,8 +14,8 @@
 
 #include "test/simulator/world/run.h"
 #include "common/compat.h"
+#include "common/relations.h"
 #include "common/settings.h"
-#include "lock/keeper/table_locks.h"
 #include "lock/model/policies.h"
 #include "test/simulator/standins/standins.h"
 
@@ -83,12 +83,6 @@ uint64
 lf_relation_version(LfRelation relation)
 {
 	return 1 + server.invalidations;
-}
-
-uint64
-tables_lease_version(TableLocks *locks)
-{
-	return lf_relation_version(LF_LEASES);
 }
 
 uint64

@@ -1,5 +1,5 @@
 /*
- * row_hint.c
+ * bookmark.c
  *		Goes straight to where a row was last seen.
  *
  * heap_fetch would need the table's size first, which takes a system call, since
@@ -11,7 +11,7 @@
 #include "storage/bufmgr.h"
 
 #include "common/compat.h"
-#include "fence/row_hint.h"
+#include "fence/bookmark.h"
 
 static bool
 find_visible(Buffer buffer, Snapshot snapshot, HeapTuple row)
@@ -31,20 +31,20 @@ find_visible(Buffer buffer, Snapshot snapshot, HeapTuple row)
 }
 
 bool
-lf_follow_hint(Relation table, RowHint hint, Snapshot snapshot, HeapTuple row)
+lf_follow_bookmark(Relation table, Bookmark bookmark, Snapshot snapshot, HeapTuple row)
 {
 	bool found;
 
-	if (hint.buffer == InvalidBuffer ||
+	if (bookmark.buffer == InvalidBuffer ||
 		!ReadRecentBuffer(compat_relation_locator(table), MAIN_FORKNUM,
-						  ItemPointerGetBlockNumber(&hint.tid), hint.buffer))
+						  ItemPointerGetBlockNumber(&bookmark.tid), bookmark.buffer))
 		return false;
 
-	*row = (HeapTupleData){.t_self = hint.tid, .t_tableOid = RelationGetRelid(table)};
-	LockBuffer(hint.buffer, BUFFER_LOCK_SHARE);
-	found = find_visible(hint.buffer, snapshot, row);
-	LockBuffer(hint.buffer, BUFFER_LOCK_UNLOCK);
+	*row = (HeapTupleData){.t_self = bookmark.tid, .t_tableOid = RelationGetRelid(table)};
+	LockBuffer(bookmark.buffer, BUFFER_LOCK_SHARE);
+	found = find_visible(bookmark.buffer, snapshot, row);
+	LockBuffer(bookmark.buffer, BUFFER_LOCK_UNLOCK);
 	if (!found)
-		ReleaseBuffer(hint.buffer);
+		ReleaseBuffer(bookmark.buffer);
 	return found;
 }
