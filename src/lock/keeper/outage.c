@@ -73,6 +73,8 @@ outage_probe_is_confirmed(const Keeper *keeper)
 TimestampTz
 outage_review(Keeper *keeper, bool is_confirmed, TimestampTz now)
 {
+	/* A probe that is older than an outage says nothing of the present, so a newer must end it. */
+	bool is_recent = now - keeper->probe.made_at < SHORTEST_OUTAGE;
 	Outage outage;
 
 	if (!is_confirmed)
@@ -81,7 +83,7 @@ outage_review(Keeper *keeper, bool is_confirmed, TimestampTz now)
 	outage = outage_moment(&keeper->batch, now).outage;
 	outage.ended = Min(outage.ended, now);
 	write_service(keeper->mailbox, (Service){.well_at = keeper->probe.made_at,
-											 .out_at = now + SHORTEST_OUTAGE,
+											 .out_at = is_recent ? now + SHORTEST_OUTAGE : now,
 											 .last_outage = outage});
 	keeper->probe.is_awaited = false;
 	return NEVER;
