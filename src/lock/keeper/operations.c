@@ -57,12 +57,14 @@ deny(Call *call, const CallItem *item)
 		require_proof(call, PROOF_DURABLE_COMMITS);
 }
 
-/* confirm.c must find out whether those tokens have been withdrawn since. */
+/* The call may be the first to report a token. confirm.c must see if that has been withdrawn. */
 static void
 note_unreported(const Batch *batch, Call *call)
 {
 	call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
 	call->confirmation.withdrawals = batch->keeper->mailbox->withdrawals;
+	if (call->confirmation.unreported > 0)
+		require_proof(call, tokens_proof(batch));
 }
 
 /* Whether the caller may renew or release the grant. If not, the call has been decided. */

@@ -151,6 +151,11 @@ subtest 'a deposed primary that restarts' => sub {
 	$clock->start(sub { $deposed->start });
 	is(sqlstate($deposed, sprintf($ANY, 'false'), options => $IMPATIENT), 'LF003', 'gives no token, not even one that needs no quorum');
 	cmp_ok(sql($deposed, 'SELECT last_value FROM lockfence.tokens'), '>', $successor, 'though its counter has risen past the successor');
+
+	my $caller = session($deposed)->start(q{SELECT lockfence.acquire('seen', 'x', '1 hour', durable => false)});
+	session($deposed)->await(q{SELECT count(*) = 1 FROM lockfence.grants WHERE name = 'seen'});
+	is(sqlstate($deposed, q{SELECT lockfence.renew(name, token) FROM lockfence.grants WHERE name = 'seen'}, options => $IMPATIENT),
+		'LF003', 'nor does it renew one that a view has shown');
 };
 
 done_testing();
