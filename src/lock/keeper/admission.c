@@ -59,21 +59,14 @@ passes_policies(Batch *batch, Call *call)
 	return true;
 }
 
-/* Decides the calls that have failed, or that a policy now bars. Returns whether any is left. */
+/* Decides the calls that a policy now bars. Returns whether any is left. */
 static bool
-keep_fit_calls(Batch *batch, Claim *claim, bool check_policies)
+keep_admitted_calls(Batch *batch, Claim *claim)
 {
 	dlist_mutable_iter iter;
 
 	dlist_foreach_modify(iter, &claim->calls)
-	{
-		Call *call = call_of_link(iter.cur);
-
-		if (call_has_failed(call))
-			claim_leave(batch, call, call->failure);
-		else if (check_policies)
-			(void) passes_policies(batch, call);
-	}
+		(void) passes_policies(batch, call_of_link(iter.cur));
 	return !dlist_is_empty(&claim->calls);
 }
 
@@ -401,7 +394,8 @@ examine_acquire(Batch *batch, Claim *claim)
 	int64 token;
 	bool repeats;
 
-	if (!keep_fit_calls(batch, claim, claim->policies_version != batch->keeper->policies_version))
+	if (claim->policies_version != batch->keeper->policies_version &&
+		!keep_admitted_calls(batch, claim))
 		return;
 	claim->policies_version = batch->keeper->policies_version;
 	token = claim->may_repeat ? find_repeated(batch, claim) : 0;
@@ -425,7 +419,7 @@ examine_acquire(Batch *batch, Claim *claim)
 	}
 
 	/* A caller may have lost a role during its wait, or by a guarded commit just now. */
-	if (!keep_fit_calls(batch, claim, batch_refresh_rights(batch) || claim->has_slept))
+	if ((batch_refresh_rights(batch) || claim->has_slept) && !keep_admitted_calls(batch, claim))
 		return;
 	if (!repeats && !has_room_for_rows(batch, claim))
 		return;

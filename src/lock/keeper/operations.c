@@ -339,6 +339,21 @@ examine_watch(Batch *batch, Claim *claim)
 	}
 }
 
+/* This must come first, or an error could be put down to the same failed call for ever. */
+static void
+drop_failed_calls(Batch *batch, Claim *claim)
+{
+	dlist_mutable_iter iter;
+
+	dlist_foreach_modify(iter, &claim->calls)
+	{
+		Call *call = call_of_link(iter.cur);
+
+		if (call_has_failed(call))
+			claim_leave(batch, call, call->failure);
+	}
+}
+
 /* A claim's locks are unread after an error, a restore or a change of keeper. */
 static bool
 read_locks(Batch *batch, Claim *claim)
@@ -360,6 +375,9 @@ serve_queues(Batch *batch)
 	queue_wake_until(batch->keeper, batch->has_new_policies ? NEVER : batch->at.now);
 	while ((claim = queue_next_due(batch->keeper)) != NULL)
 	{
+		drop_failed_calls(batch, claim);
+		if (dlist_is_empty(&claim->calls))
+			continue;
 		batch->call = call_of_link(dlist_head_node(&claim->calls));
 		if (!read_locks(batch, claim))
 			queue_sleep(batch->keeper, claim, batch->at.now + RECHECK_INTERVAL);

@@ -96,6 +96,28 @@ subtest 'a large set and its retry meet such a row' => sub {
 	$locker->run('ROLLBACK');
 };
 
+subtest 'a waiting set meets such a row, beside a large renewal' => sub {
+	my $names = q{ARRAY(SELECT '%s' || generate_series(1, 200))};
+	my $token = $server->run(sprintf qq{SELECT lockfence.acquire_all($names, 'renewer', '1 hour')}, 'renewed');
+
+	$server->hold('wanted1');
+	my $waiter = $server->enqueue_with($server->session,
+		sprintf qq{SELECT lockfence.acquire_all($names, 'waiter', wait => '1 hour')}, 'wanted');
+	my ($locker, $renewer) = map { $server->session } 1, 2;
+	my $keeper = $server->keeper;
+
+	# The next keeper's first batch has the renewal, and finds that lease over.
+	$server->freeze($keeper);
+	$server->run(q{UPDATE lockfence.leases SET expires_at = now() WHERE name = 'wanted1'});
+	$locker->run(q{BEGIN; SELECT FROM lockfence.leases WHERE name = 'wanted1' FOR UPDATE});
+	$server->await_sleep($renewer->start(sprintf "SELECT count(*) FROM lockfence.renew_all($names, '{$token}')", 'renewed'), 'Extension');
+	$server->run('SELECT pg_terminate_backend($1)', $keeper);
+	$server->thaw($keeper);
+	is($renewer->finish, 200, 'the renewal goes on');
+	is($waiter->finish, 'ERROR LF004', 'and the set fails');
+	$locker->run('ROLLBACK');
+};
+
 subtest 'crowded locks have yet to be read' => sub {
 	my $batches = q{SELECT count(DISTINCT xmin::text) FROM lockfence.ended_grants WHERE name LIKE $1 || '%'};
 	my $ends    = q{SELECT count(*) = 4 FROM lockfence.ended_grants WHERE name LIKE $1 || '%'};
