@@ -101,11 +101,14 @@ audit_watcher(const SqlCall *call, TimestampTz since)
 {
 	const Entry *known = find_entry(call->names[0], call->token);
 
-	/* A watch waits while any lease of the lock is in doubt. */
+	/* A watch waits while any lease of the lock is in doubt, and then for its end's commit. */
 	foreach_entry(entry, call->names[0])
 	{
-		if (is_live(entry) && entry->stored.lease->expires_at <= present &&
-			entry->stored.blocks_until >= since)
+		const WalRecord *ended = entry->stored.ended;
+
+		if (is_live(entry)
+				? entry->stored.lease->expires_at <= present && entry->stored.blocks_until >= since
+				: ended != NULL && ended->visible_at >= since)
 			return;
 	}
 	check(known == NULL || known->stored.blocks_until >= since ||
