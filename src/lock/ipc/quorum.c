@@ -130,6 +130,7 @@ quorum_present_since(Quorum quorum)
 	TimestampTz since = PgStartTime;
 	int needed = Max(quorum.standbys, quorum.successor == SUCCESSOR_ALWAYS);
 	List *senders = NIL;
+	int64 set_back_by;
 
 	pgstat_clear_backend_activity_snapshot();
 	for (int number = pgstat_fetch_stat_numbackends(); number >= 1; number--)
@@ -155,7 +156,8 @@ quorum_present_since(Quorum quorum)
 	pgstat_clear_backend_activity_snapshot();
 
 	/* The wall clock may have been set before or after it stamped those, so take the later. */
-	return since + Max(0, lf_clock_now() - GetCurrentTimestamp());
+	set_back_by = lf_clock_now() - GetCurrentTimestamp();
+	return since + Max(0, set_back_by);
 }
 
 /* The caller holds SyncRepLock. */
