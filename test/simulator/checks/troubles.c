@@ -115,8 +115,8 @@ check_end(const Entry *entry)
 	TimestampTz renewed_at = lease->expires_at - lease->last_ttl;
 
 	/* If its grace is used up before an outage can be known, it lasts but has an earlier end. */
-	bool has_lasted = due == lease->expires_at + lease->terms.grace && due - at < SHORTEST_OUTAGE &&
-					  entry->stored.ended->visible_at >= due;
+	bool has_lasted = due == lease->expires_at + lease->terms.grace &&
+					  due - at < CLEARLY_AN_OUTAGE && entry->stored.ended->visible_at >= due;
 
 	check(entry->stored.ending.reason == END_FORCED || at >= due - TOLERANCE || has_lasted,
 		  GRACE_IS_GIVEN, "%s expired at %.6f instead of %.6f", describe_entry(entry), seconds(at),
