@@ -154,8 +154,13 @@ subtest 'sets are due all the time' => sub {
 	$server->freeze($original->pid);
 	$server->release('set-1', $gate);
 	$server->await(q{SELECT count(*) = 10000 FROM lockfence.grants WHERE holder = 'set'});
-	my @retries = map { $server->session->start(sprintf $retry, names_sql('set', 10_000 - $_)) } 1 .. 20;
-	$server->await(q{SELECT count(*) = 20 FROM lockfence.waiters WHERE name = 'set-1'});
+
+	# The largest must be first, or it would wait for the grant of a smaller one.
+	my @retries;
+	for my $number (1 .. 20) {
+		push @retries, $server->session->start(sprintf $retry, names_sql('set', 10_000 - $number));
+		$server->await(q{SELECT count(*) = $1 FROM lockfence.waiters WHERE name = 'set-1'}, $number);
+	}
 
 	my $waiter = start_set($server->session, names_sql('later', 200));
 	$server->await(q{SELECT count(*) = 1 FROM lockfence.waiters WHERE name = 'later-1'});
