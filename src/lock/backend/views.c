@@ -84,8 +84,7 @@ copy_waiters(Mailbox *mailbox, Bitmapset **seen)
 		Waiter *waiter;
 		int process;
 
-		if (call->arguments.operation != OP_ACQUIRE || !call_has_claim(call) ||
-			call_has_failed(call))
+		if (call->arguments.operation != OP_ACQUIRE || !call_is_queued(call))
 			continue;
 		process = (int) (call->caller - ProcGlobal->allProcs);
 		if (bms_is_member(process, *seen))

@@ -62,19 +62,19 @@ turn_of(const Call *call)
 	return call->posted_at + LONGEST_HANDICAP * call->count / LF_MAX_ITEMS;
 }
 
-/* Finds the posted call that is next in each lane. */
-static void
-find_fronts(const Mailbox *mailbox, Call *fronts[LANE_COUNT])
+/* Finds the posted call that is next in the lane, or NULL. */
+static Call *
+front_of(const Mailbox *mailbox, Lane lane)
 {
-	memset(fronts, 0, LANE_COUNT * sizeof(Call *));
+	Call *front = NULL;
+
 	foreach_call(call, mailbox, STAGE_POSTED)
 	{
-		Lane lane = lane_of(call);
-
-		if (fronts[lane] == NULL ||
-			(lane == LANE_LARGE_HOLDERS && turn_of(call) < turn_of(fronts[lane])))
-			fronts[lane] = call;
+		if (lane_of(call) == lane &&
+			(front == NULL || (lane == LANE_LARGE_HOLDERS && turn_of(call) < turn_of(front))))
+			front = call;
 	}
+	return front;
 }
 
 /* Returns the call's cost. A call is never split, so the last one taken may overfill its lane. */
@@ -103,13 +103,15 @@ take_small_calls(Keeper *keeper, TimestampTz now, List **calls)
 
 /* Leaves the rest of the slice to serve_queues. */
 static void
-take_large_calls(Keeper *keeper, Call *fronts[LANE_COUNT], List **calls)
+take_large_calls(Keeper *keeper, List **calls)
 {
+	Mailbox *mailbox = keeper->mailbox;
 	bool has_due_claims = queue_has_large_due(keeper);
-	bool waiters_have_work = fronts[LANE_LARGE_WAITERS] != NULL || has_due_claims;
+	bool waiters_have_work = front_of(mailbox, LANE_LARGE_WAITERS) != NULL || has_due_claims;
 	Lane lane = LANE_LARGE_HOLDERS;
+	Call *front;
 
-	if (fronts[lane] == NULL || (waiters_have_work && keeper->has_passed_waiters_over))
+	if (front_of(mailbox, lane) == NULL || (waiters_have_work && keeper->has_passed_waiters_over))
 		lane = LANE_LARGE_WAITERS;
 	keeper->has_passed_waiters_over = waiters_have_work && lane == LANE_LARGE_HOLDERS;
 
@@ -123,11 +125,8 @@ take_large_calls(Keeper *keeper, Call *fronts[LANE_COUNT], List **calls)
 		if (is_turn_of_claims)
 			return;
 	}
-	while (fronts[lane] != NULL && keeper->slice_left > 0)
-	{
-		keeper->slice_left -= take(keeper->mailbox, fronts[lane], calls);
-		find_fronts(keeper->mailbox, fronts);
-	}
+	while (keeper->slice_left > 0 && (front = front_of(mailbox, lane)) != NULL)
+		keeper->slice_left -= take(mailbox, front, calls);
 }
 
 static uint64
@@ -148,7 +147,6 @@ List *
 collect_calls(Keeper *keeper, TimestampTz now)
 {
 	Mailbox *mailbox = keeper->mailbox;
-	Call *fronts[LANE_COUNT];
 	List *calls = NIL;
 	int backlog_room = SLICE_ITEMS;
 
@@ -161,8 +159,7 @@ collect_calls(Keeper *keeper, TimestampTz now)
 	keeper->last_batch_was_long = false;
 	if (keeper->slice_left > 0)
 	{
-		find_fronts(mailbox, fronts);
-		take_large_calls(keeper, fronts, &calls);
+		take_large_calls(keeper, &calls);
 		while (backlog_room > 0 && mailbox_first(mailbox, STAGE_BACKLOG) != NULL)
 			backlog_room -= take(mailbox, mailbox_first(mailbox, STAGE_BACKLOG), &calls);
 		keeper->last_batch_was_long = keeper->slice_left + backlog_room <= SLICE_ITEMS * 3 / 2;
