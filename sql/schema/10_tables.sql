@@ -54,7 +54,8 @@ CREATE TABLE lockfence.leases (
     max_holders integer,
     grace_us bigint,
     delayed boolean,                  -- held back by a policy, and not by a min_hold
-    shared_token bigint               -- a shared grant's token; NULL in the dump of an earlier version
+    shared_token bigint,              -- a shared grant's token; NULL in the dump of an earlier version
+    unclaimed boolean                 -- granted between two calls of enqueue, and not yet reported
 ) USING heap WITH (vacuum_truncate = off);  -- truncation would lock the keeper out
 -- The size of a hash index depends neither on the names nor on their order.
 CREATE INDEX leases_name ON lockfence.leases USING hash (name);

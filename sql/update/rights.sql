@@ -38,7 +38,8 @@ LEFT JOIN aclexplode(object.acl) AS acl ON acl.privilege_type = privilege
 GROUP BY name, privilege, target, owner;
 
 -- The update to 1.1.0 opened its views and calls to PUBLIC, even where their siblings from 1.0.0 were
--- closed. Leave each to the roles that may use all of its siblings.
+-- closed. Leave each to the roles that may use all of its siblings. The same goes for those that this
+-- update adds, which need no witnesses.
 DO $$
 DECLARE
     -- The script of 1.1.0 leaves this setting for the rest of its transaction.
@@ -53,7 +54,7 @@ DECLARE
     closed text[];
 BEGIN
     FOR added IN
-        SELECT update_access.*, siblings, witnesses
+        SELECT update_access.*, siblings, witnesses, added_just_now OR witnesses IS NULL AS is_new
         FROM (VALUES ('{grants, history, runs, policies}', '{locks}', '{locks, waiters}'),
                      ('{metrics}', '{locks, stats, health}', '{locks, waiters}'),
                      ('{unfenced_writes}', '{fences}', '{fences, marks}'),
@@ -62,15 +63,16 @@ BEGIN
                      ('{renew_all}', '{try_acquire, renew}', '{try_acquire, acquire}'),
                      ('{release_all}', '{try_acquire, release}', '{try_acquire, acquire}'),
                      ('{acquire_all, try_acquire_all, wait_for_all, acquire_any, acquire_shared, try_acquire_shared,
-                        wait_for_shared, acquire_once, complete, forget}', '{try_acquire}', '{try_acquire, acquire}')
+                        wait_for_shared, acquire_once, complete, forget}', '{try_acquire}', '{try_acquire, acquire}'),
+                     ('{enqueue, withdraw}', '{try_acquire}', NULL)
              ) AS kin (names, siblings, witnesses)
         JOIN lockfence.update_access ON name = ANY (names::name[])
-        WHERE everyone = ANY (grantees)
+        WHERE everyone = ANY (grantees) OR witnesses IS NULL
         ORDER BY name
     LOOP
         -- Where 1.1.0 was installed or restored whole, the administrator chose with all of it in sight.
         -- That choice stands, unless the witnesses show that it was to close this kind of object.
-        CONTINUE WHEN (added_just_now OR added_later) IS NOT TRUE AND EXISTS (
+        CONTINUE WHEN (added.is_new OR added_later) IS NOT TRUE AND EXISTS (
             SELECT FROM lockfence.update_access WHERE name = ANY (added.witnesses::name[]) AND everyone = ANY (grantees));
 
         admitted := ARRAY(
@@ -82,18 +84,21 @@ BEGIN
                     SELECT FROM unnest(required.grantees || required.owner) AS grantee
                     WHERE CASE WHEN everyone IN (grantee, candidate) THEN grantee = everyone
                                ELSE pg_has_role(candidate, grantee, 'USAGE') END)));
-        CONTINUE WHEN everyone = ANY (admitted);
+        CONTINUE WHEN everyone = ANY (admitted) AND everyone = ANY (added.grantees);
 
         -- A single role's right is the administrator's own grant, unless default privileges have just made it.
-        FOREACH role IN ARRAY added.grantees LOOP
-            CONTINUE WHEN role <> everyone AND (added_just_now IS NOT TRUE OR role = ANY (admitted));
+        FOREACH role IN ARRAY coalesce(added.grantees, '{}') LOOP
+            CONTINUE WHEN role <> everyone AND (added.is_new IS NOT TRUE OR role = ANY (admitted));
             PERFORM lockfence.run_outside_script(format('REVOKE %s ON %s FROM %s', added.privilege, added.target,
                 CASE role WHEN everyone THEN 'PUBLIC' ELSE role::regrole::text END));
         END LOOP;
         FOREACH role IN ARRAY admitted LOOP
-            PERFORM lockfence.run_outside_script(format('GRANT %s ON %s TO %s', added.privilege, added.target, role::regrole));
+            PERFORM lockfence.run_outside_script(format('GRANT %s ON %s TO %s', added.privilege, added.target,
+                CASE role WHEN everyone THEN 'PUBLIC' ELSE role::regrole::text END));
         END LOOP;
-        closed := closed || added.name::text;
+        IF everyone <> ALL (admitted) THEN
+            closed := closed || added.name::text;
+        END IF;
     END LOOP;
 
     IF closed IS NOT NULL THEN

@@ -11,8 +11,6 @@
 #include "common/compat.h"
 #include "common/monotonic.h"
 
-#define MAX_DURATION_DAYS 31
-
 Datum
 lf_required_arg(FunctionCallInfo fcinfo, int position, const char *label)
 {
@@ -62,9 +60,9 @@ lf_duration_arg(FunctionCallInfo fcinfo, int position, const char *label, int mi
 
 	if (pg_mul_s64_overflow(span->day, USECS_PER_DAY, &duration) ||
 		pg_add_s64_overflow(duration, span->time, &duration) || duration < MILLISECONDS(min_ms) ||
-		duration > MAX_DURATION_DAYS * USECS_PER_DAY)
+		duration > LF_MAX_DURATION_DAYS * USECS_PER_DAY)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("%s must be between %d ms and %d days", label, min_ms, MAX_DURATION_DAYS),
+				errmsg("%s must be between %d ms and %d days", label, min_ms, LF_MAX_DURATION_DAYS),
 				errhint("Name the unit, as in '10 seconds'. A bare number counts as seconds, and "
 						"some drivers send a duration as nanoseconds."));
 	return duration;

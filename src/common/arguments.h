@@ -12,6 +12,7 @@
 
 #define LF_MAX_NAME_BYTES 512
 #define LF_MIN_TTL_MS 10
+#define LF_MAX_DURATION_DAYS 31
 
 extern Datum lf_required_arg(FunctionCallInfo fcinfo, int position, const char *label);
 extern void lf_check_length(size_t bytes, const char *label, size_t max_bytes);

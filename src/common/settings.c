@@ -23,10 +23,8 @@
 #include "common/settings.h"
 
 #define RECHECK_INTERVAL MILLISECONDS(500)
-#define MIN_GRACE_MS 1000
 #define GRACE_DETAIL "A grace is 0, or at least one second."
 #define GRACE_HINT "A bare number is milliseconds. Give a unit, as in '5min'."
-#define MAX_GRACE_MS (SECS_PER_HOUR * 1000)
 
 typedef struct AdminSetting
 {
@@ -64,6 +62,8 @@ static AdminSetting history_rows = {.name = "lockfence.history_rows",
 									.default_value = 100000,
 									.session_value = 100000,
 									.max = INT_MAX};
+static AdminSetting max_blocked_calls = {
+	.name = "lockfence.max_blocked_calls", .default_value = 8, .session_value = 8, .max = INT_MAX};
 static char *token_text;
 static int64 session_token; /* 0 when unset */
 
@@ -112,10 +112,16 @@ assign_history_rows(int value, void *extra)
 	note_assignment(&history_rows, extra);
 }
 
+static void
+assign_max_blocked_calls(int value, void *extra)
+{
+	note_assignment(&max_blocked_calls, extra);
+}
+
 static bool
 lacks_unit(int milliseconds)
 {
-	return milliseconds > 0 && milliseconds < MIN_GRACE_MS;
+	return milliseconds > 0 && milliseconds < LF_MIN_GRACE_MS;
 }
 
 /*
@@ -183,9 +189,11 @@ lf_define_settings(void)
 						 assign_evict_after);
 	define_admin_setting(&history_rows, "Ended grants that the history keeps; 0 for none.",
 						 assign_history_rows);
+	define_admin_setting(&max_blocked_calls, "Calls of enqueue that may sleep at a time.",
+						 assign_max_blocked_calls);
 	DefineCustomIntVariable(
 		"lockfence.grace", "Longest time for which outages extend this session's new grants.", NULL,
-		&grace, 0, 0, MAX_GRACE_MS, PGC_USERSET, GUC_UNIT_MS, check_grace, NULL, NULL);
+		&grace, 0, 0, LF_MAX_GRACE_MS, PGC_USERSET, GUC_UNIT_MS, check_grace, NULL, NULL);
 	DefineCustomIntVariable(
 		"lockfence.timeout", "Longest time a lock call waits for the keeper and the quorum.", NULL,
 		&lf_timeout, 5000, 1, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
@@ -252,6 +260,12 @@ int
 lf_history_rows(void)
 {
 	return value_in_force(&history_rows);
+}
+
+int
+lf_max_blocked_calls(void)
+{
+	return value_in_force(&max_blocked_calls);
 }
 
 int64

@@ -9,6 +9,8 @@
 extern int lf_timeout;
 
 #define LF_AUTOMATIC_STANDBYS (-1)
+#define LF_MIN_GRACE_MS 1000
+#define LF_MAX_GRACE_MS 3600000
 
 extern void lf_define_settings(void);
 
@@ -19,6 +21,7 @@ extern void lf_define_settings(void);
 extern int lf_min_standbys(void); /* or LF_AUTOMATIC_STANDBYS */
 extern int lf_evict_after(void);  /* milliseconds, or -1 for never */
 extern int lf_history_rows(void);
+extern int lf_max_blocked_calls(void);
 
 /* lockfence.grace, in microseconds. Raises 22023 if it is too short to have been meant. */
 extern int64 lf_session_grace(void);

@@ -76,7 +76,7 @@ acquire(Request *request)
 
 	ephemeral_before_acquire(request);
 	call_keeper(request);
-	raise_on_failure(request);
+	raise_problem(failure_of(request));
 	ephemeral_after_acquire(request);
 
 	/* The last holder may have changed functions, rights or tables that we have cached. */
@@ -116,9 +116,9 @@ acquire_token(Request *request, FunctionCallInfo fcinfo, Manner manner)
 	if (request->reply.outcome == OUTCOME_YES)
 		return manner == MANNER_CALL ? lf_result_row(fcinfo, 1, &token, &isnull) : token;
 	if (manner != MANNER_TRY && own != NULL)
-		raise_held_until_commit(own);
+		raise_problem(held_until_commit(own));
 	if (manner != MANNER_TRY)
-		raise_lock_held(request);
+		raise_problem(lock_held(request));
 	PG_RETURN_NULL();
 }
 

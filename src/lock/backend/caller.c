@@ -2,7 +2,7 @@
  * caller.c
  *		A backend's side of a call.
  *
- * A token reaches a caller in one way only, which is take_reply. Every other way
+ * A token reaches a caller in one way only, which is take_replies. Every other way
  * out goes through give_up. The keeper then takes the call off its claim, and
  * withdraws the claim's grants if no other call can still report them.
  *
@@ -37,10 +37,14 @@
 #define EXIT_PATIENCE MILLISECONDS(200)
 #define BACKGROUND_PATIENCE MILLISECONDS(1000)
 
+/* Calls that are posted together, and whose replies are taken together. */
 typedef struct Pending
 {
 	Mailbox *mailbox;
-	Call *call; /* NULL once it is no longer ours */
+	Call **calls;
+	int count;	  /* 0 once they are no longer ours */
+	int answered; /* the calls before this one are */
+	bool is_posted;
 } Pending;
 
 /* The arrival of this session's latest background call. */
@@ -69,22 +73,30 @@ unlock_and_wake_keeper(Mailbox *mailbox)
 }
 
 static void
-post(const Pending *pending, Stage stage, PGPROC *caller)
+post(Pending *pending, Stage stage, PGPROC *caller, uint64 *visit)
 {
 	Mailbox *mailbox = pending->mailbox;
-	Call *call = pending->call;
-	bool is_brief = call->arguments.wait == 0 && !call_is_background(call);
+	Call *first = pending->calls[0];
+	bool is_brief = first->arguments.wait == 0 && !call_is_background(first);
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
-	mailbox_post(mailbox, call, stage, caller);
-	if (call_is_background(call))
-		last_in_background = call->arrival;
-	call->own_background = last_in_background;
+	for (int i = 0; i < pending->count; i++)
+	{
+		Call *call = pending->calls[i];
 
-	/* The calls of one batch are usually answered together, so they share a tone. */
-	if (is_brief && mailbox->keeper != NULL)
-		call->tone = bell_tone(mailbox->batches);
-	if (gather_note_post(mailbox, call))
+		mailbox_post(mailbox, call, stage, caller);
+		if (call_is_background(call))
+			last_in_background = call->arrival;
+		call->own_background = last_in_background;
+		if (visit != NULL)
+			call->visit = *visit = *visit != 0 ? *visit : call->arrival;
+
+		/* The calls of one batch are usually answered together, so they share a tone. */
+		if (is_brief && mailbox->keeper != NULL)
+			call->tone = bell_tone(mailbox->batches);
+	}
+	pending->is_posted = true;
+	if (gather_note_post(mailbox, first))
 		unlock_and_wake_keeper(mailbox);
 	else
 		LWLockRelease(&mailbox->lock);
@@ -92,14 +104,17 @@ post(const Pending *pending, Stage stage, PGPROC *caller)
 
 /* It needs no lock, because only the caller can move a call on from that stage. */
 static bool
-is_answered(const Pending *pending)
+is_answered(Pending *pending)
 {
-	return ((volatile Call *) pending->call)->stage == STAGE_ANSWERED;
+	while (pending->answered < pending->count &&
+		   ((volatile Call *) pending->calls[pending->answered])->stage == STAGE_ANSWERED)
+		pending->answered++;
+	return pending->answered == pending->count;
 }
 
 /* Most calls are answered by the end of this. The others go on to sleep on their latch. */
 static void
-listen_for_bell(const Pending *pending)
+listen_for_bell(Pending *pending)
 {
 	Bell *bell = &pending->mailbox->bell;
 	int64 until = lf_monotonic_now() + BELL_PATIENCE;
@@ -108,11 +123,23 @@ listen_for_bell(const Pending *pending)
 	do
 		rings = bell_rings(bell);
 	while (!is_answered(pending) && !InterruptPending &&
-		   bell_sleep(bell, rings, pending->call->tone, until, lf_wait_event(LF_WAIT_REPLY)));
+		   bell_sleep(bell, rings, pending->calls[0]->tone, until, lf_wait_event(LF_WAIT_REPLY)));
 
 	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
-	pending->call->tone = NO_TONES;
+	for (int i = 0; i < pending->count; i++)
+		pending->calls[i]->tone = NO_TONES;
 	LWLockRelease(&pending->mailbox->lock);
+}
+
+static bool
+are_all_queued(const Pending *pending)
+{
+	for (int i = 0; i < pending->count; i++)
+	{
+		if (!call_is_queued(pending->calls[i]))
+			return false;
+	}
+	return true;
 }
 
 /* Sees to it that a keeper comes. Returns when to look again. */
@@ -125,7 +152,7 @@ ensure_keeper(const Pending *pending, TimestampTz now)
 	LWLockAcquire(&mailbox->lock, LW_SHARED);
 	if (mailbox->keeper != NULL)
 		needed_at = NEVER; /* it wakes us if it exits */
-	else if (call_is_queued(pending->call))
+	else if (are_all_queued(pending))
 		needed_at = mailbox->resume_at;
 	LWLockRelease(&mailbox->lock);
 
@@ -139,21 +166,28 @@ ensure_keeper(const Pending *pending, TimestampTz now)
 static void
 unlock_and_let_go(Pending *pending)
 {
-	Call *call = pending->call;
-	bool is_finished = is_answered(pending) && !call_has_claim(call);
+	int finished = 0;
 
-	if (is_finished)
-		mailbox_remove(pending->mailbox, call);
-	else if (is_answered(pending))
-		mailbox_move(pending->mailbox, call, STAGE_TAKEN);
-	call->caller = NULL;
-	pending->call = NULL;
+	for (int i = 0; i < pending->count; i++)
+	{
+		Call *call = pending->calls[i];
+
+		if (call->stage == STAGE_ANSWERED && !call_has_claim(call))
+		{
+			mailbox_remove(pending->mailbox, call);
+			pending->calls[finished++] = call;
+		}
+		else if (call->stage == STAGE_ANSWERED)
+			mailbox_move(pending->mailbox, call, STAGE_TAKEN);
+		call->caller = NULL;
+	}
+	pending->count = 0;
 	LWLockRelease(&pending->mailbox->lock);
-	if (is_finished)
-		call_free(call);
+	for (int i = 0; i < finished; i++)
+		call_free(pending->calls[i]);
 }
 
-/* Waits a little for the keeper to finish with the call, then leaves it behind. */
+/* Waits a little for the keeper to finish with the calls, then leaves them behind. */
 static void
 detach(Pending *pending, int64 patience)
 {
@@ -179,24 +213,38 @@ detach(Pending *pending, int64 patience)
 }
 
 static void
-give_up(int code, Datum argument)
+take_back(Mailbox *mailbox, Call *call)
 {
-	Pending *pending = (Pending *) DatumGetPointer(argument);
-	Call *call = pending->call;
-
-	if (call == NULL)
-		return;
-	LWLockReleaseAll(); /* an error may have left us holding some */
-	HOLD_INTERRUPTS();
-	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
 	if (!call_has_failed(call))
 		call->failure = OUTCOME_NO_ANSWER;
 
 	/* The keeper must hear of it only if the call is in its hands, or has a claim to leave. */
 	if (call->stage != STAGE_OPEN && !call_has_claim(call))
-		mailbox_move(pending->mailbox, call, STAGE_ANSWERED);
+		mailbox_move(mailbox, call, STAGE_ANSWERED);
 	else if (call->stage != STAGE_POSTED)
-		mailbox_move(pending->mailbox, call, STAGE_POSTED);
+		mailbox_move(mailbox, call, STAGE_POSTED);
+}
+
+static void
+give_up(int code, Datum argument)
+{
+	Pending *pending = (Pending *) DatumGetPointer(argument);
+
+	if (pending->count == 0)
+		return;
+	LWLockReleaseAll(); /* an error may have left us holding some */
+	if (!pending->is_posted)
+	{
+		while (pending->count > 0)
+			call_free(pending->calls[--pending->count]);
+		return;
+	}
+
+	HOLD_INTERRUPTS();
+	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
+	for (int i = 0; i < pending->count; i++)
+		take_back(pending->mailbox, pending->calls[i]);
+	pending->answered = 0;
 	unlock_and_wake_keeper(pending->mailbox);
 
 	detach(pending, EXIT_PATIENCE);
@@ -204,58 +252,77 @@ give_up(int code, Datum argument)
 }
 
 static void
-observe_times(const Request *request, TimestampTz posted_at, Confirmation confirmation)
+observe_times(const Request *request, TimestampTz posted_at)
 {
-	bool may_wait = request->arguments.wait != 0;
-	TimestampTz decided_at = confirmation.decided_at;
+	const Arguments *arguments = &request->arguments;
+	bool may_wait = arguments->wait != 0;
+	TimestampTz decided_at = request->confirmation.decided_at;
 
 	if (request->reply.outcome > OUTCOME_DONE)
 		return;
-	if (may_wait && request->arguments.operation == OP_ACQUIRE)
+	if (may_wait && arguments->operation == OP_ACQUIRE && !arguments->keeps_place)
 		lf_observe(LF_HISTOGRAM_WAIT, decided_at - posted_at);
-	if (confirmation.proof != PROOF_NONE)
+	if (request->confirmation.proof != PROOF_NONE)
 		lf_observe(LF_HISTOGRAM_CONFIRM, lf_clock_now() - (may_wait ? decided_at : posted_at));
 }
 
 static void
-take_reply(Pending *pending, Request *request)
+copy_reply(const Call *call, Request *request)
 {
-	const Call *call = pending->call;
-	TimestampTz posted_at = call->posted_at;
-	Confirmation confirmation;
-
-	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
-	confirmation = call->confirmation;
 	request->reply = call->reply;
+	request->confirmation = call->confirmation;
 	request->untied = call->untied;
+	request->was_at_fault = call->failure == OUTCOME_KEEPER_FAILED;
 	strlcpy(request->keeper_error, call->keeper_error, KEEPER_ERROR_SIZE);
-	request->quorum = confirmation.quorum;
 	for (int i = 0; i < request->count; i++)
 		request->items[i].succeeded = call->items[i].succeeded;
-	gather_note_reply(call);
-	unlock_and_let_go(pending);
-	observe_times(request, posted_at, confirmation);
 }
 
-/* Returns when to give up, and what to say then. */
-static TimestampTz
-read_deadline(const Pending *pending, Request *request)
+static void
+take_replies(Pending *pending, Request **requests)
 {
-	const Call *call = pending->call;
-	Outcome *outcome = &request->reply.outcome;
-	TimestampTz deadline;
+	TimestampTz posted_at = pending->calls[0]->posted_at;
+	int count = pending->count;
+
+	LWLockAcquire(&pending->mailbox->lock, LW_EXCLUSIVE);
+	for (int i = 0; i < count; i++)
+		copy_reply(pending->calls[i], requests[i]);
+	gather_note_reply(pending->calls[0]);
+	unlock_and_let_go(pending);
+	for (int i = 0; i < count; i++)
+		observe_times(requests[i], posted_at);
+}
+
+/* When to give up, and what to say then. */
+typedef struct Deadline
+{
+	TimestampTz at;
+	Outcome outcome;
+	Quorum quorum;
+} Deadline;
+
+static Deadline
+read_deadline(const Pending *pending)
+{
+	Deadline deadline = {.at = NEVER};
 
 	LWLockAcquire(&pending->mailbox->lock, LW_SHARED);
-	deadline = lf_time_after(call->deadline, DEADLINE_MARGIN);
-	if (call->stage >= STAGE_DECIDED || call_has_failed(call))
+	for (int i = 0; i < pending->count; i++)
 	{
-		*outcome = OUTCOME_UNCONFIRMED;
-		request->quorum = call->confirmation.quorum;
+		const Call *call = pending->calls[i];
+		TimestampTz at = lf_time_after(call->deadline, DEADLINE_MARGIN);
+
+		if (call->stage == STAGE_ANSWERED || at >= deadline.at)
+			continue;
+		deadline = (Deadline){.at = at, .outcome = OUTCOME_NO_ANSWER};
+		if (call->stage == STAGE_DECIDED || call_has_failed(call))
+		{
+			deadline.outcome = OUTCOME_UNCONFIRMED;
+			deadline.quorum = call->confirmation.quorum;
+		}
+		else if (pending->mailbox->keeper == NULL && pending->mailbox->lacks_slot)
+			deadline.outcome = OUTCOME_NO_WORKER_SLOT;
 	}
-	else if (pending->mailbox->keeper == NULL && pending->mailbox->lacks_slot)
-		*outcome = OUTCOME_NO_WORKER_SLOT;
-	else
-		*outcome = OUTCOME_NO_ANSWER;
 	LWLockRelease(&pending->mailbox->lock);
 	return deadline;
 }
@@ -283,9 +350,9 @@ sleep_watching_client(long timeout, LfWait wait)
 }
 
 static void
-await_reply(Pending *pending, Request *request)
+await_replies(Pending *pending, Request **requests)
 {
-	const Arguments *arguments = &request->arguments;
+	const Arguments *arguments = &requests[0]->arguments;
 	LfWait wait = arguments->wait == 0				   ? LF_WAIT_REPLY
 				  : arguments->operation == OP_ACQUIRE ? LF_WAIT_QUEUE
 													   : LF_WAIT_WATCH;
@@ -296,7 +363,7 @@ await_reply(Pending *pending, Request *request)
 	{
 		bool answered = is_answered(pending);
 		TimestampTz now;
-		TimestampTz deadline;
+		Deadline deadline;
 		TimestampTz look_again;
 		long timeout;
 
@@ -306,22 +373,27 @@ await_reply(Pending *pending, Request *request)
 		CHECK_FOR_INTERRUPTS();
 		if (answered)
 		{
-			take_reply(pending, request);
+			take_replies(pending, requests);
 			return;
 		}
 
 		now = lf_clock_now();
-		deadline = read_deadline(pending, request);
+		deadline = read_deadline(pending);
 		if (is_answered(pending))
 			continue;
-		if (now >= deadline)
+		if (now >= deadline.at)
 		{
+			for (int i = 0; i < pending->count; i++)
+			{
+				requests[i]->reply = (Reply){.outcome = deadline.outcome};
+				requests[i]->confirmation.quorum = deadline.quorum;
+			}
 			give_up(0, PointerGetDatum(pending));
 			return;
 		}
 
 		look_again = ensure_keeper(pending, now);
-		timeout = lf_milliseconds_until(Min(look_again, deadline), now);
+		timeout = lf_milliseconds_until(Min(look_again, deadline.at), now);
 		if (watch_client)
 			sleep_watching_client(timeout, wait);
 		else
@@ -347,12 +419,15 @@ call_for(const Request *request)
 }
 
 void
-call_keeper(Request *request)
+call_keeper_together(Request **requests, int count, uint64 *visit)
 {
-	Pending pending = {.mailbox = request->mailbox};
+	Call *calls[MOST_CALLS_TOGETHER];
+	Pending pending = {.mailbox = requests[0]->mailbox, .calls = calls};
+
+	Assert(count <= MOST_CALLS_TOGETHER);
 
 	/* The catalog snapshot would hold vacuum back, even where the caller has no other. */
-	if (request->arguments.wait != 0)
+	if (requests[0]->arguments.wait != 0)
 		InvalidateCatalogSnapshot();
 
 	/* Naming a wait event can fail, which must not happen while giving up. */
@@ -360,21 +435,28 @@ call_keeper(Request *request)
 
 	PG_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&pending));
 	{
-		pending.call = call_for(request);
-		post(&pending, STAGE_POSTED, MyProc);
-		if (pending.call->tone != NO_TONES)
+		for (; pending.count < count; pending.count++)
+			calls[pending.count] = call_for(requests[pending.count]);
+		post(&pending, STAGE_POSTED, MyProc, visit);
+		if (calls[0]->tone != NO_TONES)
 			listen_for_bell(&pending);
-		await_reply(&pending, request);
+		await_replies(&pending, requests);
 	}
 	PG_END_ENSURE_ERROR_CLEANUP(give_up, PointerGetDatum(&pending));
 }
 
 void
+call_keeper(Request *request)
+{
+	call_keeper_together(&request, 1, NULL);
+}
+
+void
 call_in_background(Mailbox *mailbox, Call *call, Stage stage, bool wait)
 {
-	Pending pending = {.mailbox = mailbox, .call = call};
+	Pending pending = {.mailbox = mailbox, .calls = &call, .count = 1};
 
-	post(&pending, stage, wait ? MyProc : NULL);
+	post(&pending, stage, wait ? MyProc : NULL, NULL);
 	if (wait)
 		detach(&pending, proc_exit_inprogress ? EXIT_PATIENCE : BACKGROUND_PATIENCE);
 }

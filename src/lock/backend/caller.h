@@ -13,6 +13,14 @@ extern Mailbox *call_mailbox(void);
 /* Posts the request as a call, and waits for the reply. An interrupt takes the call back. */
 extern void call_keeper(Request *request);
 
+#define MOST_CALLS_TOGETHER 256
+
+/*
+ * The same for several requests that have one wait. An enqueue passes the id of its
+ * visit, which its first calls set from 0.
+ */
+extern void call_keeper_together(Request **requests, int count, uint64 *visit);
+
 /*
  * Hands over a background call. With "wait", it gives the keeper a moment to run
  * it. It raises no error, so it is safe after a commit or at exit.

@@ -83,7 +83,7 @@ check_may_complete(const char *name, const Terms *terms)
 	policies_refresh();
 	if (!has_privs_of_role(GetUserId(), terms->owner) &&
 		!policy_admits_role(policy_for(name), GetUserId()))
-		raise_role_not_admitted(name, GetUserId());
+		raise_problem(role_not_admitted(name, GetUserId()));
 }
 
 /* Two transactions may be guarded by one token. The index makes the second wait for the first. */

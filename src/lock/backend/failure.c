@@ -14,6 +14,18 @@
 #include "lock/backend/failure.h"
 #include "lock/ipc/clock.h"
 
+#define SEE_POLICIES "See the view lockfence.policies."
+#define SEE_WAITERS "See the view lockfence.waiters."
+
+void
+raise_problem(Problem problem)
+{
+	if (problem.sqlstate != 0)
+		ereport(ERROR, errcode(problem.sqlstate), errmsg("%s", problem.message),
+				problem.detail != NULL ? errdetail("%s", problem.detail) : 0,
+				problem.hint != NULL ? errhint("%s", problem.hint) : 0);
+}
+
 /* The lock that the reply is about. */
 static const char *
 name_of(const Request *request)
@@ -29,195 +41,226 @@ spell_duration(int64 microseconds)
 	return DatumGetCString(DirectFunctionCall1(interval_out, IntervalPGetDatum(&span)));
 }
 
-static int
-errdetail_unconfirmed(const Request *request)
+static const char *
+detail_unconfirmed(const Request *request)
 {
+	if (request->arguments.operation == OP_WITHDRAW)
+		return "The request may or may not have a grant.";
 	if (request->count > 1)
 		return request->arguments.operation == OP_ACQUIRE
-				   ? errdetail("No token was given for any of the %d locks.", request->count)
-				   : errdetail("The changes to the %d locks may or may not stand.", request->count);
+				   ? psprintf("No token was given for any of the %d locks.", request->count)
+				   : psprintf("The changes to the %d locks may or may not stand.", request->count);
 	switch (request->arguments.operation)
 	{
 		case OP_ACQUIRE:
-			return errdetail("No token was given for lock \"%s\".", name_of(request));
+			return psprintf("No token was given for lock \"%s\".", name_of(request));
 		case OP_IS_HELD:
 		case OP_WATCH:
 		case OP_MAY_RELEASE:
-			return errdetail("The state of lock \"%s\" is not known for sure.", name_of(request));
+			return psprintf("The state of lock \"%s\" is not known for sure.", name_of(request));
 		case OP_PING:
-			return errdetail("A grant would have failed.");
+			return "A grant would have failed.";
 		case OP_ADVANCE_TOKENS:
-			return errdetail("The counter may or may not have advanced.");
+			return "The counter may or may not have advanced.";
 		default:
-			return errdetail("The change to lock \"%s\" may or may not stand.", name_of(request));
+			return psprintf("The change to lock \"%s\" may or may not stand.", name_of(request));
 	}
 }
 
 /* An operator who has set nothing may not expect a call to wait for a standby at all. */
-static int
-errhint_unconfirmed(const Request *request, const char *usual_hint)
+static const char *
+hint_unconfirmed(const Request *request, const char *usual_hint)
 {
-	if (request->quorum.standbys > 0 || request->quorum.successor == SUCCESSOR_NOT_NEEDED)
-		return errhint("%s", usual_hint);
-	return errhint("Lock calls wait for a standby, because %s. Bring a standby back. Or, if no "
-				   "standby will take this server's place, run ALTER DATABASE %s SET "
-				   "lockfence.min_standbys = 0.",
-				   request->quorum.successor == SUCCESSOR_ALWAYS
-					   ? "this database has had a synchronous one"
-					   : "one is connected",
-				   quote_identifier(get_database_name(MyDatabaseId)));
+	Quorum quorum = request->confirmation.quorum;
+
+	if (quorum.standbys > 0 || quorum.successor == SUCCESSOR_NOT_NEEDED)
+		return usual_hint;
+	return psprintf("Lock calls wait for a standby, because %s. Bring a standby back. Or, if no "
+					"standby will take this server's place, run ALTER DATABASE %s SET "
+					"lockfence.min_standbys = 0.",
+					quorum.successor == SUCCESSOR_ALWAYS ? "this database has had a synchronous one"
+														 : "one is connected",
+					quote_identifier(get_database_name(MyDatabaseId)));
 }
 
-void
-raise_role_not_admitted(const char *name, Oid role)
+static const char *
+permission_denied(const char *name)
 {
-	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			errmsg("permission denied for lock \"%s\"", name),
-			errdetail("Its policy does not admit role \"%s\".", GetUserNameFromId(role, false)),
-			errhint("See the view lockfence.policies."));
+	return psprintf("permission denied for lock \"%s\"", name);
 }
 
-void
-raise_on_failure(const Request *request)
+Problem
+role_not_admitted(const char *name, Oid role)
+{
+	return (Problem){
+		ERRCODE_INSUFFICIENT_PRIVILEGE, permission_denied(name),
+		psprintf("Its policy does not admit role \"%s\".", GetUserNameFromId(role, false)),
+		SEE_POLICIES};
+}
+
+Problem
+failure_of(const Request *request)
 {
 	const Reply *reply = &request->reply;
+	const char *request_id = request->arguments.terms.request_id;
 
 	switch (reply->outcome)
 	{
 		case OUTCOME_YES:
 		case OUTCOME_NO:
 		case OUTCOME_DONE:
-			return;
+		case OUTCOME_WAITING:
+			break;
 		case OUTCOME_NOT_OWNER:
-			ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-					errmsg("permission denied for lock \"%s\"", name_of(request)),
-					errdetail("Only a role with the rights of the grant's owner may renew or "
-							  "release it."));
-			break;
+			return (Problem){
+				ERRCODE_INSUFFICIENT_PRIVILEGE, permission_denied(name_of(request)),
+				"Only a role with the rights of the grant's owner may renew or release it."};
 		case OUTCOME_ROLE_NOT_ADMITTED:
-			raise_role_not_admitted(name_of(request), request->arguments.terms.owner);
-			break;
+			return role_not_admitted(name_of(request), request->arguments.terms.owner);
 		case OUTCOME_OVER_MAX_TTL:
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("%s is too long for lock \"%s\"",
-						   request->arguments.min_hold > 0 ? "min_hold" : "ttl", name_of(request)),
-					errdetail("Its policy allows %s at most.", spell_duration(reply->max_ttl)),
-					errhint("See the view lockfence.policies."));
-			break;
+			return (Problem){
+				ERRCODE_INVALID_PARAMETER_VALUE,
+				psprintf("%s is too long for lock \"%s\"",
+						 request->arguments.min_hold > 0 ? "min_hold" : "ttl", name_of(request)),
+				psprintf("Its policy allows %s at most.", spell_duration(reply->max_ttl)),
+				SEE_POLICIES};
 		case OUTCOME_MIN_HOLD_ON_SHARED:
-			ereport(
-				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a shared grant of lock \"%s\" cannot have a min_hold", name_of(request)));
-			break;
+			return (Problem){
+				ERRCODE_INVALID_PARAMETER_VALUE,
+				psprintf("a shared grant of lock \"%s\" cannot have a min_hold", name_of(request))};
+		case OUTCOME_WITHDRAWN:
+			return (Problem){
+				ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+				psprintf("request \"%s\" has been withdrawn", request_id),
+				psprintf("It is refused for %d seconds after that.", WITHDRAWN_SECONDS)};
+		case OUTCOME_QUEUED_OTHERWISE:
+			return (Problem){ERRCODE_INVALID_PARAMETER_VALUE,
+							 psprintf("request \"%s\" is already queued", request_id),
+							 "It came with another run, count or shared."};
 		case OUTCOME_QUEUES_FULL:
-			ereport(
-				ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-				errmsg("no room to wait for lock \"%s\"", name_of(request)),
-				errdetail(
+			return (Problem){
+				ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+				psprintf("no room to wait for lock \"%s\"", name_of(request)),
+				psprintf(
 					"The queues of a database hold %d places, one for each name of each waiter.",
 					LF_MAX_PLACES),
-				errhint("See the view lockfence.waiters."));
-			break;
+				SEE_WAITERS};
+		case OUTCOME_TOO_MANY_WITHDRAWN:
+			return (Problem){
+				ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+				psprintf("no room to remember that request \"%s\" is withdrawn", request_id),
+				psprintf("A database remembers %d such requests, each for %d seconds.",
+						 LF_MAX_WITHDRAWN, WITHDRAWN_SECONDS),
+				"Its place is given up. Retry to be sure that it has no grant."};
 		case OUTCOME_TOO_MANY_SHARED:
-			ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-					errmsg("no room for another shared grant of lock \"%s\"", name_of(request)),
-					errdetail("The locks with more than %d holders may have %d in all.",
-							  CROWDED_LOCK_GRANTS, LF_MAX_CROWDED_GRANTS),
-					errhint("See the view lockfence.grants."));
-			break;
+			return (Problem){
+				ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+				psprintf("no room for another shared grant of lock \"%s\"", name_of(request)),
+				psprintf("The locks with more than %d holders may have %d in all.",
+						 CROWDED_LOCK_GRANTS, LF_MAX_CROWDED_GRANTS),
+				"See the view lockfence.grants."};
 		case OUTCOME_NO_ROOM:
-			ereport(ERROR, errcode(ERRCODE_DISK_FULL), errmsg("no room on disk for the lock table"),
-					errdetail("The call needs a new page, and has changed nothing."),
-					errhint("Free some disk space, and retry."));
-			break;
+			return (Problem){ERRCODE_DISK_FULL, "no room on disk for the lock table",
+							 "The call needs a new page, and has changed nothing.",
+							 "Free some disk space, and retry."};
 		case OUTCOME_UNCONFIRMED:
-			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
-					errmsg("lock call was not confirmed by the quorum in time"),
-					errdetail_unconfirmed(request),
-					errhint_unconfirmed(
-						request, "See the view lockfence.health. This server may have lost its "
-								 "standbys, or been replaced as the primary."));
-			break;
+			return (Problem){
+				ERRCODE_LF_NOT_CONFIRMED, "lock call was not confirmed by the quorum in time",
+				detail_unconfirmed(request),
+				hint_unconfirmed(request,
+								 "See the view lockfence.health. This server may have lost "
+								 "its standbys, or been replaced as the primary.")};
 		case OUTCOME_LEASE_TOO_SHORT:
-			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
-					request->count > 1
-						? errmsg("lease of one of the locks ended before it was confirmed")
-						: errmsg("lease of lock \"%s\" ended before it was confirmed",
-								 name_of(request)),
-					errhint_unconfirmed(
-						request, "Ask for a longer ttl, and see the view lockfence.health."));
-			break;
+			return (Problem){
+				ERRCODE_LF_NOT_CONFIRMED,
+				request->count > 1 ? "lease of one of the locks ended before it was confirmed"
+								   : psprintf("lease of lock \"%s\" ended before it was confirmed",
+											  name_of(request)),
+				NULL,
+				hint_unconfirmed(request,
+								 "Ask for a longer ttl, and see the view lockfence.health.")};
 		case OUTCOME_GUARDED:
-			ereport(ERROR, errcode(ERRCODE_LF_NOT_CONFIRMED),
-					request->count > 1
-						? errmsg("one of the locks could not be granted in time")
-						: errmsg("lock \"%s\" could not be granted in time", name_of(request)),
-					errdetail("A transaction guarded by its last token is still committing."),
-					errhint("That commit may be waiting for a standby."));
-			break;
+			return (Problem){
+				ERRCODE_LF_NOT_CONFIRMED,
+				request->count > 1
+					? "one of the locks could not be granted in time"
+					: psprintf("lock \"%s\" could not be granted in time", name_of(request)),
+				"A transaction guarded by its last token is still committing.",
+				"That commit may be waiting for a standby."};
 		case OUTCOME_NONE:
 		case OUTCOME_NO_ANSWER:
-			ereport(
-				ERROR, errcode(ERRCODE_LF_NO_KEEPER), errmsg("lock keeper did not answer in time"),
-				errhint(
-					"See the server log, and look for a session that has locked the table "
-					"lockfence.leases, or another in that schema. The limit is lockfence.timeout."));
-			break;
+			return (Problem){
+				ERRCODE_LF_NO_KEEPER, "lock keeper did not answer in time", NULL,
+				"See the server log, and look for a session that has locked the table "
+				"lockfence.leases, or another in that schema. The limit is lockfence.timeout."};
 		case OUTCOME_NO_WORKER_SLOT:
-			ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER), errmsg("could not start the lock keeper"),
-					errdetail("No background worker slot is free."),
-					errhint("Raise max_worker_processes, or lower max_parallel_workers."));
-			break;
+			return (Problem){ERRCODE_LF_NO_KEEPER, "could not start the lock keeper",
+							 "No background worker slot is free.",
+							 "Raise max_worker_processes, or lower max_parallel_workers."};
 		case OUTCOME_KEEPER_FAILED:
-			ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER),
-					errmsg("lock keeper failed: %s", request->keeper_error),
-					errhint("See the server log, and retry."));
-			break;
+			return (Problem){ERRCODE_LF_NO_KEEPER,
+							 psprintf("lock keeper failed: %s", request->keeper_error), NULL,
+							 "See the server log, and retry."};
 	}
+	return (Problem){0};
 }
 
-static int
-errdetail_holder(const Reply *reply)
+static const char *
+time_left(const Reply *reply)
 {
 	int64 left = reply->held_until - lf_clock_now();
 	long seconds = (long) Max(1, (left + USECS_PER_SEC - 1) / USECS_PER_SEC);
 
-	if (reply->obstacle == OBSTACLE_QUEUE)
-		return errdetail("An earlier call is waiting for it.");
-	if (reply->obstacle == OBSTACLE_DELAY)
-		return errdetail_plural("After \"%s\", nobody may have it for %ld more second.",
-								"After \"%s\", nobody may have it for %ld more seconds.", seconds,
-								reply->holder, seconds);
-	if (reply->obstacle == OBSTACLE_GRANT && reply->holders > 1)
-		return errdetail("It has %d holders, of which the newest is \"%s\".", reply->holders,
-						 reply->holder);
-	return errdetail_plural("\"%s\" holds it for %ld more second.",
-							"\"%s\" holds it for %ld more seconds.", seconds, reply->holder,
-							seconds);
+	return psprintf("%ld more %s", seconds, seconds == 1 ? "second" : "seconds");
 }
 
-void
-raise_lock_held(const Request *request)
+Problem
+lock_held(const Request *request)
 {
-	Obstacle obstacle = request->reply.obstacle;
+	const Reply *reply = &request->reply;
+	Problem problem = {ERRCODE_LOCK_NOT_AVAILABLE,
+					   psprintf("lock \"%s\" is held", name_of(request))};
 
-	ereport(
-		ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("lock \"%s\" is held", name_of(request)),
-		errdetail_holder(&request->reply),
-		obstacle == OBSTACLE_MIN_HOLD
-			? errhint("It was released with a min_hold, which has not ended.")
-		: obstacle == OBSTACLE_DELAY
-			? errhint("That grant has ended without a release, and the lock's policy has a delay.")
-		: obstacle == OBSTACLE_QUEUE ? errhint("See the view lockfence.waiters.")
-									 : 0);
+	switch (reply->obstacle)
+	{
+		case OBSTACLE_GRANT:
+			problem.detail =
+				reply->holders > 1
+					? psprintf("It has %d holders, of which the newest is \"%s\".", reply->holders,
+							   reply->holder)
+					: psprintf("\"%s\" holds it for %s.", reply->holder, time_left(reply));
+			break;
+		case OBSTACLE_MIN_HOLD:
+			problem.detail = psprintf("\"%s\" holds it for %s.", reply->holder, time_left(reply));
+			problem.hint = "It was released with a min_hold, which has not ended.";
+			break;
+		case OBSTACLE_DELAY:
+			problem.detail = psprintf("After \"%s\", nobody may have it for %s.", reply->holder,
+									  time_left(reply));
+			problem.hint =
+				"That grant has ended without a release, and the lock's policy has a delay.";
+			break;
+		case OBSTACLE_QUEUE:
+			problem.detail = "An earlier call is waiting for it.";
+			problem.hint = SEE_WAITERS;
+			break;
+		case OBSTACLE_BRIEF:
+			problem.detail = "Its last grant, or a commit under that grant, is not yet settled.";
+			break;
+		case OBSTACLE_WITHDRAWAL:
+			problem.message =
+				psprintf("request for lock \"%s\" has been withdrawn", name_of(request));
+			break;
+	}
+	return problem;
 }
 
-void
-raise_held_until_commit(const char *name)
+Problem
+held_until_commit(const char *name)
 {
-	ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-			errmsg("lock \"%s\" is held by this transaction until it commits", name),
-			errdetail("A release in a transaction that has written, or is guarded, takes effect "
-					  "when that transaction ends."),
-			errhint("Commit, and then acquire the lock again."));
+	return (Problem){ERRCODE_LOCK_NOT_AVAILABLE,
+					 psprintf("lock \"%s\" is held by this transaction until it commits", name),
+					 "A release in a transaction that has written, or is guarded, takes effect "
+					 "when that transaction ends.",
+					 "Commit, and then acquire the lock again."};
 }

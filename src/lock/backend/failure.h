@@ -7,11 +7,16 @@
 
 #include "lock/backend/request.h"
 
-/* Returns only if the outcome is a plain yes, no or done. */
-extern void raise_on_failure(const Request *request);
+/* Has no SQLSTATE if the outcome is a plain yes, no, done or waiting. */
+extern Problem failure_of(const Request *request);
 
-extern void raise_lock_held(const Request *request);
-extern void raise_held_until_commit(const char *name);
-extern void raise_role_not_admitted(const char *name, Oid role);
+/* Why an acquire's outcome is no. */
+extern Problem lock_held(const Request *request);
+
+extern Problem held_until_commit(const char *name);
+extern Problem role_not_admitted(const char *name, Oid role);
+
+/* Returns only if there is no problem. */
+extern void raise_problem(Problem problem);
 
 #endif

@@ -20,7 +20,7 @@ ask(Request *request)
 {
 	request->mailbox = call_mailbox();
 	call_keeper(request);
-	raise_on_failure(request);
+	raise_problem(failure_of(request));
 	return request->reply.outcome == OUTCOME_YES;
 }
 

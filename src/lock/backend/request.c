@@ -95,8 +95,8 @@ read_all_names(Request *request, FunctionCallInfo fcinfo)
 }
 
 /* A name may come again with another token, since a shared lock has several. */
-static void
-drop_repeats(Request *request)
+void
+request_drop_repeats(Request *request)
 {
 	NameMap *latest = name_map_create(CurrentMemoryContext, request->count);
 	RequestItem **earlier = palloc(request->count * sizeof(RequestItem *));
@@ -121,7 +121,7 @@ void
 request_read_names(Request *request, FunctionCallInfo fcinfo)
 {
 	read_all_names(request, fcinfo);
-	drop_repeats(request);
+	request_drop_repeats(request);
 }
 
 void
@@ -141,5 +141,5 @@ request_read_names_and_tokens(Request *request, FunctionCallInfo fcinfo)
 				errhint("Give a token for each name, or a single one for all."));
 	for (int i = 0; i < request->count; i++)
 		request->items[i].token = tokens[token_count == 1 ? 0 : i];
-	drop_repeats(request);
+	request_drop_repeats(request);
 }

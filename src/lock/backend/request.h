@@ -17,6 +17,15 @@ typedef struct RequestItem
 	bool newly_listed; /* as ephemeral, for this request */
 } RequestItem;
 
+/* An error that has yet to be raised, or that goes into a row. Its last two parts may be NULL. */
+typedef struct Problem
+{
+	int sqlstate; /* 0 for none */
+	const char *message;
+	const char *detail;
+	const char *hint;
+} Problem;
+
 /* What a SQL function asks and what it has heard, in the backend's own memory. */
 typedef struct Request
 {
@@ -24,10 +33,12 @@ typedef struct Request
 	Arguments arguments;
 	int count;
 	RequestItem *items;
+	Problem problem; /* with its arguments, so that it is not sent */
 	Reply reply;
 	char keeper_error[KEEPER_ERROR_SIZE];
-	bool untied;   /* as in its call */
-	Quorum quorum; /* that had to confirm the reply */
+	bool untied;	   /* as in its call */
+	bool was_at_fault; /* the keeper's error was this request's alone */
+	Confirmation confirmation;
 } Request;
 
 /* This is not 0, and no other session's, on this server or another. */
@@ -43,5 +54,7 @@ extern void request_read_name_and_token(Request *request, FunctionCallInfo fcinf
 /* The same for arrays. Repeats are left out, and there may be no item at all. */
 extern void request_read_names(Request *request, FunctionCallInfo fcinfo);
 extern void request_read_names_and_tokens(Request *request, FunctionCallInfo fcinfo);
+
+extern void request_drop_repeats(Request *request);
 
 #endif

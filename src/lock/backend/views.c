@@ -10,8 +10,8 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "lock/ipc/claim.h"
 #include "lock/ipc/clock.h"
-#include "lock/ipc/mailbox.h"
 
 /* The keeper waits for the mailbox while the view of waiters copies about so much. */
 #define SLICE_BYTES ((size_t) 1024 * 1024)
@@ -62,6 +62,13 @@ lockfence_lease_end(PG_FUNCTION_ARGS)
 	PG_RETURN_TIMESTAMPTZ(lease_end(&lease, at));
 }
 
+/* A process whose call is in the queues. The roster has the rows of an enqueue. */
+typedef struct Process
+{
+	int pid;
+	uint64 visit;
+} Process;
+
 typedef struct Waiter
 {
 	int pid;
@@ -73,7 +80,7 @@ typedef struct Waiter
  * may be many, and go to disk, so they are not made under the mailbox's lock.
  */
 static List *
-copy_waiters(Mailbox *mailbox, Bitmapset **seen)
+copy_waiters(Mailbox *mailbox, Process *seen)
 {
 	List *waiters = NIL;
 	size_t bytes = 0;
@@ -82,14 +89,13 @@ copy_waiters(Mailbox *mailbox, Bitmapset **seen)
 	foreach_call(call, mailbox, STAGE_OPEN)
 	{
 		Waiter *waiter;
-		int process;
 
-		if (call->arguments.operation != OP_ACQUIRE || !call_is_queued(call))
+		if (call->arguments.operation != OP_ACQUIRE || !call_is_queued(call) ||
+			seen[call->process].pid != 0)
 			continue;
-		process = (int) (call->caller - ProcGlobal->allProcs);
-		if (bms_is_member(process, *seen))
+		seen[call->process] = (Process){.pid = call->caller->pid, .visit = call->visit};
+		if (call->visit != 0)
 			continue;
-		*seen = bms_add_member(*seen, process);
 		waiter = palloc(sizeof(Waiter));
 		waiter->pid = call->caller->pid;
 		waiter->call = memcpy(palloc(call->size), call, call->size);
@@ -102,48 +108,104 @@ copy_waiters(Mailbox *mailbox, Bitmapset **seen)
 	return waiters;
 }
 
-static void
-put_waiter(ReturnSetInfo *result, const Waiter *waiter)
+/* One row for each name of a waiter. */
+typedef struct Rows
 {
-	const Call *call = waiter->call;
-	Datum values[] = {
-		(Datum) 0, /* the name */
-		CStringGetTextDatum(call->arguments.terms.holder),
-		Int32GetDatum(waiter->pid),
-		TimestampTzGetDatum(call->posted_at),
-		Int64GetDatum((int64) call->place),
-		Int64GetDatum((int64) call->arrival),
-	};
-	bool nulls[lengthof(values)] = {false};
+	const char *holder;
+	int pid; /* 0 between calls */
+	TimestampTz since;
+	uint64 place;
+	uint64 arrival; /* of its blocking call, or 0 */
+} Rows;
 
-	foreach_item(item, call)
+static void
+put_row(const ReturnSetInfo *result, const Rows *rows, const char *name)
+{
+	Datum values[] = {
+		CStringGetTextDatum(name),			CStringGetTextDatum(rows->holder),
+		Int32GetDatum(rows->pid),			TimestampTzGetDatum(rows->since),
+		Int64GetDatum((int64) rows->place), Int64GetDatum((int64) rows->arrival),
+	};
+	bool nulls[lengthof(values)] = {[2] = rows->pid == 0};
+
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	pfree(DatumGetPointer(values[0]));
+	pfree(DatumGetPointer(values[1]));
+}
+
+static void
+put_blocking_calls(const ReturnSetInfo *result, Mailbox *mailbox, Process *seen)
+{
+	List *waiters;
+	const ListCell *cell;
+
+	while ((waiters = copy_waiters(mailbox, seen)) != NIL)
 	{
-		values[0] = CStringGetTextDatum(item_name(item));
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
-		pfree(DatumGetPointer(values[0]));
+		foreach(cell, waiters)
+		{
+			const Waiter *waiter = lfirst(cell);
+			const Call *call = waiter->call;
+			Rows rows = {call->arguments.terms.holder, waiter->pid, call->posted_at, call->place,
+						 call->arrival};
+
+			foreach_item(item, call)
+				put_row(result, &rows, item_name(item));
+			pfree(waiter->call);
+		}
+		CHECK_FOR_INTERRUPTS();
 	}
+}
+
+/* With no keeper at work, the roster may still have places that have lapsed. */
+static List *
+copy_roster(Mailbox *mailbox, int part)
+{
+	TimestampTz now = lf_clock_now();
+	List *claims = NIL;
+
+	LWLockAcquire(&mailbox->lock, LW_SHARED);
+	foreach_on_roster(claim, mailbox, part)
+	{
+		if (claim->count > 0 && now < claim->lapses_at)
+			claims = lappend(claims, memcpy(palloc(claim->size), claim, claim->size));
+	}
+	LWLockRelease(&mailbox->lock);
+	return claims;
+}
+
+static void
+put_claim(const ReturnSetInfo *result, const Claim *claim, const Process *seen)
+{
+	const Process *visitor = &seen[claim->process];
+	Rows rows = {claim_holder(claim), visitor->visit == claim->visit ? visitor->pid : 0,
+				 claim->since, claim->place, 0};
+	const char *name = claim_first_name(claim);
+
+	for (int i = 0; i < claim->count; i++, name += strlen(name) + 1)
+		put_row(result, &rows, name);
 }
 
 PG_FUNCTION_INFO_V1(lockfence_read_waiters);
 Datum
 lockfence_read_waiters(PG_FUNCTION_ARGS)
 {
-	Bitmapset *seen = NULL;
-	const List *waiters;
-	const ListCell *cell;
+	const ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	Process *seen = palloc0(MaxBackends * sizeof(Process));
+	Mailbox *mailbox;
 
 	InitMaterializedSRF(fcinfo, 0);
 	if (RecoveryInProgress())
 		PG_RETURN_VOID();
-	while ((waiters = copy_waiters(mailbox_of(lf_current_install()), &seen)) != NIL)
+	mailbox = mailbox_of(lf_current_install());
+	put_blocking_calls(result, mailbox, seen);
+	for (int part = 0; part < ROSTER_PARTS; part++)
 	{
-		foreach(cell, waiters)
-		{
-			const Waiter *waiter = lfirst(cell);
+		List *claims = copy_roster(mailbox, part);
+		const ListCell *cell;
 
-			put_waiter((ReturnSetInfo *) fcinfo->resultinfo, waiter);
-			pfree(waiter->call);
-		}
+		foreach(cell, claims)
+			put_claim(result, lfirst(cell), seen);
+		list_free_deep(claims);
 		CHECK_FOR_INTERRUPTS();
 	}
 	PG_RETURN_VOID();

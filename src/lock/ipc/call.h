@@ -28,6 +28,10 @@
 /* A database's queues hold so many places, one for each name of each waiter. */
 #define LF_MAX_PLACES 1000000
 
+/* A database remembers so many withdrawn requests, each for so long. */
+#define LF_MAX_WITHDRAWN 1000000
+#define WITHDRAWN_SECONDS 30
+
 /* Locks with more than so many grants are crowded, and may have a million in all. */
 #define CROWDED_LOCK_GRANTS 8
 #define LF_MAX_CROWDED_GRANTS 1000000
@@ -35,6 +39,7 @@
 typedef enum Operation
 {
 	OP_ACQUIRE,
+	OP_WITHDRAW,
 	OP_RENEW,
 	OP_RELEASE,
 	OP_MAY_RELEASE, /* the checks of a release that is to follow later */
@@ -56,7 +61,8 @@ typedef struct Arguments
 	Operation operation;
 	bool has_token; /* force_release and watch may come without one */
 	bool ephemeral;
-	int32 wanted; /* ALL_ITEMS, or the most items that acquire_any takes */
+	bool keeps_place; /* its claim is to outlast it */
+	int32 wanted;	  /* ALL_ITEMS, or the most items that acquire_any takes */
 	int64 min_hold;
 	int64 wait;						/* or WAIT_FOREVER */
 	int64 above;					/* for advance_tokens */
@@ -68,15 +74,19 @@ typedef enum Outcome
 {
 	OUTCOME_NONE, /* a call with this outcome is decided again in a moment */
 	OUTCOME_YES,
-	OUTCOME_NO,	  /* the lock is held, or no token is a live grant's */
-	OUTCOME_DONE, /* the run is complete */
+	OUTCOME_NO,		 /* the lock is held, or no token is a live grant's */
+	OUTCOME_DONE,	 /* the run is complete */
+	OUTCOME_WAITING, /* its claim stays in the queues */
 
 	/* The rest become errors. */
 	OUTCOME_NOT_OWNER,
 	OUTCOME_ROLE_NOT_ADMITTED,
 	OUTCOME_OVER_MAX_TTL,
 	OUTCOME_MIN_HOLD_ON_SHARED,
+	OUTCOME_WITHDRAWN,
+	OUTCOME_QUEUED_OTHERWISE, /* the request has a place, with another run, count or mode */
 	OUTCOME_QUEUES_FULL,
+	OUTCOME_TOO_MANY_WITHDRAWN,
 	OUTCOME_TOO_MANY_SHARED,
 	OUTCOME_NO_ROOM, /* the disk is full */
 	OUTCOME_UNCONFIRMED,
@@ -93,7 +103,9 @@ typedef enum Obstacle
 	OBSTACLE_GRANT,
 	OBSTACLE_MIN_HOLD,
 	OBSTACLE_DELAY,
-	OBSTACLE_QUEUE /* the lock has room, but an earlier call is waiting for it */
+	OBSTACLE_QUEUE, /* the lock has room, but an earlier call is waiting for it */
+	OBSTACLE_BRIEF, /* something that is not expected to last, such as a guarded commit */
+	OBSTACLE_WITHDRAWAL
 } Obstacle;
 
 typedef struct Reply
@@ -108,6 +120,9 @@ typedef struct Reply
 	Obstacle obstacle;
 	int32 holders; /* how many the refused lock has */
 	TimestampTz held_until;
+
+	int32 place; /* the worst of a waiting claim, from 1 */
+	int64 retry_in;
 
 	int64 counter;						  /* after advance_tokens */
 	int64 max_ttl;						  /* that the call has exceeded */
@@ -164,6 +179,8 @@ typedef struct Call
 
 	/* The backend sets these as it posts the call. */
 	uint64 arrival;
+	uint64 visit;		   /* which the calls of one enqueue share, or 0; see keeper/visits.c */
+	int32 process;		   /* the number of its backend */
 	uint64 own_background; /* the arrival of its session's latest background call, or 0 */
 	TimestampTz posted_at;
 	TimestampTz wait_until;
@@ -185,6 +202,7 @@ typedef struct Call
 	/* These are addresses in the present keeper. See keeper/claims.c. */
 	struct Claim *claim;
 	dlist_node claim_link;
+	dlist_node visit_link;
 
 	/* Only the keeper touches these, until it has decided the call. */
 	bool untied; /* it has repeated another session's ephemeral claim or grant */

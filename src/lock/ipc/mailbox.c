@@ -3,8 +3,8 @@
  *		The shared memory through which backends and their keeper talk.
  *
  * Each call has memory of its own, so there is room for every connection at once.
- * The calls, and the claims that they point to, hold all that is in progress. A
- * new keeper goes on from them where the last one stopped.
+ * The calls, the claims that they point to and those on the roster hold all that
+ * is in progress. A new keeper goes on from them where the last one stopped.
  */
 #include "postgres.h"
 
@@ -113,6 +113,7 @@ mailbox_post(Mailbox *mailbox, Call *call, Stage stage, PGPROC *caller)
 
 	Assert(stage == STAGE_POSTED || (stage == STAGE_BACKLOG && call_is_background(call)));
 	call->caller = caller;
+	call->process = (int32) (MyProc - ProcGlobal->allProcs);
 	call->arrival = ++mailbox->arrivals;
 	call->posted_at = lf_clock_now();
 	call->wait_until = wait == WAIT_FOREVER ? NEVER : call->posted_at + wait;

@@ -26,6 +26,9 @@ typedef struct Gathering
 	TimestampTz ends_at; /* DT_NOBEGIN if there is nobody to wait for */
 } Gathering;
 
+/* The roster is in so many parts, so that the view of waiters can read one at a time. */
+#define ROSTER_PARTS 256
+
 typedef struct Mailbox
 {
 	LfInstall install;
@@ -40,6 +43,7 @@ typedef struct Mailbox
 
 	LWLock lock; /* guards the rest, and the calls on the lists */
 	CallList stages[STAGE_COUNT];
+	dsa_pointer roster[ROSTER_PARTS]; /* the claims that outlast their calls; see claim.c */
 	uint64 arrivals;
 	uint64 batches; /* how often the keeper has collected what was posted */
 	Gathering gathering;

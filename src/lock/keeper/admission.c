@@ -16,59 +16,10 @@
 #include "lock/keeper/admission.h"
 #include "lock/keeper/claims.h"
 #include "lock/keeper/grants.h"
+#include "lock/keeper/policy_checks.h"
 #include "lock/keeper/queue.h"
 #include "lock/keeper/tokens.h"
-#include "lock/model/policies.h"
-
-bool
-passes_policy(Batch *batch, Call *call, const CallItem *item, int64 duration)
-{
-	const Policy *policy = policy_for(item_name(item));
-	Operation operation = call->arguments.operation;
-	Outcome outcome;
-
-	if ((operation == OP_ACQUIRE || operation == OP_RENEW) &&
-		!policy_admits_role(policy, call->arguments.terms.owner))
-		outcome = OUTCOME_ROLE_NOT_ADMITTED;
-	else if (policy->max_ttl > 0 && duration > policy->max_ttl)
-		outcome = OUTCOME_OVER_MAX_TTL;
-	else
-	{
-		/* A grant that a crash forgot would leave no delay behind. */
-		call->arguments.terms.durable |= policy->delay > 0;
-		return true;
-	}
-
-	call->reply.item = (int32) (item - call->items);
-	call->reply.max_ttl = policy->max_ttl;
-	claim_leave(batch, call, outcome);
-	return false;
-}
-
-bool
-passes_policies(Batch *batch, Call *call)
-{
-	int64 ttl =
-		Max(call->arguments.terms.ttl, call->claim != NULL ? call->claim->wish.terms.ttl : 0);
-
-	foreach_item(item, call)
-	{
-		if (!passes_policy(batch, call, item, ttl))
-			return false;
-	}
-	return true;
-}
-
-/* Decides the calls that a policy now bars. Returns whether any is left. */
-static bool
-keep_admitted_calls(Batch *batch, Claim *claim)
-{
-	dlist_mutable_iter iter;
-
-	dlist_foreach_modify(iter, &claim->calls)
-		(void) passes_policies(batch, call_of_link(iter.cur));
-	return !dlist_is_empty(&claim->calls);
-}
+#include "lock/keeper/waiting.h"
 
 static int
 most_wanted(const Claim *claim)
@@ -85,7 +36,7 @@ find_repeated(Batch *batch, Claim *claim)
 	foreach_place(place, claim)
 	{
 		const Lock *lock = batch_lock(batch, place->lock);
-		const Grant *grant = holders_find_repeated(&lock->holders, &claim->wish.terms);
+		const Grant *grant = holders_find_repeated(&lock->holders, &batch->terms);
 
 		if (claim->wish.wanted == ALL_ITEMS &&
 			(grant == NULL || (token != 0 && token != grant->lease.token)))
@@ -133,14 +84,6 @@ prospect_of_repeat(Keeper *keeper, Claim *claim, int64 token)
 	return PROSPECT_READY;
 }
 
-static bool
-is_held(Batch *batch, Lock *lock, const Claim *claim)
-{
-	if (!lock_is_current(batch, lock))
-		(void) batch_lock(batch, lock);
-	return !holders_admit(&lock->holders, &claim->wish.terms);
-}
-
 /* Leaves the guards aside. Brings *wake_at forward to when the answer may change by itself. */
 static Prospect
 prospect_at(Batch *batch, const Place *place, TimestampTz *wake_at)
@@ -148,7 +91,7 @@ prospect_at(Batch *batch, const Place *place, TimestampTz *wake_at)
 	Lock *lock = place->lock;
 	Claim *head = queue_head(lock);
 
-	if (is_held(batch, lock, place->claim))
+	if (!lock_admits(batch, lock, &batch->terms))
 	{
 		/* The others are woken when they reach the head. */
 		if (head == place->claim)
@@ -159,7 +102,8 @@ prospect_at(Batch *batch, const Place *place, TimestampTz *wake_at)
 		return PROSPECT_READY;
 
 	/* The head may leave in a moment, and without this lock. */
-	if (call_has_failed(call_of_link(dlist_head_node(&head->calls))))
+	if (claim_has_call(head) ? call_has_failed(call_of_link(dlist_head_node(&head->calls)))
+							 : !claim_is_wanted(head, batch->at.now))
 		return PROSPECT_STALLED;
 	return head->prospect >= PROSPECT_STALLED ? head->prospect : PROSPECT_BLOCKED;
 }
@@ -167,8 +111,7 @@ prospect_at(Batch *batch, const Place *place, TimestampTz *wake_at)
 static Prospect
 select_if_permitted(Batch *batch, Place *place)
 {
-	place->selected =
-		grant_is_permitted(batch, batch_lock(batch, place->lock), &place->claim->wish.terms);
+	place->selected = grant_is_permitted(batch, batch_lock(batch, place->lock), &batch->terms);
 	return place->selected ? PROSPECT_READY : PROSPECT_GUARDED;
 }
 
@@ -213,19 +156,7 @@ select_any(Batch *batch, Claim *claim, TimestampTz *wake_at)
 	return best;
 }
 
-static void
-decide_all(Batch *batch, Claim *claim, Outcome outcome, Proof proof)
-{
-	while (!dlist_is_empty(&claim->calls))
-	{
-		Call *call = call_of_link(dlist_head_node(&claim->calls));
-
-		require_proof(call, proof);
-		claim_leave(batch, call, outcome);
-	}
-}
-
-/* If not, the claim's calls are decided. */
+/* If not, the claim ends. */
 static bool
 has_room_for_rows(Batch *batch, Claim *claim)
 {
@@ -235,8 +166,8 @@ has_room_for_rows(Batch *batch, Claim *claim)
 			continue;
 		if (batch->lacks_room || lock_is_at_limit(&batch->keeper->cache, place->lock))
 		{
-			decide_all(batch, claim, batch->lacks_room ? OUTCOME_NO_ROOM : OUTCOME_TOO_MANY_SHARED,
-					   PROOF_NONE);
+			claim_decide(batch, claim,
+						 batch->lacks_room ? OUTCOME_NO_ROOM : OUTCOME_TOO_MANY_SHARED, PROOF_NONE);
 			return false;
 		}
 	}
@@ -246,16 +177,43 @@ has_room_for_rows(Batch *batch, Claim *claim)
 static int64
 grant_selected(Batch *batch, Claim *claim)
 {
-	int64 token = tokens_next(batch, claim->wish.terms.durable);
+	int64 token = tokens_next(batch, claim->wish.durable);
 
 	claim->granted = 0;
 	foreach_place(place, claim)
 	{
-		claim->granted += place->selected;
-		if (place->selected)
-			grant_make(batch, place->lock, &claim->wish.terms, token);
+		Grant *grant;
+
+		if (!place->selected)
+			continue;
+		claim->granted++;
+		grant = grant_make(batch, place->lock, &batch->terms, token);
+		if (!claim_has_call(claim))
+			grant_unclaim(batch, place->lock, grant, claim->lapses_at);
 	}
 	return token;
+}
+
+/* Whether a repeat is the first to report its grants. It then stands for the claim that got them.
+ */
+static bool
+takes_over_grants(Batch *batch, Claim *claim, int64 token)
+{
+	int found = 0;
+
+	foreach_place(place, claim)
+	{
+		const Grant *grant = holders_find_live(&place->lock->holders, token);
+
+		if (grant != NULL && !grant->lease.unclaimed)
+			return false;
+		found += grant != NULL;
+	}
+	if (claim_with_token(batch->keeper, token) != NULL)
+		return false;
+	claim->granted = Min(found, most_wanted(claim));
+	claim->lasts = true;
+	return true;
 }
 
 /* The grants keep their terms, but each call gets the lease and durability that it asked for. */
@@ -265,6 +223,7 @@ report_grants(Batch *batch, Call *call, int64 token)
 	const Terms *asked = &call->arguments.terms;
 	int missing = most_wanted(call->claim);
 
+	call->claim->lasts |= call->visit != 0;
 	foreach_item(item, call)
 	{
 		Grant *grant =
@@ -274,89 +233,14 @@ report_grants(Batch *batch, Call *call, int64 token)
 			continue;
 		item->succeeded = true;
 		grant->lease.terms.durable |= asked->durable;
-		untie(&grant->lease.terms, call);
+		untie(&grant->lease.terms.session, call);
+		if (grant->lease.unclaimed)
+			grant_claim(batch, item->lock, grant, asked);
 		grant_renew(batch, grant, asked->ttl);
-		grant_report(batch, call, grant, proof_of_change(grant));
+		grant_report(batch, call, item->lock, grant, proof_of_change(grant));
 	}
 	require_proof(call, tokens_proof(batch));
 	batch_decide(batch, call, OUTCOME_YES);
-}
-
-/* A grant that is held back bars everyone, so that is the obstacle. Otherwise it is the newest. */
-static const Lease *
-obstacle_among(const Holders *holders)
-{
-	const Grant *grant = NULL;
-	const ListCell *cell;
-
-	foreach(cell, holders->grants)
-	{
-		if (grant == NULL || !grant->lease.released)
-			grant = lfirst(cell);
-	}
-	return &grant->lease;
-}
-
-/* Names a lock that is held if there is one, and otherwise one that others are waiting for. */
-static void
-explain_refusal(Batch *batch, Call *call)
-{
-	Reply *reply = &call->reply;
-
-	reply->obstacle = OBSTACLE_QUEUE;
-	foreach_item(item, call)
-	{
-		if (is_held(batch, item->lock, call->claim))
-		{
-			const Lease *lease = obstacle_among(&item->lock->holders);
-
-			reply->item = (int32) (item - call->items);
-			reply->obstacle = !lease->released ? OBSTACLE_GRANT
-							  : lease->delayed ? OBSTACLE_DELAY
-											   : OBSTACLE_MIN_HOLD;
-			reply->holders = list_length(item->lock->holders.grants);
-			reply->held_until = lease_end(lease, batch->at);
-			strlcpy(reply->holder, lease->terms.holder, sizeof(reply->holder));
-			return;
-		}
-		if (queue_head(item->lock) != call->claim)
-			reply->item = (int32) (item - call->items);
-	}
-}
-
-/* A call that has only something brief in its way stays for its timeout on top of its wait. */
-static void
-wait_or_refuse(Batch *batch, Claim *claim, TimestampTz wake_at)
-{
-	static const Outcome outcomes[] = {[PROSPECT_BLOCKED] = OUTCOME_NO,
-									   [PROSPECT_RUNS_LOCKED] = OUTCOME_NO_ANSWER,
-									   [PROSPECT_STALLED] = OUTCOME_NO_ANSWER,
-									   [PROSPECT_IN_DOUBT] = OUTCOME_UNCONFIRMED,
-									   [PROSPECT_GUARDED] = OUTCOME_GUARDED};
-	bool is_blocked = claim->prospect == PROSPECT_BLOCKED;
-	dlist_mutable_iter iter;
-
-	if (!is_blocked)
-		wake_at = batch->at.now + RECHECK_INTERVAL;
-	dlist_foreach_modify(iter, &claim->calls)
-	{
-		Call *call = call_of_link(iter.cur);
-		TimestampTz until = is_blocked ? call->wait_until : call_last_moment(call);
-
-		if (batch->at.now < until)
-		{
-			wake_at = Min(wake_at, until);
-			continue;
-		}
-		if (is_blocked)
-			explain_refusal(batch, call);
-		batch->counts[LF_STAT_REFUSALS] += is_blocked;
-		claim_leave(batch, call, outcomes[claim->prospect]);
-	}
-	if (is_blocked && !claim->has_slept && batch->keeper->places > LF_MAX_PLACES)
-		decide_all(batch, claim, OUTCOME_QUEUES_FULL, PROOF_NONE);
-	if (!dlist_is_empty(&claim->calls))
-		queue_sleep(batch->keeper, claim, wake_at);
 }
 
 /*
@@ -374,16 +258,16 @@ check_run(Batch *batch, Claim *claim, bool repeats)
 		/* The table may be locked for long. A repeat has its grant, and no place to lose. */
 		claim->prospect = PROSPECT_RUNS_LOCKED;
 		if (repeats)
-			decide_all(batch, claim, OUTCOME_NO_ANSWER, PROOF_NONE);
+			claim_decide(batch, claim, OUTCOME_NO_ANSWER, PROOF_NONE);
 	}
-	else if (runs_find(claim->places[0].lock->name, claim->wish.run, &record) &&
+	else if (runs_find(claim->places[0].lock->name, claim_run(claim), &record) &&
 			 record.keep_until > batch->at.now)
 	{
 		/* The completion may be unconfirmed, but not once a later commit is confirmed. */
-		decide_all(batch, claim, OUTCOME_DONE, PROOF_NEW_COMMIT);
+		claim_decide(batch, claim, OUTCOME_DONE, PROOF_NEW_COMMIT);
 	}
 	batch->risk = RISK_NONE;
-	return !dlist_is_empty(&claim->calls);
+	return claim->queued != QUEUED_NOT;
 }
 
 void
@@ -393,13 +277,21 @@ examine_acquire(Batch *batch, Claim *claim)
 	dlist_iter iter;
 	int64 token;
 	bool repeats;
+	bool is_new;
 
+	claim_get_terms(claim, &batch->terms);
 	if (claim->policies_version != batch->keeper->policies_version &&
-		!keep_admitted_calls(batch, claim))
+		!claim_passes_policies(batch, claim))
 		return;
 	claim->policies_version = batch->keeper->policies_version;
 	token = claim->may_repeat ? find_repeated(batch, claim) : 0;
 	claim->may_repeat = repeats = token != 0;
+	if (repeats && !claim_has_call(claim))
+	{
+		/* The request's next call will find that grant by itself. */
+		claim_give_up_place(batch, claim);
+		return;
+	}
 
 	if (is_behind_background(batch->keeper, claim, repeats))
 		claim->prospect = PROSPECT_STALLED;
@@ -410,7 +302,7 @@ examine_acquire(Batch *batch, Claim *claim)
 	else
 		claim->prospect = select_any(batch, claim, &wake_at);
 
-	if (claim->wish.run[0] != '\0' && !check_run(batch, claim, repeats))
+	if (claim_run(claim)[0] != '\0' && !check_run(batch, claim, repeats))
 		return;
 	if (claim->prospect != PROSPECT_READY)
 	{
@@ -419,13 +311,18 @@ examine_acquire(Batch *batch, Claim *claim)
 	}
 
 	/* A caller may have lost a role during its wait, or by a guarded commit just now. */
-	if ((batch_refresh_rights(batch) || claim->has_slept) && !keep_admitted_calls(batch, claim))
+	if ((batch_refresh_rights(batch) || claim->has_slept) && !claim_passes_policies(batch, claim))
 		return;
 	if (!repeats && !has_room_for_rows(batch, claim))
 		return;
+
+	/* A caller of enqueue cannot time its own wait, which may span many calls. */
+	if (!repeats && claim->lasts)
+		lf_observe(LF_HISTOGRAM_WAIT, batch->at.now - claim->since);
+	is_new = !repeats || takes_over_grants(batch, claim, token);
 	if (!repeats)
 		token = grant_selected(batch, claim);
 	dlist_foreach(iter, &claim->calls)
 		report_grants(batch, call_of_link(iter.cur), token);
-	claim_note_token(batch, claim, token, !repeats);
+	claim_note_token(batch, claim, token, is_new);
 }

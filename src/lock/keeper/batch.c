@@ -19,6 +19,7 @@
 #include "lock/ipc/gather.h"
 #include "lock/keeper/batch.h"
 #include "lock/keeper/outage.h"
+#include "lock/keeper/visits.h"
 #include "lock/model/policies.h"
 
 Batch *
@@ -83,7 +84,7 @@ batch_note_change(Batch *batch, Grant *grant)
 
 	/* The first change would have failed alone, but on a full disk the last needs the room. */
 	if (!grant->changed || batch->lacks_room)
-		grant->changed_by = batch->call;
+		grant->changed_by = batch->working_for;
 	grant->changed = true;
 	batch->changes_durable_grant |= grant->lease.terms.durable;
 	if (lease_has_grace(&grant->lease))
@@ -96,6 +97,7 @@ batch_decide(Batch *batch, Call *call, Outcome outcome)
 	call->reply.outcome = outcome;
 	batch->decided_calls = lappend(batch->decided_calls, call);
 	batch->must_flush |= call->confirmation.proof == PROOF_NEW_COMMIT;
+	visit_note_decision(batch->keeper, call);
 }
 
 bool
@@ -142,7 +144,7 @@ write_rows(Batch *batch)
 	{
 		Grant *grant = dlist_container(Grant, changed_link, iter.cur);
 
-		batch->call = grant->changed_by;
+		batch->working_for = grant->changed_by;
 		store_write(&batch->store, grant);
 		grant->changed = false;
 	}
@@ -258,6 +260,12 @@ publish(Batch *batch)
 		call->deadline = Min(batch->at.now, call->wait_until) + call->timeout;
 		mailbox_move(mailbox, call, STAGE_DECIDED);
 	}
+	foreach(cell, batch->roster_changes)
+	{
+		Claim *claim = lfirst(cell);
+
+		roster_set(mailbox, claim, claim->lasts && claim->queued != QUEUED_NOT);
+	}
 	if (batch->serves_callers)
 	{
 		mailbox->last_busy = batch->at.now;
@@ -267,7 +275,7 @@ publish(Batch *batch)
 
 	batch->new_claims = NIL;
 	foreach(cell, batch->ended_claims)
-		dsa_free(lf_shared_area(), ((const Claim *) lfirst(cell))->self);
+		claim_free(lfirst(cell));
 }
 
 void
@@ -277,7 +285,7 @@ batch_discard(Keeper *keeper)
 
 	guards_remove_tombstones(&keeper->guards);
 	foreach(cell, keeper->batch.new_claims)
-		dsa_free(lf_shared_area(), ((const Claim *) lfirst(cell))->self);
+		claim_free(lfirst(cell));
 	keeper->batch.new_claims = NIL;
 }
 

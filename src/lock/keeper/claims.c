@@ -5,96 +5,22 @@
  * A claim is what someone wants: names, terms, a place in the queues, and then a
  * token. A call is a backend that waits to hear. Each acquire and each watch is
  * on one claim, and a retry is a second call on the claim of the first. The
- * claim has the terms of its first call, and ends with its last.
+ * claim has the terms of its first call, and ends with its last. But once an
+ * enqueue has named it, it lasts until its place lapses.
  *
- * A queued claim is found by its request_id. Once it is granted, it is found by
- * its token, and stays until each of its calls has taken the token or failed.
+ * Once it is granted, a claim stays until each of its calls has taken the token
+ * or failed.
  *
- * Call.claim is the keeper's working copy. The batch's commit carries it over to
- * Call.committed_claim, which is all that a new keeper goes by.
+ * Call.claim and Claim.lasts are the keeper's working copies. The batch's commit
+ * carries them over to Call.committed_claim and the roster, which are all that a
+ * new keeper goes by.
  */
 #include "postgres.h"
-
-#include "common/hashfn.h"
 
 #include "lock/keeper/batch.h"
 #include "lock/keeper/claims.h"
 #include "lock/keeper/queue.h"
-
-/* No token has this bit, so one table holds both kinds of key. */
-#define ID_KEY (UINT64CONST(1) << 63)
-
-typedef struct Entry
-{
-	uint64 key;
-	Claim *first;
-	char status;
-} Entry;
-
-#define SH_PREFIX claims
-#define SH_ELEMENT_TYPE Entry
-#define SH_KEY_TYPE uint64
-#define SH_KEY key
-#define SH_HASH_KEY(table, key) murmurhash32((uint32) (key))
-#define SH_EQUAL(table, a, b) ((a) == (b))
-#define SH_SCOPE static inline
-#define SH_DECLARE
-#define SH_DEFINE
-#include "lib/simplehash.h"
-
-static uint64
-hash_text(const char *string, uint64 seed)
-{
-	return hash_bytes_extended((const unsigned char *) string, (int) strlen(string), seed);
-}
-
-static uint64
-key_of(const Terms *terms)
-{
-	if (terms->request_id[0] == '\0')
-		return 0;
-	return ID_KEY | hash_text(terms->request_id, hash_text(terms->holder, terms->owner));
-}
-
-static Claim *
-first_with_key(Keeper *keeper, uint64 key)
-{
-	const Entry *entry = claims_lookup(keeper->claims, key);
-
-	return entry != NULL ? entry->first : NULL;
-}
-
-Claim *
-claim_with_token(Keeper *keeper, int64 token)
-{
-	return first_with_key(keeper, (uint64) token);
-}
-
-static void
-set_key(Keeper *keeper, Claim *claim, uint64 key)
-{
-	Entry *entry;
-	bool found;
-
-	if (claim->key != 0)
-	{
-		Claim **link;
-
-		entry = claims_lookup(keeper->claims, claim->key);
-		for (link = &entry->first; *link != claim;)
-			link = &(*link)->next_with_key;
-		*link = claim->next_with_key;
-		if (entry->first == NULL)
-			claims_delete_item(keeper->claims, entry);
-	}
-	claim->key = key;
-	if (key != 0)
-	{
-		entry = claims_insert(keeper->claims, key, &found);
-		claim->next_with_key = found ? entry->first : NULL;
-		entry->first = claim;
-	}
-}
+#include "lock/keeper/visits.h"
 
 static void
 attach(Call *call, Claim *claim)
@@ -103,73 +29,84 @@ attach(Call *call, Claim *claim)
 	dlist_push_tail(&claim->calls, &call->claim_link);
 }
 
-/* Returns whether that was the claim's last call. */
-static bool
-detach(Keeper *keeper, Call *call)
+static void
+detach(Call *call)
 {
-	Claim *claim = call->claim;
-
 	dlist_delete(&call->claim_link);
 	call->claim = NULL;
-	if (!dlist_is_empty(&claim->calls))
-		return false;
-	set_key(keeper, claim, 0);
-	return true;
-}
-
-static void
-reset(Claim *claim)
-{
-	memset(&claim->calls, 0, offsetof(Claim, places) - offsetof(Claim, calls));
-	dlist_init(&claim->calls);
 }
 
 static void
 enqueue(Keeper *keeper, Claim *claim)
 {
-	set_key(keeper, claim, key_of(&claim->wish.terms));
+	index_by_request(keeper, claim);
 	claim->may_repeat = claim->key != 0;
 	queue_join(keeper, claim);
 }
 
-static char *
-names_of(Claim *claim)
-{
-	return (char *) &claim->places[claim->count];
-}
-
 static Claim *
-create(Batch *batch, const Call *call)
+create(Batch *batch, const Call *call, uint64 identity)
 {
-	size_t size = offsetof(Claim, places) + call->count * sizeof(Place);
-	dsa_pointer address = dsa_allocate(lf_shared_area(), size + call->size - call->names_start);
-	Claim *claim = dsa_get_address(lf_shared_area(), address);
-	char *name;
+	Claim *claim;
 
-	*claim = (Claim){.self = address,
-					 .place = call->arrival,
-					 .wish = call->arguments,
-					 .count = call->count,
-					 .policies_version = batch->keeper->policies_version};
+	batch->risk = RISK_CALL;
+	claim = claim_create(call);
+	batch->risk = RISK_NONE;
 	batch->new_claims = lappend(batch->new_claims, claim);
-	dlist_init(&claim->calls);
-	if (!claim->wish.ephemeral)
-		claim->wish.terms.session = 0;
-
-	name = names_of(claim);
-	for (int i = 0; i < call->count; i++)
-	{
+	claim->identity = identity;
+	claim->policies_version = batch->keeper->policies_version;
+	for (int i = 0; i < claim->count; i++)
 		claim->places[i].lock = call->items[i].lock;
-		name = stpcpy(name, item_name(&call->items[i])) + 1;
-	}
 	enqueue(batch->keeper, claim);
 	return claim;
+}
+
+static void
+set_lasts(Batch *batch, Claim *claim, bool lasts)
+{
+	if (claim->lasts != lasts)
+		batch->roster_changes = lappend(batch->roster_changes, claim);
+	claim->lasts = lasts;
+}
+
+static void
+leave_queues(Batch *batch, Claim *claim)
+{
+	if (claim->queued == QUEUED_NOT)
+		return;
+	queue_leave(batch, claim);
+	visit_end(batch->keeper, claim->process, claim->visit);
+	if (claim->is_on_roster)
+		batch->roster_changes = lappend(batch->roster_changes, claim);
+}
+
+static void
+end_claim(Batch *batch, Claim *claim)
+{
+	Assert(!claim_has_call(claim));
+	leave_queues(batch, claim);
+	index_remove(batch->keeper, claim);
+	batch->ended_claims = lappend(batch->ended_claims, claim);
+}
+
+void
+claim_give_up_place(Batch *batch, Claim *claim)
+{
+	if (claim->queued != QUEUED_NOT)
+		end_claim(batch, claim);
+}
+
+bool
+claim_is_wanted(Claim *claim, TimestampTz now)
+{
+	return claim_has_call(claim) || (claim->queued != QUEUED_NOT && claim->lasts &&
+									 now < claim->lapses_at && !claim->has_caused_error);
 }
 
 void
 claim_find_locks(Keeper *keeper, Claim *claim)
 {
-	const char *name = names_of(claim);
+	const char *name = claim_first_name(claim);
 
 	foreach_place(place, claim)
 	{
@@ -178,41 +115,86 @@ claim_find_locks(Keeper *keeper, Claim *claim)
 	}
 }
 
-/* The names may come in any order. */
 static bool
-is_retry_of(Keeper *keeper, const Call *call, Claim *claim)
+asks_the_same(const Call *call, const Claim *claim)
 {
 	const Arguments *arguments = &call->arguments;
-	uint64 mark = ++keeper->last_mark;
 
-	if (!terms_repeat(&arguments->terms, &claim->wish.terms) || call->count != claim->count ||
-		arguments->wanted != claim->wish.wanted || strcmp(arguments->run, claim->wish.run) != 0)
-		return false;
-	foreach_item(item, call)
-		item->lock->mark = mark;
-	foreach_place(place, claim)
+	return arguments->operation == claim->wish.operation &&
+		   arguments->terms.shared == claim->wish.shared &&
+		   arguments->wanted == claim->wish.wanted && strcmp(arguments->run, claim_run(claim)) == 0;
+}
+
+static Claim *
+find_blocking_original(Keeper *keeper, const Call *call)
+{
+	const List *claims = claims_with_request_id(keeper, &call->arguments.terms);
+	const ListCell *cell;
+
+	foreach(cell, claims)
 	{
-		if (place->lock->mark != mark)
-			return false;
+		if (asks_the_same(call, lfirst(cell)) && claim_has_names_of(keeper, lfirst(cell), call))
+			return lfirst(cell);
 	}
-	return true;
+	return NULL;
+}
+
+/* A claim that has lapsed may be waiting for its slice. Its request is a new one by now. */
+static Claim *
+find_enqueued(Batch *batch, const Call *call)
+{
+	Claim *claim = claim_with_identity(batch->keeper, call);
+
+	if (claim == NULL || claim_is_wanted(claim, call->posted_at))
+		return claim;
+	end_claim(batch, claim);
+	return NULL;
+}
+
+static void
+note_visit(Batch *batch, Claim *claim, Call *call)
+{
+	if (claim->visit != call->visit)
+		visit_end(batch->keeper, claim->process, claim->visit);
+	claim->visit = call->visit;
+	claim->process = call->process;
+	if (call->visit != 0 && claim->identity == 0)
+	{
+		claim->identity = identity_of(call);
+		index_by_request(batch->keeper, claim);
+	}
+	if (call->arguments.keeps_place)
+	{
+		set_lasts(batch, claim, true);
+		claim->lapses_at = batch->at.now + PLACE_LIFETIME;
+		visit_add(batch->keeper, call);
+	}
 }
 
 void
 claim_join(Batch *batch, Call *call)
 {
-	Keeper *keeper = batch->keeper;
-	Claim *claim = first_with_key(keeper, key_of(&call->arguments.terms));
+	Claim *claim = find_enqueued(batch, call);
 
-	while (claim != NULL && !is_retry_of(keeper, call, claim))
-		claim = claim->next_with_key;
-	batch->risk = RISK_CALL;
+	if (claim != NULL && !asks_the_same(call, claim))
+	{
+		if (call->visit != 0)
+		{
+			batch_decide(batch, call,
+						 claim->wish.operation == OP_WITHDRAW ? OUTCOME_WITHDRAWN
+															  : OUTCOME_QUEUED_OTHERWISE);
+			return;
+		}
+		claim = NULL;
+	}
 	if (claim == NULL)
-		claim = create(batch, call);
-	batch->risk = RISK_NONE;
+		claim = find_blocking_original(batch->keeper, call);
+	if (claim == NULL)
+		claim = create(batch, call, call->visit != 0 ? identity_of(call) : 0);
 	attach(call, claim);
-	untie(&claim->wish.terms, call);
-	queue_wake(keeper, claim);
+	untie(&claim->wish.session, call);
+	note_visit(batch, claim, call);
+	queue_wake(batch->keeper, claim);
 	batch->queued_calls = lappend(batch->queued_calls, call);
 }
 
@@ -221,44 +203,94 @@ claim_leave(Batch *batch, Call *call, Outcome outcome)
 {
 	Claim *claim = call->claim;
 
-	if (claim != NULL && detach(batch->keeper, call))
+	if (claim != NULL)
 	{
-		queue_leave(batch, claim);
-		batch->ended_claims = lappend(batch->ended_claims, claim);
+		/* After any other outcome, the caller of enqueue has its answer and will not be back. */
+		bool is_undecided = outcome == OUTCOME_WAITING || outcome == OUTCOME_NO_ANSWER;
+
+		if (call->visit != 0 && claim->queued != QUEUED_NOT)
+		{
+			claim->lapses_at = batch->at.now + PLACE_LIFETIME;
+			set_lasts(batch, claim, claim->lasts && is_undecided);
+		}
+		detach(call);
+		if (!claim_is_wanted(claim, batch->at.now))
+			end_claim(batch, claim);
 	}
 	batch_decide(batch, call, outcome);
 }
 
 void
+claim_decide(Batch *batch, Claim *claim, Outcome outcome, Proof proof)
+{
+	while (claim_has_call(claim))
+	{
+		Call *call = call_of_link(dlist_head_node(&claim->calls));
+
+		require_proof(call, proof);
+		claim_leave(batch, call, outcome);
+	}
+	claim_give_up_place(batch, claim);
+}
+
+bool
+claim_remember_withdrawn(Batch *batch, const Call *call)
+{
+	Claim *claim = claim_with_identity(batch->keeper, call);
+
+	if (claim == NULL && batch->keeper->withdrawn >= LF_MAX_WITHDRAWN)
+		return false;
+	if (claim == NULL)
+		claim = create(batch, call, identity_of(call));
+	Assert(claim->wish.operation == OP_WITHDRAW);
+	set_lasts(batch, claim, true);
+	claim->lapses_at = batch->at.now + WITHDRAWN_SECONDS * USECS_PER_SEC;
+	return true;
+}
+
+/* Claims that share a request_id but not all their names may be repeats of the new grant. */
+static void
+wake_possible_repeats(Batch *batch)
+{
+	const List *claims = claims_with_request_id(batch->keeper, &batch->terms);
+	const ListCell *cell;
+
+	foreach(cell, claims)
+	{
+		Claim *other = lfirst(cell);
+
+		other->may_repeat = true;
+		queue_wake(batch->keeper, other);
+	}
+}
+
+void
 claim_note_token(Batch *batch, Claim *claim, int64 token, bool is_new)
 {
-	Keeper *keeper = batch->keeper;
-	Claim *maker;
+	Claim *maker = claim_with_token(batch->keeper, token);
 
-	queue_leave(batch, claim);
+	leave_queues(batch, claim);
 	if (is_new)
+		wake_possible_repeats(batch);
+	if (is_new && claim_has_call(claim))
 	{
-		/* Claims that share its request_id but not all its names may be repeats of this grant. */
-		for (Claim *other = first_with_key(keeper, claim->key); other; other = other->next_with_key)
-		{
-			other->may_repeat = true;
-			queue_wake(keeper, other);
-		}
-		set_key(keeper, claim, (uint64) token);
+		index_by_token(batch->keeper, claim, token);
 		return;
 	}
 
 	/* The claim that made the grant must not withdraw it while these calls may report it. */
-	maker = claim_with_token(keeper, token);
-	while (!dlist_is_empty(&claim->calls))
+	while (claim_has_call(claim))
 	{
 		Call *call = call_of_link(dlist_head_node(&claim->calls));
 
-		(void) detach(keeper, call);
+		detach(call);
 		if (maker != NULL)
+		{
 			attach(call, maker);
+			maker->lasts |= claim->lasts;
+		}
 	}
-	batch->ended_claims = lappend(batch->ended_claims, claim);
+	end_claim(batch, claim);
 }
 
 bool
@@ -273,11 +305,14 @@ claim_is_abandoned_by(const Call *call)
 void
 claim_discard(Keeper *keeper, Call *call)
 {
-	dsa_pointer address = call->committed_claim;
+	Claim *claim = call->claim;
 
 	call->committed_claim = InvalidDsaPointer;
-	if (detach(keeper, call))
-		dsa_free(lf_shared_area(), address);
+	detach(call);
+	if (claim_has_call(claim) || claim->is_on_roster)
+		return;
+	index_remove(keeper, claim);
+	claim_free(claim);
 }
 
 void
@@ -327,8 +362,9 @@ claims_unreported_in(Keeper *keeper, const Call *call, bool report)
 
 /* A caller never frees a call that has a claim, so the list stays good without the lock. */
 static List *
-calls_with_claims(Mailbox *mailbox)
+calls_with_claims(Keeper *keeper)
 {
+	Mailbox *mailbox = keeper->mailbox;
 	List *calls = NIL;
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
@@ -337,9 +373,12 @@ calls_with_claims(Mailbox *mailbox)
 	{
 		foreach_call(call, mailbox, stage)
 		{
-			call->claim = dsa_get_address(lf_shared_area(), call->committed_claim);
+			call->claim = claim_at(call->committed_claim);
+			call->visit_link.next = NULL;
 			if (call->claim != NULL)
 				calls = lappend(calls, call);
+			if (stage >= STAGE_DECIDED && call->reply.outcome != OUTCOME_NONE)
+				visit_end(keeper, call->process, call->visit);
 		}
 	}
 	LWLockRelease(&mailbox->lock);
@@ -347,38 +386,65 @@ calls_with_claims(Mailbox *mailbox)
 }
 
 static void
-adopt(Keeper *keeper, Call *call)
+adopt_call(Keeper *keeper, Call *call)
 {
-	Claim *claim = call->claim;
-	bool is_first = dlist_is_empty(&claim->calls);
-
-	attach(call, claim);
-	if (claim->token != 0)
-	{
-		set_key(keeper, claim, (uint64) claim->token);
+	attach(call, call->claim);
+	if (call->claim->token != 0)
 		return;
-	}
 	call_forget_decision(call);
 	foreach_item(item, call)
 		item->lock = lock_find(&keeper->cache, item_name(item));
-	if (is_first)
+	if (call->arguments.keeps_place)
+		visit_add(keeper, call);
+}
+
+static void
+adopt_claim(Keeper *keeper, Claim *claim)
+{
+	if (claim->token != 0)
+		index_by_token(keeper, claim, claim->token);
+	else if (claim->queued == QUEUED_NOT)
 	{
+		claim->lasts = claim->is_on_roster;
 		claim->has_slept = true;
 		claim_find_locks(keeper, claim);
 		enqueue(keeper, claim);
 	}
 }
 
+static int
+earlier_place_first(const ListCell *a, const ListCell *b)
+{
+	uint64 first = ((const Claim *) lfirst(a))->place;
+	uint64 second = ((const Claim *) lfirst(b))->place;
+
+	return (first > second) - (first < second);
+}
+
+/* Only a mailbox's keeper changes its roster, so it needs no lock to read that. */
 void
 claims_adopt(Keeper *keeper)
 {
-	List *calls = calls_with_claims(keeper->mailbox);
+	List *calls = calls_with_claims(keeper);
+	List *claims = NIL;
 	const ListCell *cell;
 
-	keeper->claims = claims_create(keeper->context, 64, NULL);
 	foreach(cell, calls)
-		reset(((Call *) lfirst(cell))->claim);
+		claims = lappend(claims, ((Call *) lfirst(cell))->claim);
+	for (int part = 0; part < ROSTER_PARTS; part++)
+	{
+		foreach_on_roster(claim, keeper->mailbox, part) claims = lappend(claims, claim);
+	}
+	list_sort(claims, earlier_place_first);
+
+	index_start(keeper);
+	foreach(cell, claims)
+		memset(&((Claim *) lfirst(cell))->calls, 0,
+			   offsetof(Claim, places) - offsetof(Claim, calls));
 	foreach(cell, calls)
-		adopt(keeper, lfirst(cell));
+		adopt_call(keeper, lfirst(cell));
+	foreach(cell, claims)
+		adopt_claim(keeper, lfirst(cell));
 	list_free(calls);
+	list_free(claims);
 }

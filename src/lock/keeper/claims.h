@@ -5,22 +5,31 @@
 #ifndef LOCKFENCE_CLAIMS_H
 #define LOCKFENCE_CLAIMS_H
 
-#include "lock/keeper/state.h"
+#include "lock/keeper/claim_index.h"
 
-/* A new keeper takes over the claims that the mailbox's calls have, and posts the rest again. */
+/* A new keeper takes over the claims in the mailbox, and posts the calls without one again. */
 extern void claims_adopt(Keeper *keeper);
 
 /* Puts an acquire on the queued claim that it repeats. Any other call gets a new claim. */
 extern void claim_join(Batch *batch, Call *call);
 
-/* Takes the call off its claim, if it has one, and decides it. The last call ends the claim. */
+/* Takes the call off its claim, if it has one, and decides it. An unwanted claim then ends. */
 extern void claim_leave(Batch *batch, Call *call, Outcome outcome);
+
+/* Whether it has a call, or a place that has yet to lapse. */
+extern bool claim_is_wanted(Claim *claim, TimestampTz now);
+
+/* It must have no call. It does nothing if the claim has left the queues already. */
+extern void claim_give_up_place(Batch *batch, Claim *claim);
+
+/* Decides all the calls of a queued claim, and ends it. */
+extern void claim_decide(Batch *batch, Claim *claim, Outcome outcome, Proof proof);
+
+/* Remembers the request that the call withdraws, unless there is no room. No claim may have it. */
+extern bool claim_remember_withdrawn(Batch *batch, const Call *call);
 
 /* Takes the claim out of the queues. Its calls are decided, and report this token. */
 extern void claim_note_token(Batch *batch, Claim *claim, int64 token, bool is_new);
-
-/* Finds the claim that was granted this token, if it still has a call. */
-extern Claim *claim_with_token(Keeper *keeper, int64 token);
 
 /* Whether the call is the last that could report its claim's grants. */
 extern bool claim_is_abandoned_by(const Call *call);
@@ -39,11 +48,11 @@ extern int claims_unreported_in(Keeper *keeper, const Call *call, bool report);
 
 /* Makes a grant or claim outlive its session, if the call comes from another one. */
 static inline void
-untie(Terms *terms, Call *call)
+untie(int64 *session, Call *call)
 {
-	if (terms->session != 0 && terms->session != call->arguments.terms.session)
+	if (*session != 0 && *session != call->arguments.terms.session)
 	{
-		terms->session = 0;
+		*session = 0;
 		call->untied = true;
 	}
 }

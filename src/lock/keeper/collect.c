@@ -49,7 +49,8 @@ collect_due_at(Mailbox *mailbox, TimestampTz now)
 static Lane
 lane_of(const Call *call)
 {
-	bool acquires = call->arguments.operation == OP_ACQUIRE;
+	bool acquires =
+		call->arguments.operation == OP_ACQUIRE || call->arguments.operation == OP_WITHDRAW;
 
 	if (call->count <= SMALL_CALL_ITEMS)
 		return acquires ? LANE_SMALL_WAITERS : LANE_SMALL_HOLDERS;

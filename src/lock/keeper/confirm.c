@@ -5,9 +5,9 @@
  * This runs between batches, and an answer is final. An acquire that fails here
  * is posted again instead, so that a batch takes it off its claim.
  *
- * A watch, an is_held or a renewal can name a token that is still on its claim.
- * Its answer then makes that grant stand. If the claim has gone since, and
- * there has been a withdrawal, the call is decided again.
+ * A watch, an is_held, a renewal or a withdraw can name a token that is still on
+ * its claim. Its answer then makes that grant stand. If the claim has gone since,
+ * and a grant has been taken back, the call is decided again.
  */
 #include "postgres.h"
 
@@ -51,7 +51,12 @@ end_pass(const Pass *pass)
 	if (pass->tones != NO_TONES)
 		bell_ring(&mailbox->bell, pass->tones);
 	for (int i = 0; i < pass->wake_count; i++)
-		SetLatch(&pass->keeper->to_wake[i]->procLatch);
+	{
+		int process = pass->keeper->to_wake[i];
+
+		pass->keeper->is_to_wake[process] = false;
+		SetLatch(&GetPGProcByNumber(process)->procLatch);
+	}
 }
 
 static void
@@ -70,8 +75,11 @@ answer(Pass *pass, Call *call)
 	gather_note_answer(mailbox, call, pass->now);
 	if (call->tone != NO_TONES)
 		pass->tones |= call->tone;
-	else
-		pass->keeper->to_wake[pass->wake_count++] = call->caller;
+	else if (!pass->keeper->is_to_wake[call->process])
+	{
+		pass->keeper->is_to_wake[call->process] = true;
+		pass->keeper->to_wake[pass->wake_count++] = call->process;
+	}
 }
 
 static void
@@ -147,7 +155,7 @@ review(Pass *pass, Call *call)
 	Operation operation = call->arguments.operation;
 	bool is_stale = pass->now >= good_until(call) || may_be_withdrawn(pass->keeper, call);
 	bool promises_lease =
-		call->reply.token != 0 && operation != OP_IS_HELD && operation != OP_WATCH;
+		call->reply.token != 0 && (operation == OP_ACQUIRE || operation == OP_RENEW);
 
 	if (call_has_failed(call))
 		fail(pass, call, call->failure);

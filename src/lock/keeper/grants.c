@@ -44,9 +44,12 @@ record_end(Batch *batch, Lock *lock, Grant *grant, Ending ending, int64 min_hold
 	const Policy *policy = policy_for(lock->name);
 	Lease *lease = &grant->lease;
 	bool by_holder = ending.reason == END_RELEASED;
+	int64 delay = lease->unclaimed ? 0 : policy->delay;
 	int64 *token = palloc(sizeof(int64));
 
 	Assert(!lease->released);
+	if (lease->unclaimed && ending.reason == END_EXPIRED)
+		ending.reason = END_WITHDRAWN;
 	ending.renewed_at = lease_renewed_at(lease);
 	batch->risk = RISK_HISTORY;
 	if (batch->keeps_history && (!by_holder || policy->full_history))
@@ -56,10 +59,10 @@ record_end(Batch *batch, Lock *lock, Grant *grant, Ending ending, int64 min_hold
 
 	*token = lease->token;
 	lock->just_ended = lappend(lock->just_ended, token);
-	lease->delayed = !by_holder && policy->delay > 0;
+	lease->delayed = !by_holder && delay > 0;
 	hold_back_until(batch, lock, grant,
 					by_holder ? lease_min_hold_end(lease, min_hold, batch->at.now)
-							  : ending.at + policy->delay);
+							  : ending.at + delay);
 }
 
 void
@@ -70,6 +73,13 @@ grant_end(Batch *batch, Lock *lock, Grant *grant, EndReason reason, const Call *
 	if (reason == END_FORCED)
 		ending.by = GetUserNameFromId(call->arguments.terms.owner, true);
 	record_end(batch, lock, grant, ending, call->arguments.min_hold);
+}
+
+void
+grant_end_in_background(Batch *batch, Lock *lock, Grant *grant, EndReason reason, const Call *call)
+{
+	batch->must_flush |= grant->lease.terms.durable;
+	grant_end(batch, lock, grant, reason, call);
 }
 
 /*
@@ -134,7 +144,7 @@ withdraw_surplus(Batch *batch, Lock *lock)
 	}
 }
 
-bool
+static bool
 lock_is_current(const Batch *batch, const Lock *lock)
 {
 	return lock->version == batch->version && batch->at.now < lock->next_end;
@@ -185,6 +195,14 @@ batch_try_lock(Batch *batch, Lock *lock)
 }
 
 bool
+lock_admits(Batch *batch, Lock *lock, const Terms *terms)
+{
+	if (!lock_is_current(batch, lock))
+		(void) batch_lock(batch, lock);
+	return holders_admit(&lock->holders, terms);
+}
+
+bool
 grant_is_permitted(Batch *batch, Lock *lock, const Terms *terms)
 {
 	GuardWatch *guards = &batch->keeper->guards;
@@ -197,15 +215,41 @@ grant_is_permitted(Batch *batch, Lock *lock, const Terms *terms)
 	return guards_permit_grant(guards, lock->name, &lock->holders, terms);
 }
 
-void
+Grant *
 grant_make(Batch *batch, Lock *lock, const Terms *terms, int64 token)
 {
+	Grant *grant;
+
 	Assert(holders_admit(&lock->holders, terms) && lock->just_ended == NIL);
-	batch_note_change(batch,
-					  lock_add_grant(&batch->keeper->cache, lock, terms, token, batch->at.now));
+	grant = lock_add_grant(&batch->keeper->cache, lock, terms, token, batch->at.now);
+	batch_note_change(batch, grant);
 	lock->granted = true;
 	batch->counts[LF_STAT_GRANTS]++;
 	queue_wake_all(batch->keeper, &lock->watchers);
+	return grant;
+}
+
+/* The lease may now end sooner, and watchers may see another holder. */
+static void
+note_new_lease(Batch *batch, Lock *lock, Grant *grant)
+{
+	lock->next_end = Min(lock->next_end, grant->lease.expires_at);
+	batch_note_change(batch, grant);
+	queue_wake_for_change(batch->keeper, lock);
+}
+
+void
+grant_unclaim(Batch *batch, Lock *lock, Grant *grant, TimestampTz until)
+{
+	lease_unclaim(&grant->lease, until, batch->at.now);
+	note_new_lease(batch, lock, grant);
+}
+
+void
+grant_claim(Batch *batch, Lock *lock, Grant *grant, const Terms *asked)
+{
+	lease_claim(&grant->lease, asked, batch->at.now);
+	note_new_lease(batch, lock, grant);
 }
 
 void
@@ -217,13 +261,20 @@ grant_renew(Batch *batch, Grant *grant, int64 ttl)
 }
 
 void
-grant_report(const Batch *batch, Call *call, const Grant *grant, Proof proof)
+grant_report(Batch *batch, Call *call, Lock *lock, Grant *grant, Proof proof)
 {
-	const Lease *lease = &grant->lease;
+	Lease *lease = &grant->lease;
 	Reply *reply = &call->reply;
 	TimestampTz end = lease_end(lease, batch->at);
 
 	Assert(lease_is_live(lease, batch->at));
+
+	/* Whoever has read this token in a view makes the grant stand, but starts no lease. */
+	if (lease->unclaimed)
+	{
+		lease->unclaimed = false;
+		note_new_lease(batch, lock, grant);
+	}
 	if (reply->token == 0)
 	{
 		reply->expires_at = end;

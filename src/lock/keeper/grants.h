@@ -13,24 +13,32 @@ extern Lock *batch_lock(Batch *batch, Lock *lock);
 /* The same, but returns false if it is a crowded lock that a later batch must read. */
 extern bool batch_try_lock(Batch *batch, Lock *lock);
 
-/* Whether what is remembered of its holders still stands, so that it need not be checked out. */
-extern bool lock_is_current(const Batch *batch, const Lock *lock);
+/* Whether a grant fits beside its holders. It checks the lock out only if those have changed. */
+extern bool lock_admits(Batch *batch, Lock *lock, const Terms *terms);
 
 /* The lock's holders must admit the terms. Returns false while a guarded commit is in the way. */
 extern bool grant_is_permitted(Batch *batch, Lock *lock, const Terms *terms);
 
 /* grant_is_permitted must have agreed in the same batch. */
-extern void grant_make(Batch *batch, Lock *lock, const Terms *terms, int64 token);
+extern Grant *grant_make(Batch *batch, Lock *lock, const Terms *terms, int64 token);
+
+/* A grant that nobody has been told of waits until then for a call to claim it. */
+extern void grant_unclaim(Batch *batch, Lock *lock, Grant *grant, TimestampTz until);
+extern void grant_claim(Batch *batch, Lock *lock, Grant *grant, const Terms *asked);
 
 /* These take a grant that is not released. The call is the one that ends it. */
 extern void grant_renew(Batch *batch, Grant *grant, int64 ttl);
 extern void grant_end(Batch *batch, Lock *lock, Grant *grant, EndReason reason, const Call *call);
 
+/* Nobody waits for the quorum to have this end, but a crash should not bring the grant back. */
+extern void grant_end_in_background(Batch *batch, Lock *lock, Grant *grant, EndReason reason,
+									const Call *call);
+
 /* Frees the place of a grant that is held back. */
 extern void grant_lift_hold(Batch *batch, Lock *lock, Grant *grant);
 
 /* Has the reply tell of this live grant, once the quorum has what is said. */
-extern void grant_report(const Batch *batch, Call *call, const Grant *grant, Proof proof);
+extern void grant_report(Batch *batch, Call *call, Lock *lock, Grant *grant, Proof proof);
 
 static inline Proof
 proof_of_change(const Grant *grant)

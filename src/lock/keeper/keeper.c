@@ -36,6 +36,7 @@
 #include "lock/keeper/recovery.h"
 #include "lock/keeper/sweep.h"
 #include "lock/keeper/tokens.h"
+#include "lock/keeper/visits.h"
 
 #define HOUSEKEEPING_INTERVAL MILLISECONDS(250)
 #define RETENTION_INTERVAL MILLISECONDS(5) /* while there is more to remove */
@@ -72,6 +73,9 @@ lock_tables(Keeper *keeper)
 	claims_note_taken(keeper);
 	fail_undecided(keeper, "the extension has been dropped, or its creation is not yet committed",
 				   true, lf_clock_now());
+	LWLockAcquire(&keeper->mailbox->lock, LW_EXCLUSIVE);
+	roster_clear(keeper->mailbox);
+	LWLockRelease(&keeper->mailbox->lock);
 	proc_exit(0);
 }
 
@@ -123,6 +127,7 @@ run_batch(Keeper *keeper, Job job)
 	else if (job == JOB_KEEP_HOUSE)
 		keep_house(batch);
 	serve_queues(batch);
+	visits_review(batch);
 	batch_commit(batch);
 	sweep_note_writes(batch);
 }

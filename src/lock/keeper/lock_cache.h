@@ -20,8 +20,11 @@ typedef struct Lock
 
 	dlist_head waiters; /* places, in the order of their claims */
 	dlist_head watchers;
-	int crowded_rows; /* that it has added to the cache's count */
-	uint64 mark;	  /* for comparing two sets of locks */
+	struct Ranks *ranks;  /* of the waiters, once somebody has asked; see ranks.c */
+	TimestampTz moved_at; /* when the queue formed, or its head last left */
+	int64 pace;			  /* an optimistic guess at the time between two such moves */
+	int crowded_rows;	  /* that it has added to the cache's count */
+	uint64 mark;		  /* for comparing two sets of locks */
 
 	/* These hold while it is checked out to a batch. */
 	bool checked_out;

@@ -10,8 +10,10 @@
 #include "lock/keeper/claims.h"
 #include "lock/keeper/grants.h"
 #include "lock/keeper/operations.h"
+#include "lock/keeper/policy_checks.h"
 #include "lock/keeper/queue.h"
 #include "lock/keeper/tokens.h"
+#include "lock/keeper/withdrawal.h"
 #include "lock/model/policies.h"
 
 /* Has a later batch decide the call. No acquire may get ahead of a release meanwhile. */
@@ -94,14 +96,14 @@ act_on_live_grant(Batch *batch, Call *call, Lock *lock, Grant *grant)
 	{
 		case OP_RENEW:
 			grant_renew(batch, grant, call->arguments.terms.ttl);
-			grant_report(batch, call, grant, proof_of_change(grant));
+			grant_report(batch, call, lock, grant, proof_of_change(grant));
 			break;
 		case OP_RELEASE:
 			require_proof(call, proof_of_change(grant));
 			grant_end(batch, lock, grant, END_RELEASED, call);
 			break;
 		case OP_IS_HELD:
-			grant_report(batch, call, grant, PROOF_NEW_COMMIT);
+			grant_report(batch, call, lock, grant, PROOF_NEW_COMMIT);
 			break;
 		default:
 			Assert(call->arguments.operation == OP_MAY_RELEASE);
@@ -192,14 +194,6 @@ advance_tokens(Batch *batch, Call *call)
 	batch_decide(batch, call, advanced ? OUTCOME_YES : OUTCOME_NO_ANSWER);
 }
 
-/* Nobody waits for the quorum to have this, but a crash should not bring the grant back. */
-static void
-end_in_background(Batch *batch, const Call *call, Lock *lock, Grant *grant, EndReason reason)
-{
-	batch->must_flush |= grant->lease.terms.durable;
-	grant_end(batch, lock, grant, reason, call);
-}
-
 /* A session can have any number of shared grants. Returns false if a later batch must go on. */
 static bool
 end_session(Batch *batch, const Call *call, Lock *lock)
@@ -214,7 +208,7 @@ end_session(Batch *batch, const Call *call, Lock *lock)
 			continue;
 		if (!is_first && batch->allowance-- <= 0)
 			return false;
-		end_in_background(batch, call, lock, grant, END_DISCONNECTED);
+		grant_end_in_background(batch, lock, grant, END_DISCONNECTED, call);
 		is_first = false;
 	}
 	return true;
@@ -235,7 +229,7 @@ run_in_background(Batch *batch, Call *call)
 		else if (operation == OP_END_SESSION)
 			is_finished = is_finished && end_session(batch, call, item->lock);
 		else if (grant != NULL)
-			end_in_background(batch, call, item->lock, grant, END_RELEASED);
+			grant_end_in_background(batch, item->lock, grant, END_RELEASED, call);
 	}
 	if (is_finished)
 		batch_decide(batch, call, OUTCOME_YES);
@@ -244,19 +238,12 @@ run_in_background(Batch *batch, Call *call)
 }
 
 static void
-withdraw_grants(Batch *batch, const Call *call)
+withdraw(Batch *batch, Call *call)
 {
-	Claim *claim = call->claim;
+	Outcome outcome = withdraw_request(batch, call);
 
-	batch->keeper->mailbox->withdrawals++;
-	claim_find_locks(batch->keeper, claim);
-	foreach_place(place, claim)
-	{
-		Grant *grant = holders_find_live(&batch_lock(batch, place->lock)->holders, claim->token);
-
-		if (grant != NULL)
-			end_in_background(batch, call, place->lock, grant, END_WITHDRAWN);
-	}
+	note_unreported(batch, call);
+	batch_decide(batch, call, outcome);
 }
 
 static void
@@ -267,6 +254,9 @@ apply_new_call(Batch *batch, Call *call)
 		case OP_ACQUIRE:
 			if (passes_policies(batch, call))
 				claim_join(batch, call);
+			break;
+		case OP_WITHDRAW:
+			withdraw(batch, call);
 			break;
 		case OP_WATCH:
 			claim_join(batch, call);
@@ -298,12 +288,12 @@ apply_new_call(Batch *batch, Call *call)
 void
 apply_call(Batch *batch, Call *call)
 {
-	batch->call = call;
+	batch->working_for = (Culprit){.call = call};
 	call_forget_decision(call);
 	if (call_has_failed(call))
 	{
 		if (claim_is_abandoned_by(call))
-			withdraw_grants(batch, call);
+			take_back_grants(batch, call);
 		claim_leave(batch, call, call->failure);
 	}
 	else if (batch->at.now > call->deadline && !call_is_background(call))
@@ -317,9 +307,9 @@ apply_call(Batch *batch, Call *call)
 static void
 examine_watch(Batch *batch, Claim *claim)
 {
-	Call *call = batch->call;
-	const Lock *lock = batch_lock(batch, claim->places[0].lock);
-	const Grant *grant = holders_newest_live(&lock->holders);
+	Call *call = batch->working_for.call;
+	Lock *lock = batch_lock(batch, claim->places[0].lock);
+	Grant *grant = holders_newest_known(&lock->holders, call->items[0].token);
 	bool as_known = call->arguments.has_token
 						? grant != NULL && grant->lease.token == call->items[0].token
 						: grant == NULL;
@@ -332,7 +322,7 @@ examine_watch(Batch *batch, Claim *claim)
 	{
 		require_proof(call, PROOF_DURABLE_COMMITS);
 		if (grant != NULL)
-			grant_report(batch, call, grant,
+			grant_report(batch, call, lock, grant,
 						 grant->lease.terms.durable ? PROOF_DURABLE_COMMITS : PROOF_ALL_COMMITS);
 		note_unreported(batch, call);
 		claim_leave(batch, call, grant != NULL ? OUTCOME_YES : OUTCOME_NO);
@@ -371,15 +361,18 @@ serve_queues(Batch *batch)
 {
 	Claim *claim;
 
-	/* A waiter that a new policy bars must not keep its place, so all are examined then. */
-	queue_wake_until(batch->keeper, batch->has_new_policies ? NEVER : batch->at.now);
+	queue_wake_for_batch(batch);
 	while ((claim = queue_next_due(batch->keeper)) != NULL)
 	{
 		drop_failed_calls(batch, claim);
-		if (dlist_is_empty(&claim->calls))
-			continue;
-		batch->call = call_of_link(dlist_head_node(&claim->calls));
-		if (!read_locks(batch, claim))
+		batch->working_for = (Culprit){
+			.call = claim_has_call(claim) ? call_of_link(dlist_head_node(&claim->calls)) : NULL,
+			.claim = claim};
+		if (!claim_is_wanted(claim, batch->at.now))
+			claim_give_up_place(batch, claim);
+		else if (claim->wish.operation == OP_WITHDRAW)
+			queue_sleep(batch->keeper, claim, NEVER);
+		else if (!read_locks(batch, claim))
 			queue_sleep(batch->keeper, claim, batch->at.now + RECHECK_INTERVAL);
 		else if (claim->wish.operation == OP_WATCH)
 			examine_watch(batch, claim);

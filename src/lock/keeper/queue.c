@@ -12,6 +12,7 @@
 
 #include "lock/keeper/batch.h"
 #include "lock/keeper/queue.h"
+#include "lock/keeper/ranks.h"
 
 #define claim_in_queue(node) (dlist_container(Place, link, node)->claim)
 #define claim_in_heap(node) pairingheap_const_container(Claim, heap_link, node)
@@ -20,7 +21,7 @@
 static bool
 goes_before(const Claim *a, const Claim *b)
 {
-	if (a->wish.operation != b->wish.operation)
+	if ((a->wish.operation == OP_WATCH) != (b->wish.operation == OP_WATCH))
 		return b->wish.operation == OP_WATCH;
 	return a->place < b->place;
 }
@@ -43,6 +44,7 @@ void
 queue_start(Keeper *keeper)
 {
 	keeper->asleep = pairingheap_allocate(earlier_waking_first, NULL);
+	keeper->lasting = pairingheap_allocate(earlier_waking_first, NULL);
 	keeper->due = pairingheap_allocate(earlier_place_first, NULL);
 	keeper->due_large = pairingheap_allocate(earlier_waking_first, NULL);
 }
@@ -51,6 +53,7 @@ static void
 set_queued(Keeper *keeper, Claim *claim, Queued queued)
 {
 	pairingheap *heaps[QUEUED_EXAMINED + 1] = {[QUEUED_ASLEEP] = keeper->asleep,
+											   [QUEUED_LASTING] = keeper->lasting,
 											   [QUEUED_DUE] = keeper->due,
 											   [QUEUED_DUE_LARGE] = keeper->due_large};
 
@@ -61,11 +64,11 @@ set_queued(Keeper *keeper, Claim *claim, Queued queued)
 		pairingheap_add(heaps[queued], &claim->heap_link);
 }
 
-/* A claim's first examination is part of the cost of its call. */
+/* A claim's first examination is part of the cost of its call. Those with no call can be many. */
 static void
 make_due(Keeper *keeper, Claim *claim)
 {
-	bool is_large = claim->count > SMALL_CALL_ITEMS && claim->has_slept;
+	bool is_large = (claim->count > SMALL_CALL_ITEMS || !claim_has_call(claim)) && claim->has_slept;
 
 	claim->wake_at = Min(claim->wake_at, keeper->batch.at.now);
 	set_queued(keeper, claim, is_large ? QUEUED_DUE_LARGE : QUEUED_DUE);
@@ -74,7 +77,7 @@ make_due(Keeper *keeper, Claim *claim)
 void
 queue_join(Keeper *keeper, Claim *claim)
 {
-	Assert(claim->queued == QUEUED_NOT && claim->count > 0);
+	Assert(claim->queued == QUEUED_NOT);
 	foreach_place(place, claim)
 	{
 		Lock *lock = place->lock;
@@ -85,8 +88,11 @@ queue_join(Keeper *keeper, Claim *claim)
 			before = before->prev;
 		place->claim = claim;
 		dlist_insert_after(before, &place->link);
+		if (queue == &lock->waiters)
+			ranks_note_join(place, keeper->batch.at.now);
 	}
 	keeper->places += claim->count;
+	keeper->withdrawn += claim->wish.operation == OP_WITHDRAW;
 	make_due(keeper, claim);
 }
 
@@ -97,9 +103,12 @@ queue_leave(Batch *batch, Claim *claim)
 		return;
 	set_queued(batch->keeper, claim, QUEUED_NOT);
 	batch->keeper->places -= claim->count;
+	batch->keeper->withdrawn -= claim->wish.operation == OP_WITHDRAW;
 	foreach_place(place, claim)
 	{
 		batch_check_out(batch, place->lock);
+		if (claim->wish.operation != OP_WATCH)
+			ranks_note_leave(place, batch->at.now);
 		dlist_delete(&place->link);
 		queue_wake(batch->keeper, queue_head(place->lock));
 	}
@@ -114,7 +123,9 @@ queue_head(Lock *lock)
 void
 queue_wake(Keeper *keeper, Claim *claim)
 {
-	if (claim != NULL && claim->queued == QUEUED_ASLEEP)
+	/* One that waits for a slice may have got a call since. */
+	if (claim != NULL && (claim->queued == QUEUED_ASLEEP || claim->queued == QUEUED_LASTING ||
+						  claim->queued == QUEUED_DUE_LARGE))
 		make_due(keeper, claim);
 }
 
@@ -142,13 +153,23 @@ first_of(pairingheap *heap)
 	return pairingheap_container(Claim, heap_link, pairingheap_first(heap));
 }
 
-void
-queue_wake_until(Keeper *keeper, TimestampTz time)
+static void
+wake_until(Keeper *keeper, pairingheap *heap, TimestampTz time, int most)
 {
 	Claim *claim;
 
-	while ((claim = first_of(keeper->asleep)) != NULL && claim->wake_at <= time)
-		queue_wake(keeper, claim);
+	while (most-- > 0 && (claim = first_of(heap)) != NULL && claim->wake_at <= time)
+		make_due(keeper, claim);
+}
+
+void
+queue_wake_for_batch(Batch *batch)
+{
+	Keeper *keeper = batch->keeper;
+
+	/* A waiter that a new policy bars must not keep its place. Others hear at their next call. */
+	wake_until(keeper, keeper->asleep, batch->has_new_policies ? NEVER : batch->at.now, INT_MAX);
+	wake_until(keeper, keeper->lasting, batch->at.now, SLICE_ITEMS);
 }
 
 Claim *
@@ -160,8 +181,9 @@ queue_next_due(Keeper *keeper)
 	if (large != NULL && (claim == NULL || goes_before(large, claim)))
 	{
 		claim = large;
-		keeper->slice_left -= claim->count;
-		keeper->last_batch_was_long = true;
+		keeper->slice_left -= Max(claim->count, 1);
+		keeper->last_batch_was_long |=
+			claim->count > SMALL_CALL_ITEMS || keeper->slice_left <= SLICE_ITEMS / 2;
 	}
 	if (claim != NULL)
 		set_queued(keeper, claim, QUEUED_EXAMINED);
@@ -174,7 +196,15 @@ queue_sleep(Keeper *keeper, Claim *claim, TimestampTz until)
 	Assert(claim->queued == QUEUED_EXAMINED);
 	claim->wake_at = until;
 	claim->has_slept = true;
-	set_queued(keeper, claim, QUEUED_ASLEEP);
+	if (claim->lasts)
+	{
+		/* If that time has passed, a call keeps it for now, and may renew its place. */
+		TimestampTz now = keeper->batch.at.now;
+
+		claim->wake_at =
+			Min(until, claim->lapses_at > now ? claim->lapses_at : now + PLACE_LIFETIME);
+	}
+	set_queued(keeper, claim, claim->lasts ? QUEUED_LASTING : QUEUED_ASLEEP);
 }
 
 bool
@@ -186,9 +216,11 @@ queue_has_large_due(const Keeper *keeper)
 TimestampTz
 queue_wake_at(const Keeper *keeper)
 {
-	const Claim *claim = first_of(keeper->asleep);
+	const Claim *asleep = first_of(keeper->asleep);
+	const Claim *lasting = first_of(keeper->lasting);
 
-	if (queue_has_large_due(keeper))
+	if (queue_has_large_due(keeper) || !pairingheap_is_empty(keeper->due))
 		return DT_NOBEGIN;
-	return claim != NULL ? claim->wake_at : NEVER;
+	return Min(asleep != NULL ? asleep->wake_at : NEVER,
+			   lasting != NULL ? lasting->wake_at : NEVER);
 }

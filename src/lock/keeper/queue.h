@@ -22,7 +22,7 @@ extern Claim *queue_head(Lock *lock);
 extern void queue_wake(Keeper *keeper, Claim *claim);
 extern void queue_wake_all(Keeper *keeper, dlist_head *queue);
 extern void queue_wake_for_change(Keeper *keeper, Lock *lock);
-extern void queue_wake_until(Keeper *keeper, TimestampTz time);
+extern void queue_wake_for_batch(Batch *batch);
 
 /*
  * Gives the earliest claim that is due, or NULL. It gives large ones only while

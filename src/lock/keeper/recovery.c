@@ -5,8 +5,9 @@
  * Nothing in that memory is ever rolled back. After an error the keeper drops it,
  * and starts over from the table and the mailbox as a new keeper would. So that
  * the error does not come again, it first gives up what the batch was working on:
- * one call, or for a second the history or the sweep. It keeps its block of tokens,
- * or a run of errors would take the counter further than a restored snapshot rises.
+ * one call or place, or for a second the history or the sweep. It keeps its block of
+ * tokens, or a run of errors would take the counter further than a restored snapshot
+ * rises.
  *
  * On a full disk it tries once more before it fails a call. For a second it then
  * makes no new row, deletes the rows of grants that end, and renews one at a time.
@@ -45,7 +46,9 @@ start_afresh(Keeper *keeper)
 	MemoryContextSwitchTo(keeper->context);
 	keeper->batch_context =
 		AllocSetContextCreate(keeper->context, "lockfence batch", ALLOCSET_DEFAULT_SIZES);
-	keeper->to_wake = (PGPROC **) palloc(sizeof(PGPROC *) * MaxBackends);
+	keeper->to_wake = palloc(sizeof(int) * MaxBackends);
+	keeper->is_to_wake = palloc0(sizeof(bool) * MaxBackends);
+	keeper->visits = palloc0(sizeof(Visit) * MaxBackends);
 	lock_cache_start(&keeper->cache);
 	queue_start(keeper);
 	claims_adopt(keeper);
@@ -54,7 +57,7 @@ start_afresh(Keeper *keeper)
 static void
 fail_call(Mailbox *mailbox, Call *call, const ErrorData *error)
 {
-	Claim *claim = dsa_get_address(lf_shared_area(), call->committed_claim);
+	Claim *claim = claim_at(call->committed_claim);
 
 	/* If the error was in withdrawing a grant, its lease must end it. */
 	if (claim != NULL && claim->token != 0)
@@ -73,6 +76,19 @@ fail_call(Mailbox *mailbox, Call *call, const ErrorData *error)
 }
 
 static void
+give_up_work(Keeper *keeper, const ErrorData *error)
+{
+	Culprit culprit = keeper->batch.working_for;
+
+	if (culprit.call != NULL)
+		fail_call(keeper->mailbox, culprit.call, error);
+	else if (culprit.claim != NULL)
+		culprit.claim->has_caused_error = true;
+	else
+		keeper->sweep.due_at = keeper->batch.at.now + PAUSE;
+}
+
+static void
 survive(Keeper *keeper, const ErrorData *error)
 {
 	const Batch *batch = &keeper->batch;
@@ -84,15 +100,13 @@ survive(Keeper *keeper, const ErrorData *error)
 	EmitErrorReport();
 	AbortOutOfAnyTransaction();
 	FlushErrorState();
+	if (!gets_another_try)
+		give_up_work(keeper, error);
 	batch_discard(keeper);
-	if (batch->call != NULL && !gets_another_try)
-		fail_call(keeper->mailbox, batch->call, error);
 
 	/* The sweep may have passed rows that are now back. */
 	keeper->sweep.survey.earliest_end = batch->at.now;
 	keeper->sweep.survey.has_grace = keeper->sweep.table_has_grace = true;
-	if (batch->call == NULL && !gets_another_try)
-		keeper->sweep.due_at = batch->at.now + PAUSE;
 
 	start_afresh(keeper);
 	pause_ends_at = lf_clock_now() + PAUSE;

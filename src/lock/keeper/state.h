@@ -8,10 +8,9 @@
 #ifndef LOCKFENCE_KEEPER_STATE_H
 #define LOCKFENCE_KEEPER_STATE_H
 
-#include "lib/pairingheap.h"
-
 #include "common/monotonic.h"
 #include "common/stats.h"
+#include "lock/ipc/claim.h"
 #include "lock/ipc/guard_registry.h"
 #include "lock/ipc/mailbox.h"
 #include "lock/keeper/linger.h"
@@ -28,66 +27,21 @@
 /* A batch begins no more large work once it has done so many locks' worth. */
 #define SLICE_ITEMS 1000
 
-/* A claim's entry in the queue of one lock. */
-typedef struct Place
+/* One statement of enqueue. See visits.c. */
+typedef struct Visit
 {
-	struct Claim *claim;
-	Lock *lock;
-	dlist_node link;
-	bool selected; /* the claim is about to be granted this lock */
-} Place;
-
-/* A queued claim is in one of three heaps, except while it is examined. */
-typedef enum Queued
-{
-	QUEUED_NOT,
-	QUEUED_ASLEEP,
-	QUEUED_DUE,
-	QUEUED_DUE_LARGE, /* it is due, but must wait for a slice */
-	QUEUED_EXAMINED
-} Queued;
-
-/* What keeps a claim from its grant, worst first. Only the first is expected to last. */
-typedef enum Prospect
-{
-	PROSPECT_BLOCKED,	  /* a holder, or an earlier waiter */
-	PROSPECT_RUNS_LOCKED, /* a lock on the table of runs */
-	PROSPECT_STALLED,	  /* a release or a failure not yet applied, or an unreported set */
-	PROSPECT_IN_DOUBT,	  /* a lease that has run out, whose end is not yet on record */
-	PROSPECT_GUARDED,	  /* a guarded commit */
-	PROSPECT_READY
-} Prospect;
-
-/* One piece of shared memory holds this struct, the places, and then their names. */
-typedef struct Claim
-{
-	dsa_pointer self;
-	uint64 place;  /* the arrival of its first call */
-	int64 token;   /* 0 until its grant is committed */
-	int32 granted; /* how many locks the token is for */
-	bool reported; /* somebody has been told of the token, so the grant stands */
-	Arguments wish;
-	int32 count;
-
-	/* A new keeper sets the rest up again. */
-	dlist_head calls;
-	uint64 key; /* under which claims.c finds it, or 0 */
-	struct Claim *next_with_key;
-	Queued queued;
-	pairingheap_node heap_link;
-	TimestampTz wake_at;
-	Prospect prospect;
-	bool may_repeat; /* the table may have a grant with its request_id */
-	bool has_slept;
-	uint64 policies_version; /* against which its calls were last checked */
-	Place places[FLEXIBLE_ARRAY_MEMBER];
-} Claim;
+	uint64 id;
+	bool is_over;	  /* its caller has news, or must make room */
+	bool was_allowed; /* to sleep */
+	dlist_head calls; /* those that keep a place, and have yet to be decided */
+	dlist_node link;  /* among the keeper's open visits, while it has any */
+} Visit;
 
 /* What an error would be put down to. See recovery.c. */
 typedef enum Risk
 {
 	RISK_NONE,
-	RISK_CALL, /* Batch.call, or the sweep if that is NULL */
+	RISK_CALL, /* Batch.working_for */
 	RISK_HISTORY
 } Risk;
 
@@ -108,7 +62,8 @@ typedef struct Batch
 	bool keeps_history;
 	bool lacks_room;
 
-	Call *call; /* that it is working for, or NULL */
+	Culprit working_for;
+	Terms terms; /* of the claim that it is examining */
 	Risk risk;
 	int allowance; /* how many more rows it may end or delete that no call has named */
 	int crowded_rows_read;
@@ -119,6 +74,7 @@ typedef struct Batch
 	List *decided_calls;
 	List *new_claims;
 	List *ended_claims;
+	List *roster_changes; /* claims that may have to join or leave the roster */
 	bool must_flush;
 	bool changes_durable_grant;
 	bool wants_probe;
@@ -167,10 +123,14 @@ typedef struct Keeper
 
 	struct claims_hash *claims;
 	pairingheap *asleep;	/* claims, by when they wake */
+	pairingheap *lasting;	/* the same for those that outlast their calls */
 	pairingheap *due;		/* claims, by their place */
 	pairingheap *due_large; /* claims, by when they woke, so that none starves */
 	int places;				/* in all the queues */
-	uint64 last_mark;		/* that was put on some locks */
+	int withdrawn;			/* requests that it remembers */
+	Visit *visits;			/* the latest of each process */
+	dlist_head open_visits;
+	uint64 last_mark; /* that was put on some locks */
 
 	uint64 background_front; /* the earliest arrival among the background calls that are left */
 	int slice_left;			 /* of the open batch; see collect.c */
@@ -178,7 +138,8 @@ typedef struct Keeper
 	bool has_passed_waiters_over;
 	bool has_passed_claims_over;
 	uint64 policies_version;
-	PGPROC **to_wake;
+	int *to_wake; /* the numbers of processes, each of them once */
+	bool *is_to_wake;
 
 	TableLocks tables;
 	LockCache cache;
@@ -205,11 +166,6 @@ keeper_has_served(const Keeper *keeper)
 {
 	return !XLogRecPtrIsInvalid(keeper->last_commit);
 }
-
-/* NOLINTBEGIN(bugprone-macro-parentheses): they declare their arguments */
-#define foreach_place(place, claim)                                                                \
-	for (Place *place = (claim)->places; (place) < (claim)->places + (claim)->count; (place)++)
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define call_of_link(node) dlist_container(Call, claim_link, node)
 

@@ -122,11 +122,13 @@ holders_find_repeated(const Holders *holders, const Terms *terms)
 }
 
 Grant *
-holders_newest_live(const Holders *holders)
+holders_newest_known(const Holders *holders, int64 token)
 {
 	for (int position = list_length(holders->grants) - 1; position >= 0; position--)
 	{
-		if (!grant_at(holders, position)->lease.released)
+		const Lease *lease = &grant_at(holders, position)->lease;
+
+		if (!lease->released && (!lease->unclaimed || lease->token == token))
 			return grant_at(holders, position);
 	}
 	return NULL;

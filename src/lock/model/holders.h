@@ -32,6 +32,8 @@ extern bool holders_admit(Holders *holders, const Terms *terms);
 extern Grant *holders_find(const Holders *holders, int64 token);
 extern Grant *holders_find_live(const Holders *holders, int64 token);
 extern Grant *holders_find_repeated(const Holders *holders, const Terms *terms);
-extern Grant *holders_newest_live(const Holders *holders);
+
+/* Passes over unclaimed grants, but for the one with this token. */
+extern Grant *holders_newest_known(const Holders *holders, int64 token);
 
 #endif

@@ -127,7 +127,27 @@ lease_grant(Lease *lease, const Terms *terms, int64 token, TimestampTz now)
 	lease->acquired_at = now;
 	lease->expires_at = now + terms->ttl;
 	lease->last_ttl = terms->ttl;
-	lease->released = lease->delayed = lease->predates_start = false;
+	lease->released = lease->delayed = lease->unclaimed = lease->predates_start = false;
+}
+
+void
+lease_unclaim(Lease *lease, TimestampTz until, TimestampTz now)
+{
+	lease->unclaimed = true;
+	lease->terms.grace = 0;
+	lease->expires_at = until;
+	lease->last_ttl = until - now;
+}
+
+void
+lease_claim(Lease *lease, const Terms *asked, TimestampTz now)
+{
+	Assert(lease->unclaimed);
+	lease->unclaimed = lease->predates_start = false;
+	lease->terms.grace = asked->grace;
+	lease->acquired_at = now;
+	lease->expires_at = now + asked->ttl;
+	lease->last_ttl = asked->ttl;
 }
 
 void
@@ -151,6 +171,7 @@ void
 lease_close(Lease *lease, TimestampTz hold_until, TimestampTz now)
 {
 	lease->released = true;
+	lease->unclaimed = false;
 	if (hold_until > now)
 	{
 		lease->expires_at = hold_until;

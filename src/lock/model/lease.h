@@ -50,6 +50,7 @@ typedef struct Lease
 	int64 last_ttl;			/* of the call that last set expires_at */
 	bool released;			/* the token is dead, though the lock may still be held back */
 	bool delayed;			/* by a policy, and not by a min_hold */
+	bool unclaimed;			/* it was granted between calls, and nobody has been told */
 	bool predates_start;	/* its holder has not renewed since the restart or failover */
 	Terms terms;
 } Lease;
@@ -109,6 +110,12 @@ extern bool terms_repeat(const Terms *terms, const Terms *original);
 extern int terms_capacity(const Terms *terms);
 
 extern void lease_grant(Lease *lease, const Terms *terms, int64 token, TimestampTz now);
+
+/* An unclaimed lease has no grace, and lasts only until then. */
+extern void lease_unclaim(Lease *lease, TimestampTz until, TimestampTz now);
+
+/* Starts an unclaimed lease over, with the ttl and the grace that are asked for now. */
+extern void lease_claim(Lease *lease, const Terms *asked, TimestampTz now);
 
 /* The grant must be live. A ttl of 0 means the grant's own. */
 extern void lease_renew(Lease *lease, int64 ttl, Moment at);

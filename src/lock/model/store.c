@@ -47,6 +47,7 @@ typedef enum Column
 	COLUMN_GRACE,
 	COLUMN_DELAYED,
 	COLUMN_SHARED_TOKEN,
+	COLUMN_UNCLAIMED,
 	COLUMN_COUNT
 } Column;
 
@@ -78,6 +79,7 @@ static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_GRACE] = INT8OID,
 	[COLUMN_DELAYED] = BOOLOID,
 	[COLUMN_SHARED_TOKEN] = INT8OID,
+	[COLUMN_UNCLAIMED] = BOOLOID,
 };
 
 void
@@ -130,6 +132,7 @@ decode(const Store *store, HeapTuple row, Lease *lease)
 	lease->last_ttl = DatumGetInt64(values[COLUMN_LAST_TTL]);
 	lease->released = DatumGetBool(values[COLUMN_RELEASED]);
 	lease->delayed = DatumGetBool(values[COLUMN_DELAYED]);
+	lease->unclaimed = DatumGetBool(values[COLUMN_UNCLAIMED]);
 	terms->ttl = DatumGetInt64(values[COLUMN_TTL]);
 	terms->grace = values[COLUMN_GRACE] == 0 ? 0 : DatumGetInt64(values[COLUMN_GRACE]);
 	terms->session = nulls[COLUMN_SESSION] ? 0 : DatumGetInt64(values[COLUMN_SESSION]);
@@ -400,12 +403,13 @@ encode(const Store *store, const Grant *grant)
 		[COLUMN_GRACE] = Int64GetDatum(terms->grace),
 		[COLUMN_DELAYED] = BoolGetDatum(true),
 		[COLUMN_SHARED_TOKEN] = Int64GetDatum(lease->token),
+		[COLUMN_UNCLAIMED] = BoolGetDatum(true),
 	};
 	bool nulls[COLUMN_COUNT] = {
 		[COLUMN_SESSION] = terms->session == 0, [COLUMN_REQUEST_ID] = terms->request_id[0] == '\0',
 		[COLUMN_SHARED] = !terms->shared,		[COLUMN_MAX_HOLDERS] = terms->max_holders == 0,
 		[COLUMN_GRACE] = terms->grace == 0,		[COLUMN_DELAYED] = !lease->delayed,
-		[COLUMN_SHARED_TOKEN] = !terms->shared,
+		[COLUMN_SHARED_TOKEN] = !terms->shared, [COLUMN_UNCLAIMED] = !lease->unclaimed,
 	};
 
 	return heap_form_tuple(RelationGetDescr(store->table), values, nulls);

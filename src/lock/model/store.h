@@ -11,6 +11,13 @@
 
 #include "lock/model/lease.h"
 
+/* Whom the keeper is working for: a call, or else a claim that has none, or else the sweeper. */
+typedef struct Culprit
+{
+	struct Call *call;
+	struct Claim *claim;
+} Culprit;
+
 typedef struct Grant
 {
 	const char *name;
@@ -19,7 +26,7 @@ typedef struct Grant
 	/* The keeper lists the grants whose rows it must write. */
 	bool changed;
 	dlist_node changed_link;
-	struct Call *changed_by; /* the call that fails if that does, or NULL for the sweeper */
+	Culprit changed_by; /* which fails if that does */
 
 	Lease lease;
 } Grant;

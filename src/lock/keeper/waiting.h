@@ -1,0 +1,13 @@
+/*
+ * waiting.h
+ *		What becomes of an acquire's claim that cannot be granted now.
+ */
+#ifndef LOCKFENCE_WAITING_H
+#define LOCKFENCE_WAITING_H
+
+#include "lock/keeper/state.h"
+
+/* Refuses the calls whose wait is over. What is left of the claim sleeps, until then at most. */
+extern void wait_or_refuse(Batch *batch, Claim *claim, TimestampTz wake_at);
+
+#endif
