@@ -30,7 +30,7 @@ lockfence:
     - stale_writes_total: {usage: COUNTER, description: Writes refused with LF001}
     - evictions_total: {usage: COUNTER, description: Transactions terminated for delaying a newer token}
     - locks: {usage: GAUGE, description: Locks that are not available}
-    - waiters: {usage: GAUGE, description: Calls that wait for a lock}
+    - waiters: {usage: GAUGE, description: Requests that wait for a lock}
     - longest_wait_seconds: {usage: GAUGE, description: How long the oldest of those has waited}
     - confirm_seconds: {usage: HISTOGRAM, description: Time until a call was confirmed}
     - wait_seconds: {usage: HISTOGRAM, description: Time that a call queued for a lock}

@@ -23,6 +23,7 @@ BEGIN
             LOCK TABLE lockfence.fence_marks IN SHARE ROW EXCLUSIVE MODE;
             PERFORM set_config('lock_timeout', milliseconds::text, true);
             LOCK TABLE lockfence.completed_runs, lockfence.lock_policies IN SHARE ROW EXCLUSIVE MODE;
+            ALTER VIEW lockfence.metrics RESET (check_option);
             ALTER VIEW lockfence.health RESET (check_option);
             LOCK TABLE lockfence.origin, lockfence.leases;
             EXIT;

@@ -113,8 +113,7 @@ ask_for_slot(void)
 	dshash_seq_status scan;
 	Mailbox *mailbox;
 
-	dshash_seq_init(&scan, lf_shared_table(LF_TABLE_MAILBOXES, sizeof(LfInstall), sizeof(Mailbox)),
-					false);
+	dshash_seq_init(&scan, mailbox_table(), false);
 	while ((mailbox = dshash_seq_next(&scan)) != NULL)
 	{
 		LWLockAcquire(&mailbox->lock, LW_SHARED);

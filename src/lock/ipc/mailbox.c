@@ -37,6 +37,12 @@ mailbox_of(LfInstall install)
 	return lf_shared_state(LF_TABLE_MAILBOXES, install, sizeof(Mailbox), initialize_mailbox);
 }
 
+dshash_table *
+mailbox_table(void)
+{
+	return lf_shared_table(LF_TABLE_MAILBOXES, sizeof(LfInstall), sizeof(Mailbox));
+}
+
 Service
 mailbox_service(Mailbox *mailbox)
 {

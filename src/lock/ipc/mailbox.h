@@ -61,6 +61,9 @@ typedef struct Mailbox
 /* A standby must not ask for it, since the first use starts the epoch. */
 extern Mailbox *mailbox_of(LfInstall install);
 
+/* All the server's mailboxes. None is ever removed. */
+extern dshash_table *mailbox_table(void);
+
 extern Service mailbox_service(Mailbox *mailbox);
 
 /* The present, as a backend judges leases by it. */

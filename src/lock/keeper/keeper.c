@@ -39,6 +39,7 @@
 #include "lock/keeper/visits.h"
 
 #define HOUSEKEEPING_INTERVAL MILLISECONDS(250)
+#define ROSTERS_INTERVAL (10 * USECS_PER_SEC)
 #define RETENTION_INTERVAL MILLISECONDS(5) /* while there is more to remove */
 
 PGDLLEXPORT void lockfence_keeper_main(Datum argument);
@@ -73,9 +74,6 @@ lock_tables(Keeper *keeper)
 	claims_note_taken(keeper);
 	fail_undecided(keeper, "the extension has been dropped, or its creation is not yet committed",
 				   true, lf_clock_now());
-	LWLockAcquire(&keeper->mailbox->lock, LW_EXCLUSIVE);
-	roster_clear(keeper->mailbox);
-	LWLockRelease(&keeper->mailbox->lock);
 	proc_exit(0);
 }
 
@@ -188,6 +186,11 @@ work(Keeper *keeper)
 			run_batch(keeper, JOB_KEEP_HOUSE);
 		wake_at = confirm(keeper);
 		pgstat_report_stat(false);
+	}
+	if (now >= keeper->rosters_due_at)
+	{
+		keeper->rosters_due_at = now + ROSTERS_INTERVAL;
+		lifecycle_clear_abandoned_rosters(now);
 	}
 	wake_at = earlier(wake_at, evict_if_due(keeper, now));
 	if (lifecycle_should_yield(keeper, now))

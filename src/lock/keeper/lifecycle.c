@@ -128,3 +128,22 @@ lifecycle_database_is_wanted(void)
 	/* One session may be the command's own. Any other makes the command fail anyway. */
 	return CountDBConnections(MyDatabaseId) <= 1;
 }
+
+void
+lifecycle_clear_abandoned_rosters(TimestampTz now)
+{
+	dshash_seq_status scan;
+	Mailbox *mailbox;
+
+	dshash_seq_init(&scan, mailbox_table(), false);
+	while ((mailbox = dshash_seq_next(&scan)) != NULL)
+	{
+		LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
+		if (mailbox->keeper == NULL && mailbox_first(mailbox, STAGE_POSTED) == NULL &&
+			mailbox_first(mailbox, STAGE_OPEN) == NULL &&
+			now > mailbox->last_busy + WITHDRAWN_SECONDS * USECS_PER_SEC)
+			roster_clear(mailbox);
+		LWLockRelease(&mailbox->lock);
+	}
+	dshash_seq_term(&scan);
+}

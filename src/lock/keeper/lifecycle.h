@@ -16,4 +16,7 @@ extern bool lifecycle_should_yield(Keeper *keeper, TimestampTz now);
 /* Whether to exit, so that the database can be dropped, renamed, moved or copied. */
 extern bool lifecycle_database_is_wanted(void);
 
+/* Frees the places in other databases that no keeper has come back for, as after DROP DATABASE. */
+extern void lifecycle_clear_abandoned_rosters(TimestampTz now);
+
 #endif

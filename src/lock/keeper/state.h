@@ -154,6 +154,7 @@ typedef struct Keeper
 
 	TimestampTz began_at;
 	TimestampTz housekeeping_at;
+	TimestampTz rosters_due_at;
 	TimestampTz task_due_at; /* see eviction.c */
 	TimestampTz resume_at;	 /* when its waiters need a successor */
 	TimestampTz no_room_until;

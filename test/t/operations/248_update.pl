@@ -132,6 +132,7 @@ subtest 'new functions are closed by default' => sub {
 
 	$admin->run("ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC; $UPDATE");
 	is($app->sqlstate("TABLE lockfence.$_"), '00000', "a role reads $_") for qw(locks waiters fences health metrics);
+	is($app->sqlstate(q{SELECT lockfence.enqueue('[]')}), '00000', 'and may call what its sibling is open for');
 };
 
 subtest 'a role that could read the counter is dropped afterwards' => sub {
@@ -147,7 +148,7 @@ subtest 'a role that could read the counter is dropped afterwards' => sub {
 
 my @NEW_VIEWS = qw(grants history metrics policies runs unfenced_writes);
 my @NEW_CALLS = qw(acquire_all acquire_any acquire_once acquire_shared complete forget release_all renew_all
-	try_acquire_all try_acquire_shared wait_for_all wait_for_shared);
+	try_acquire_all try_acquire_shared wait_for_all wait_for_shared enqueue withdraw);
 my $CLOSE_OLD = <<~'SQL';
 	REVOKE SELECT ON lockfence.locks, lockfence.waiters, lockfence.fences, lockfence.marks, lockfence.health, lockfence.stats FROM PUBLIC;
 	GRANT SELECT ON lockfence.locks, lockfence.waiters, lockfence.fences, lockfence.marks, lockfence.health, lockfence.stats TO app;
@@ -157,7 +158,7 @@ my $CLOSE_OLD = <<~'SQL';
 my $CLOSE_FEW = 'REVOKE SELECT ON lockfence.locks FROM PUBLIC; REVOKE EXECUTE ON FUNCTION lockfence.try_acquire FROM PUBLIC';
 my $TO_1_1    = q{ALTER EXTENSION lockfence UPDATE TO '1.1.0'};
 
-# Which of the views and calls that came with 1.1.0 the role may use.
+# Which of the views and calls that came after 1.0.0 the role may use.
 sub open_to {
 	my ($database, $role) = @_;
 	return $server->session(dbname => $database)->run(<<~'SQL', $role, '{' . join(q{,}, @NEW_VIEWS, @NEW_CALLS) . '}');
@@ -202,7 +203,8 @@ subtest 'a few are closed' => sub {
 
 	$admin = old_database('few_chosen', '1.1.0');
 	$admin->run($_) for $CLOSE_FEW, $UPDATE;
-	is(open_to('few_chosen', 'other'), "@NEW_VIEWS @NEW_CALLS", 'a choice that was made on 1.1.0 stands');
+	is(open_to('few_chosen', 'other') . ' enqueue withdraw', "@NEW_VIEWS @NEW_CALLS",
+		'a choice that was made on 1.1.0 stands, and only what is new follows its sibling');
 };
 
 subtest 'nothing is closed' => sub {

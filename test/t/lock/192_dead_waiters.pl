@@ -1,0 +1,55 @@
+# Places, unclaimed grants and refusals end by themselves.
+
+use strict;
+use warnings FATAL => 'all';
+
+use Lockfence::Requests qw(request ask_for start_asking withdraw);
+use Lockfence::Server;
+use Lockfence::Test qw(wait_until);
+use Test::More;
+
+my $server = Lockfence::Server->new;
+my $client = $server->session;
+my $TOKEN  = qr/\A\d+\z/;
+my $CLOCK  = 'SELECT extract(epoch FROM lockfence.lease_clock())';
+
+my $withdrawn_at = $server->run($CLOCK);
+withdraw($client, request('late', 'free'));
+
+my $other = $server->new_database('other');
+$other->run(q{SELECT lockfence.acquire('a', 'holder', '1 hour')});
+ask_for($other, request('dead', 'a'));
+$server->terminate($server->keeper('other'));
+
+subtest 'fifty waiters die' => sub {
+	my $token  = $server->hold('job');
+	my $living = request('living', 'job');
+
+	$server->run(q{SELECT lockfence.set_policy('job', delay => '1 hour')});
+	my $before = $server->run($CLOCK);
+	ask_for($client, map { request("dead $_", 'job', grace => 3600) } 1 .. 50);
+	my $after = $server->run($CLOCK);
+	is(ask_for($client, $living), 'place 51', 'a living one is behind them');
+	$server->release('job', $token);
+
+	wait_until('it has the lock', sub { start_asking($client, '5s', $living)->finish =~ $TOKEN });
+	my ($ends, $reasons, $last_end) = split /[|]/, $server->run(q{
+		SELECT count(*), string_agg(DISTINCT reason, ' '), extract(epoch FROM max(ended_at))
+		FROM lockfence.history WHERE name = 'job'});
+	is($reasons, 'withdrawn', 'their grants end as withdrawn');
+	cmp_ok($last_end, '>=', $before + 10, 'no sooner than 10 s after their last call');
+	cmp_ok($last_end, '<=', $after + 10,  'and no later, all of them together');
+};
+
+subtest 'a place lapses' => sub {
+	$other->await('SELECT count(*) = 0 FROM lockfence.waiters');
+	is($server->keeper('other'), q{}, 'from the view, even with no keeper');
+	is(ask_for($other, request('new', 'a'), request('dead', 'a')), 'place 1, place 2', 'and its request queues anew');
+};
+
+subtest 'a withdrawn request is forgotten' => sub {
+	wait_until('it is granted', sub { ask_for($client, request('late', 'free')) =~ $TOKEN });
+	cmp_ok($server->run($CLOCK), '>=', $withdrawn_at + 30, 'after 30 s');
+};
+
+done_testing();
