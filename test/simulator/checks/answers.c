@@ -6,13 +6,14 @@
 
 #include "utils/memutils.h"
 
+#include "common/errors.h"
 #include "test/simulator/report.h"
 #include "test/simulator/world/run.h"
 #include "test/simulator/checks/checks.h"
 
 SqlCall *latest_call;
 
-void
+static void
 call_begins(SqlCall *call)
 {
 	Session *session = me->session;
@@ -20,7 +21,6 @@ call_begins(SqlCall *call)
 
 	trace("%s", describe_call(call));
 	note_call_size(call);
-	session->call = call;
 	call->session = session;
 	call->previous = latest_call;
 	latest_call = call;
@@ -29,15 +29,29 @@ call_begins(SqlCall *call)
 	call->is_deferred = call->verb == VERB_RELEASE && session->has_work;
 	call->follows_own_release = session->releases != NIL;
 	if (attempt != NULL)
+		attempt->is_varied |= !is_same_wish(call, attempt->draft);
+	if (call->verb == VERB_WITHDRAW)
+	{
+		call->previous_of_attempt = attempt->latest_withdrawal;
+		attempt->latest_withdrawal = call;
+	}
+	else if (call->verb == VERB_ACQUIRE)
 	{
 		call->previous_of_attempt = attempt->latest_call;
 		attempt->latest_call = call;
+		attempt->is_enqueued |= call->visit != NULL;
 		if (attempt->first_call == NULL)
 			attempt->first_call = call;
-		note_rivals(call);
 	}
 	for (int i = 0; call->verb == VERB_RELEASE && !call->is_deferred && i < call->count; i++)
 		find_entry(call->names[i], call->token)->may_be_released = true;
+}
+
+void
+statement_begins(SqlCall *first)
+{
+	me->session->call = first;
+	foreach_request(call, first) call_begins(call);
 }
 
 static void
@@ -69,7 +83,7 @@ is_durable_for(const SqlCall *call, const Entry *entry)
 }
 
 /* The call has said that the token was live at some time since it began. */
-static Entry *
+Entry *
 note_report(const SqlCall *call, int name, int64 token)
 {
 	Entry *entry = find_entry(name, token);
@@ -79,6 +93,8 @@ note_report(const SqlCall *call, int name, int64 token)
 	check(entry->stored.blocks_until >= call->began_at &&
 			  (is_live(entry) || entry->stored.ended->visible_at >= call->began_at),
 		  ENDED_STAYS_ENDED, "%s is reported after its end", describe_entry(entry));
+	check(!entry->stored.lease->unclaimed || entry->stored.lacks_history, UNCLAIMED_IS_UNTOLD,
+		  "%s is reported, but unclaimed", describe_entry(entry));
 	note_token_returned(token);
 
 	/* The token is one, whichever of its locks it was reported for. */
@@ -86,7 +102,7 @@ note_report(const SqlCall *call, int name, int64 token)
 	{
 		Entry *kin = other == name ? entry : find_entry(other, token);
 
-		if (kin == NULL)
+		if (kin == NULL || kin->stored.unclaimed_until == NEVER)
 			continue;
 		kin->is_reported = true;
 		if (kin->stored.ended != NULL)
@@ -102,8 +118,8 @@ note_promise(const SqlCall *call, Entry *entry, int64 ttl)
 	TimestampTz until = call->began_at + ttl;
 	const Term *first = NULL;
 
-	for (const Term *term = entry->stored.terms; term && term->expires_at >= until;
-		 term = term->earlier)
+	for (const Term *term = entry->stored.terms;
+		 term && term->expires_at >= until && !term->is_unclaimed; term = term->earlier)
 		first = term;
 	entry->promised_until = Max(entry->promised_until, until);
 
@@ -122,7 +138,7 @@ note_promise(const SqlCall *call, Entry *entry, int64 ttl)
 }
 
 /* The call has said that the token is not live, or is no longer. */
-static void
+void
 check_end_reported(const SqlCall *call, const Entry *entry)
 {
 	/* A crash may have lost the grant, and if nobody was told its token, that may come again. */
@@ -159,6 +175,10 @@ check_no_grant_to_repeat(const SqlCall *call)
 
 		for (int i = 0; stands && i < call->count; i++)
 			stands = was_live_throughout(call, find_entry(call->names[i], entry->token));
+
+		/* A repeat may be left waiting while its lease is in doubt, or its set is unreported. */
+		if (stands && call->answer == ANSWER_WAITING)
+			stands = entry->stored.lease->expires_at > present && !call->attempt->is_varied;
 		check(!stands || call->follows_own_release, RETRY_FINDS_GRANT, "a retry misses %s",
 			  describe_entry(entry));
 	}
@@ -196,11 +216,40 @@ check_granted(const SqlCall *call, int name)
 		check_no_grant_to_repeat(call);
 }
 
+/* For a request that enqueue has refused. */
+static void
+check_refusal_has_cause(const SqlCall *call)
+{
+	if (call->sqlstate == ERRCODE_DISK_FULL || call->sqlstate == ERRCODE_LF_NO_KEEPER)
+		check_error_is_own(call, call->sqlstate);
+	else if (call->sqlstate == ERRCODE_LF_NOT_CONFIRMED)
+		check(present >= call->began_at + call->ttl, LIVENESS,
+			  "%s is refused before its ttl is over", describe_call(call));
+	else if (call->sqlstate == ERRCODE_INVALID_PARAMETER_VALUE)
+		check(call->attempt->is_varied, RETRY_FINDS_GRANT, "%s is not taken for a repeat",
+			  describe_call(call));
+	else
+		check(call->sqlstate == WITHDRAWN_LATELY, NO_CRASH, "%s is refused with %s",
+			  describe_call(call), unpack_sql_state(call->sqlstate));
+}
+
 static void
 check_acquire(const SqlCall *call)
 {
 	const WalRecord *completion = call->run != NO_RUN ? database.run_done[call->run] : NULL;
 
+	/* The backend itself turns away a repeat of a grant that its transaction has released. */
+	if (is_enqueue(call) && call->follows_own_release && call->answer == ANSWER_NO)
+		return;
+	if (is_enqueue(call))
+		check_late_call(call);
+	if (call->answer == ANSWER_REFUSED)
+	{
+		check_refusal_has_cause(call);
+		return;
+	}
+	if (call->answer == ANSWER_NO && call->visit == NULL && may_be_withdrawn(call, present))
+		return;
 	if (call->answer == ANSWER_DONE)
 	{
 		check(completion != NULL, RUN_ONCE, "run %d is not complete", call->run);
@@ -208,12 +257,20 @@ check_acquire(const SqlCall *call)
 			  "run %d is reported before it is safe", call->run);
 		return;
 	}
-	check(completion == NULL || completion->visible_at >= call->began_at, RUN_ONCE,
-		  "run %d is complete, but the call does not say so", call->run);
+	check(completion == NULL || completion->visible_at >= call->began_at ||
+			  (call->visit != NULL && call->answer != ANSWER_YES &&
+			   server.locked_until[LF_RUNS] >= call->began_at),
+		  RUN_ONCE, "run %d is complete, but the call does not say so", call->run);
 	for (int i = 0; i < call->count; i++)
 	{
 		if (call->succeeded[i])
 			check_granted(call, call->names[i]);
+	}
+	if (call->answer == ANSWER_WAITING)
+	{
+		check_no_grant_to_repeat(call);
+		check_waiting(call);
+		return;
 	}
 	if (call->answer == ANSWER_NO)
 	{
@@ -237,7 +294,7 @@ check_watch(const SqlCall *call)
 	foreach_entry(entry, call->names[0])
 	{
 		if (entry->token > call->returned && entry->stored.made != NULL &&
-			entry->stored.made->visible_at < call->began_at)
+			Max(entry->stored.made->visible_at, entry->stored.unclaimed_until) < call->began_at)
 			check_end_reported(call, entry);
 	}
 }
@@ -272,22 +329,25 @@ check_token_call(const SqlCall *call, int name, bool succeeded)
 		check_end_reported(call, entry);
 }
 
-void
-call_ends(SqlCall *call, Answer answer)
+static void
+trace_answer(const SqlCall *call)
 {
-	static const char *const words[] = {"", "yes", "no", "done"};
+	static const char *const words[] = {"", "yes", "no", "done", "waiting", "refused"};
 
-	call->session->call = NULL;
-	call->answer = answer;
-	call->ended_at = present;
-	call->is_asleep = false;
-	if (answer == ANSWER_FAILED)
-		return;
-	trace(call->returned != 0 ? "-> %s, token %lld" : "-> %s", words[answer],
-		  (long long) call->returned);
+	if (call->answer == ANSWER_WAITING)
+		trace("-> waiting in place %d, for %.3f s", call->reported_place, call->retry_in);
+	else
+		trace(call->returned != 0 ? "-> %s, token %lld" : "-> %s", words[call->answer],
+			  (long long) call->returned);
+}
 
+static void
+check_answer(const SqlCall *call)
+{
 	if (call->verb == VERB_ACQUIRE)
 		check_acquire(call);
+	else if (call->verb == VERB_WITHDRAW)
+		check_withdrawal(call);
 	else if (call->verb == VERB_WATCH)
 		check_watch(call);
 	else if (call->verb == VERB_PING || call->verb == VERB_ADVANCE)
@@ -300,7 +360,43 @@ call_ends(SqlCall *call, Answer answer)
 		for (int i = 0; i < call->count; i++)
 			check_token_call(call, call->names[i], call->succeeded[i]);
 	}
-	note_places(call);
+}
+
+static void
+call_ends(SqlCall *call)
+{
+	call->session->call = NULL;
+	call->ended_at = present;
+	call->is_asleep = false;
+}
+
+void
+statement_ends(SqlCall *first)
+{
+	foreach_request(call, first)
+	{
+		call_ends(call);
+		trace_answer(call);
+		if (call->answer == ANSWER_WAITING)
+			inherit_place(call);
+	}
+	foreach_request(call, first) check_answer(call);
+	if (is_enqueue(first))
+		check_sleep(first->visit);
+
+	/* The backend may have answered a request by itself. */
+	if (first->visit == NULL || !first->follows_own_release)
+		note_places(first);
+}
+
+void
+statement_fails(Session *session)
+{
+	foreach_request(call, session->call)
+	{
+		call_ends(call);
+		call->answer = ANSWER_FAILED;
+	}
 }
 
 /* Its work has just become visible, or never will. */

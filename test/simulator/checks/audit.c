@@ -60,7 +60,7 @@ audit_live_grant(const Entry *entry, TimestampTz settled_at)
 		  "%s outlives its release", describe_entry(entry));
 	if (entry->stored.made->written_at < server.started_at)
 		return;
-	check(may_be_reported(entry, settled_at), FAILED_IS_WITHDRAWN,
+	check(entry->stored.lease->unclaimed || may_be_reported(entry, settled_at), FAILED_IS_WITHDRAWN,
 		  "%s stands, though no call has returned it", describe_entry(entry));
 	check(session == NULL || session->ended_at == 0 || session->ended_at >= settled_at,
 		  ENDS_WITH_SESSION, "%s outlives its session", describe_entry(entry));
@@ -76,8 +76,10 @@ has_been_free(const SqlCall *waiter, int name, TimestampTz since)
 	}
 	foreach_sql_call(call)
 	{
-		if (call != waiter && call->verb == VERB_ACQUIRE && call->ended_at >= since &&
-			call->attempt->first_call->began_at <= waiter->posted_by && call_names(call, name))
+		if (call != waiter && call->verb == VERB_ACQUIRE && call_names(call, name) &&
+			call->attempt->first_call->began_at <= Min(waiter->posted_by, waiter->ended_at) &&
+			!(waiter->visit != NULL && is_same_wish(call, waiter)) &&
+			latest_end_of_place(call) >= since)
 			return false;
 	}
 	return true;
@@ -111,6 +113,12 @@ audit_watcher(const SqlCall *call, TimestampTz since)
 				: ended != NULL && ended->visible_at >= since)
 			return;
 	}
+	foreach_entry(entry, call->names[0])
+		check(call->token != 0 || !is_live(entry) || !entry->is_reported ||
+				  entry->stored.lease->expires_at <= present ||
+				  entry->stored.terms->position > wal_safe() ||
+				  Max(entry->stored.made->visible_at, entry->stored.unclaimed_until) >= since,
+			  LIVENESS, "%s misses %s", describe_call(call), describe_entry(entry));
 	check(known == NULL || known->stored.blocks_until >= since ||
 			  newest_entry[call->names[0]]->stored.blocks_until >= since,
 		  LIVENESS, "%s misses the end of that grant", describe_call(call));
@@ -142,14 +150,19 @@ audit(TimestampTz settled_at)
 	}
 	if (guard_may_be_in_way(since) || server.locked_until[LF_RUNS] >= since)
 		return;
+	foreach_sql_call(call)
+	{
+		if (call->ended_at < since && place_stands(call, present))
+			audit_waiter(call, since);
+	}
 	foreach_process(process)
 	{
 		const SqlCall *call = process->kind == PROCESS_BACKEND ? process->session->call : NULL;
 
-		if (call == NULL || !call->is_asleep || process->channel != &process->proc.procLatch ||
-			call->posted_by >= since)
+		if (call == NULL || call->visit != NULL || !call->is_asleep ||
+			process->channel != &process->proc->procLatch || call->posted_by >= since)
 			continue;
-		if (call->verb == VERB_ACQUIRE)
+		if (call->verb == VERB_ACQUIRE && !may_be_withdrawn(call, present))
 			audit_waiter(call, since);
 		else if (call->verb == VERB_WATCH)
 			audit_watcher(call, since);

@@ -16,6 +16,7 @@
 #define MOST_LONG_BATCHES_AHEAD 1
 
 int long_batches;
+TimestampTz batch_began_at;
 
 static int largest_call;
 static int rows_touched;
@@ -35,6 +36,7 @@ note_call_size(const SqlCall *call)
 void
 batch_begins(void)
 {
+	batch_began_at = present;
 	rows_touched = 0;
 }
 
@@ -98,7 +100,10 @@ check_error_is_own(const SqlCall *call, int code)
 					  ? call->verb == VERB_ACQUIRE && lack_of_room >= since - SECONDS(1)
 					  : error_of_any_name >= since;
 
-	for (int i = 0; i < call->count; i++)
-		is_own |= error_of_name[call->names[i]] >= call->began_at;
+	for (const SqlCall *request = call; request != NULL; request = request->next_request)
+	{
+		for (int i = 0; i < request->count; i++)
+			is_own |= error_of_name[request->names[i]] >= call->began_at;
+	}
 	check(is_own, ERROR_IS_OWN, "%s fails for another's error", describe_call(call));
 }

@@ -10,11 +10,18 @@
 #include "test/simulator/clients/clients.h"
 #include "test/simulator/world/database.h"
 
+/* What the manual promises of enqueue and withdraw. */
+#define PLACE_LIFE SECONDS(10)
+#define REFUSAL_LIFE SECONDS(30)
+#define LONGEST_SLEEP SECONDS(5)
+#define WITHDRAWN_LATELY ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE
+
 /* One of the ends that a lease has had. */
 typedef struct Term
 {
 	TimestampTz expires_at;
 	XLogRecPtr position;
+	bool is_unclaimed;
 	const struct Term *earlier;
 } Term;
 
@@ -29,7 +36,8 @@ typedef struct Stored
 	Ending ending;
 	bool lacks_history;		  /* so its ending has no reason */
 	TimestampTz blocks_until; /* after this it is in nobody's way, even with grace or a min_hold */
-	bool is_superseded;		  /* a grant has been made that could not have lived beside it */
+	TimestampTz unclaimed_until; /* NEVER while it is, and 0 if it never was */
+	bool is_superseded;			 /* a grant has been made that could not have lived beside it */
 } Stored;
 
 /* A grant of one lock. */
@@ -61,6 +69,9 @@ extern SqlCall *latest_call;
 #define foreach_try(call, attempt)                                                                 \
 	for (SqlCall *call = (attempt)->latest_call; (call) != NULL;                                   \
 		 (call) = (call)->previous_of_attempt)
+#define foreach_withdrawal(call, attempt)                                                          \
+	for (SqlCall *call = (attempt)->latest_withdrawal; (call) != NULL;                             \
+		 (call) = (call)->previous_of_attempt)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline bool
@@ -73,6 +84,32 @@ static inline bool
 call_names(const SqlCall *call, int name)
 {
 	return memchr(call->names, name, call->count) != NULL;
+}
+
+static inline int
+names_in_common(const SqlCall *a, const SqlCall *b)
+{
+	int count = 0;
+
+	for (int i = 0; i < a->count; i++)
+		count += call_names(b, a->names[i]);
+	return count;
+}
+
+/* A request is a holder, an id and a set of names. */
+static inline bool
+is_same_request(const SqlCall *a, const SqlCall *b)
+{
+	return a->attempt == b->attempt && a->count == b->count && a->padding == 0 && b->padding == 0 &&
+		   names_in_common(a, b) == a->count;
+}
+
+/* They also want as many of those names, and so share a place. */
+static inline bool
+is_same_wish(const SqlCall *a, const SqlCall *b)
+{
+	return is_same_request(a, b) && (a->form == FORM_ANY) == (b->form == FORM_ANY) &&
+		   (a->form != FORM_ANY || a->limit == b->limit);
 }
 
 static inline bool
@@ -96,17 +133,40 @@ extern void note_token_returned(int64 token);
 extern void check_ending(const Entry *entry);
 
 /* answers.c */
-extern void call_begins(SqlCall *call);
-extern void call_ends(SqlCall *call, Answer answer);
+extern void statement_begins(SqlCall *first);
+extern void statement_ends(SqlCall *first);
+extern void statement_fails(Session *session);
+extern Entry *note_report(const SqlCall *call, int name, int64 token);
+extern void check_end_reported(const SqlCall *call, const Entry *entry);
 extern void transaction_ends(Session *session, bool is_commit);
 extern void transaction_has_ended(Session *session);
 
 /* queues.c */
 extern void call_sleeps(SqlCall *call, bool is_waiting);
-extern void note_rivals(SqlCall *call);
+extern void inherit_place(SqlCall *call);
 extern void note_places(const SqlCall *answered);
 extern void check_turn(const SqlCall *call);
 extern void check_refusal(const SqlCall *call);
+
+/* places.c */
+extern TimestampTz latest_end_of_place(const SqlCall *call);
+extern bool place_stands(const SqlCall *call, TimestampTz at);
+extern void check_waiting(const SqlCall *call);
+extern void check_grant_has_place(const Entry *entry);
+extern void check_no_place_is_passed(const Entry *entry);
+extern void check_claim_has_call(const Entry *entry);
+extern void check_lapse(const Entry *entry, TimestampTz expires_at);
+extern bool is_named_since(const Entry *entry, TimestampTz since);
+extern void check_place_is_not_cut_short(const Entry *entry);
+
+/* withdrawals.c */
+extern void check_withdrawal(const SqlCall *call);
+extern void check_late_call(const SqlCall *call);
+extern bool may_be_withdrawn(const SqlCall *call, TimestampTz by);
+extern bool is_withdrawn_by(const SqlCall *call, const SqlCall *withdrawal);
+
+/* sleepers.c */
+extern void check_sleep(const Visit *visit);
 
 /* audit.c. The keeper has dealt with all that happened before that time. */
 extern void audit(TimestampTz settled_at);
@@ -118,6 +178,7 @@ extern TimestampTz guarded_commit_ended_at;
 #define ANY_NAME (-2)
 
 extern int long_batches;
+extern TimestampTz batch_began_at;
 
 extern void note_call_size(const SqlCall *call);
 extern void batch_begins(void);
@@ -140,6 +201,7 @@ typedef enum Trouble
 extern void note_trouble(Trouble trouble, TimestampTz began, TimestampTz ended);
 extern void note_keeper_absent(void);
 extern void note_keeper_present(void);
+extern int64 leeway(TimestampTz from, TimestampTz to);
 extern void check_failure_has_cause(const SqlCall *call, const char *message);
 extern void check_grace(void);
 

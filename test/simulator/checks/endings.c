@@ -47,7 +47,7 @@ may_end_as(const Entry *entry, EndReason reason)
 	switch (reason)
 	{
 		case END_EXPIRED:
-			return stored->ending.at <= stored->ended->visible_at &&
+			return !stored->lease->unclaimed && stored->ending.at <= stored->ended->visible_at &&
 				   stored->ending.at >= Max(entry->promised_until, stored->lease->expires_at);
 		case END_FORCED:
 			return may_be_forced(entry);
@@ -89,4 +89,6 @@ check_ending(const Entry *entry)
 			  seconds(ending->at));
 	check(may_end_as(entry, ending->reason), reasons[ending->reason].check, "%s must not end as %s",
 		  describe_entry(entry), reasons[ending->reason].word);
+	if (ending->reason == END_WITHDRAWN && entry->stored.ended->visible_at == present)
+		check_place_is_not_cut_short(entry);
 }

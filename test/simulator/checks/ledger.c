@@ -45,12 +45,15 @@ note_token_returned(int64 token)
 }
 
 static bool
-was_asked_for(const Entry *entry, const Terms *terms)
+was_asked_for(const Entry *entry, const Lease *lease)
 {
+	const Terms *terms = &lease->terms;
+
 	foreach_try(call, entry->attempt)
 	{
 		if (call_names(call, entry->name) && terms->shared == (call->form == FORM_SHARED) &&
-			(!terms->shared || terms->max_holders == call->limit) && terms->grace == call->grace)
+			(!terms->shared || terms->max_holders == call->limit) &&
+			(terms->grace == call->grace || lease->unclaimed))
 			return true;
 	}
 	return false;
@@ -61,10 +64,11 @@ check_new_grant(const Entry *entry, const Lease *lease)
 {
 	int run = entry->attempt->first_call->run;
 
-	trace("grants %s until %.6f", describe_entry(entry), seconds(lease->expires_at));
+	trace("grants %s until %.6f%s", describe_entry(entry), seconds(lease->expires_at),
+		  lease->unclaimed ? ", unclaimed" : "");
 	check(entry->token > highest_returned, TOKENS_RISE, "%s is granted after %lld was returned",
 		  describe_entry(entry), (long long) highest_returned);
-	check(was_asked_for(entry, &lease->terms), ONE_HOLDER, "nobody asked for the terms of %s",
+	check(was_asked_for(entry, lease), ONE_HOLDER, "nobody asked for the terms of %s",
 		  describe_entry(entry));
 	check(run == NO_RUN || database.run_done[run] == NULL, RUN_ONCE,
 		  "%s is granted for a run that is complete", describe_entry(entry));
@@ -79,16 +83,42 @@ check_change(const Entry *entry, const Lease *lease)
 {
 	const Lease *before = entry->stored.lease;
 
+	/* One batch may find it unclaimed or make it so, and then claim it. */
+	bool may_start_over = entry->attempt->is_enqueued && !entry->is_reported;
+
 	check(entry->stored.ended == NULL, ENDED_STAYS_ENDED, "%s comes back", describe_entry(entry));
-	check(lease->expires_at >= before->expires_at, LEASE_IS_KEPT, "%s is shortened",
-		  describe_entry(entry));
-	check(lease->terms.ttl == before->terms.ttl && lease->terms.grace == before->terms.grace &&
+	check(lease->expires_at >= before->expires_at || may_start_over, LEASE_IS_KEPT,
+		  "%s is shortened", describe_entry(entry));
+	check(lease->terms.ttl == before->terms.ttl &&
+			  (lease->terms.grace == before->terms.grace || may_start_over) &&
 			  lease->terms.max_holders == before->terms.max_holders,
 		  FIRST_TERMS_STAND, "the terms of %s change", describe_entry(entry));
 	check(lease->terms.session == 0 || lease->terms.session == before->terms.session,
 		  ENDS_WITH_SESSION, "%s is tied to a session after its grant", describe_entry(entry));
-	if (lease->expires_at > before->expires_at)
+	check(!lease->unclaimed || !entry->is_reported, REPORTED_STANDS, "%s becomes unclaimed",
+		  describe_entry(entry));
+	if (before->unclaimed && !lease->unclaimed)
+		check_claim_has_call(entry);
+	if (lease->unclaimed != before->unclaimed)
+		trace("marks %s as %s until %.6f", describe_entry(entry),
+			  lease->unclaimed ? "unclaimed" : "claimed", seconds(lease->expires_at));
+	else if (lease->expires_at > before->expires_at)
 		trace("renews %s until %.6f", describe_entry(entry), seconds(lease->expires_at));
+}
+
+/* A call that has the token from a view makes an unclaimed grant stand, with the end that it had.
+ */
+static void
+check_length(const Entry *entry, const Lease *lease)
+{
+	int64 longest = shape.longest_ttl + (lease->terms.grace > 0 ? SECONDS(30) : 0);
+
+	if (lease->unclaimed)
+		check_lapse(entry, lease->expires_at);
+	else if (lease->expires_at > present + longest)
+		check(entry->attempt->is_enqueued && is_named_since(entry, 0) &&
+				  lease->expires_at <= present + PLACE_LIFE,
+			  LEASE_IS_KEPT, "%s is stretched", describe_entry(entry));
 }
 
 static Entry *
@@ -116,14 +146,15 @@ note_live_lease(const Row *row, const WalRecord *record, bool is_replay)
 	}
 	else if (!is_replay)
 		check_change(entry, lease);
-	check(lease->expires_at <=
-			  present + shape.longest_ttl + (lease->terms.grace > 0 ? SECONDS(30) : 0),
-		  LEASE_IS_KEPT, "%s is stretched", describe_entry(entry));
+	if (!is_replay)
+		check_length(entry, lease);
 
-	*term = (Term){lease->expires_at, record->position, entry->stored.terms};
+	*term = (Term){lease->expires_at, record->position, lease->unclaimed, entry->stored.terms};
 	entry->stored.terms = term;
 	entry->stored.lease = lease;
-	entry->stored.blocks_until = lease->expires_at + lease->terms.grace;
+	entry->stored.blocks_until = lease->expires_at + (lease->unclaimed ? 0 : lease->terms.grace);
+	entry->stored.unclaimed_until =
+		lease->unclaimed ? NEVER : Min(entry->stored.unclaimed_until, record->visible_at);
 	return entry;
 }
 
@@ -240,10 +271,15 @@ ledger_check_table(const WalRecord *record)
 	for (const Change *change = record->changes; change != NULL; change = change->next)
 	{
 		const Row *row = change->row;
+		const Entry *entry = change->kind == CHANGE_ROW && row != NULL && !row->lease.released
+								 ? find_entry(row->name, row->lease.token)
+								 : NULL;
 
-		if (change->kind == CHANGE_ROW && row != NULL && !row->lease.released &&
-			find_entry(row->name, row->lease.token)->stored.made == record)
-			check_holders(row->name);
+		if (entry == NULL || entry->stored.made != record)
+			continue;
+		check_holders(row->name);
+		check_grant_has_place(entry);
+		check_no_place_is_passed(entry);
 	}
 }
 
@@ -267,6 +303,8 @@ ledger_excuse_losses(void)
 		foreach_entry(entry, name)
 		{
 			entry->released_by = NULL;
+			if (entry->stored.unclaimed_until == NEVER)
+				entry->is_reported = false;
 			if (entry->stored.made != NULL)
 				entry->promised_until = Min(entry->promised_until, entry->stored.lease->expires_at);
 		}

@@ -11,22 +11,13 @@
 #include "test/simulator/world/run.h"
 #include "test/simulator/checks/checks.h"
 
+/* The blocking acquire that the process is in, or NULL. */
 static SqlCall *
 acquire_of(const Process *process)
 {
 	SqlCall *call = process->kind == PROCESS_BACKEND ? process->session->call : NULL;
 
-	return call != NULL && call->verb == VERB_ACQUIRE ? call : NULL;
-}
-
-static int
-names_in_common(const SqlCall *a, const SqlCall *b)
-{
-	int count = 0;
-
-	for (int i = 0; i < a->count; i++)
-		count += call_names(b, a->names[i]);
-	return count;
+	return call != NULL && call->verb == VERB_ACQUIRE && call->visit == NULL ? call : NULL;
 }
 
 static TimestampTz
@@ -45,27 +36,39 @@ call_sleeps(SqlCall *call, bool is_waiting)
 	call->is_asleep = is_waiting;
 }
 
-void
-note_rivals(SqlCall *call)
-{
-	foreach_process(process)
-	{
-		SqlCall *other = acquire_of(process);
-
-		if (other != NULL && other != call && names_in_common(call, other) > 0)
-			call->has_rival = other->has_rival = true;
-	}
-}
-
 static bool
 is_retry_of_waiter(const SqlCall *call, const SqlCall *original, const Process *process)
 {
 	return original != NULL && original->attempt == call->attempt && original->is_asleep &&
-		   !process->proc.procLatch.is_set && process->channel == &process->proc.procLatch &&
+		   !process->proc->procLatch.is_set && process->channel == &process->proc->procLatch &&
 		   present < wait_ends_at(original) && !original->follows_own_release &&
-		   call->attempt->last_granted_at < original->began_at && original->form == call->form &&
-		   (call->form != FORM_ANY || original->limit == call->limit) &&
-		   original->count == call->count && names_in_common(call, original) == call->count;
+		   call->attempt->last_granted_at < original->began_at && is_same_wish(call, original) &&
+		   !may_be_withdrawn(original, present);
+}
+
+static void
+take_earlier_places(SqlCall *call)
+{
+	foreach_try(earlier, call->attempt)
+	{
+		if (is_same_wish(call, earlier) && place_stands(earlier, present))
+			call->place = Min(call->place, earlier->place);
+	}
+}
+
+/* For a request that enqueue has left waiting. */
+void
+inherit_place(SqlCall *call)
+{
+	call->place = Min(call->place, present);
+	take_earlier_places(call);
+	foreach_process(process)
+	{
+		const SqlCall *original = acquire_of(process);
+
+		if (is_retry_of_waiter(call, original, process) && original->posted_by < call->began_at)
+			call->place = Min(call->place, original->place);
+	}
 }
 
 /* An answer shows that the keeper has seen all earlier calls, so retries have their places. */
@@ -79,6 +82,7 @@ note_places(const SqlCall *answered)
 		if (call == NULL || call->posted_by >= answered->began_at ||
 			call->attempt->first_call == call->attempt->latest_call)
 			continue;
+		take_earlier_places(call);
 		foreach_process(other)
 		{
 			const SqlCall *original = acquire_of(other);
@@ -149,6 +153,18 @@ may_have_been_held(const SqlCall *call, int name, TimestampTz since)
 	return false;
 }
 
+static bool
+has_rival(const SqlCall *call)
+{
+	foreach_sql_call(other)
+	{
+		if (other != call && other->verb == VERB_ACQUIRE && names_in_common(call, other) > 0 &&
+			latest_end_of_place(other) >= call->began_at)
+			return true;
+	}
+	return false;
+}
+
 void
 check_refusal(const SqlCall *call)
 {
@@ -159,6 +175,6 @@ check_refusal(const SqlCall *call)
 	check(present >= wait_ends_at(call), ARRIVAL_ORDER, "%s is refused early", describe_call(call));
 	for (int i = 0; i < call->count; i++)
 		held += may_have_been_held(call, call->names[i], wait_ends_at(call));
-	check(call->has_rival || held >= (call->form == FORM_ANY ? call->count : 1), LIVENESS,
+	check(held >= (call->form == FORM_ANY ? call->count : 1) || has_rival(call), LIVENESS,
 		  "%s is refused a free lock", describe_call(call));
 }

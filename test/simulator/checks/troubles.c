@@ -76,6 +76,13 @@ trouble_between(TimestampTz from, TimestampTz to)
 	return total;
 }
 
+/* By how much something that should be prompt may be late, if it happens in that time. */
+int64
+leeway(TimestampTz from, TimestampTz to)
+{
+	return CLEARLY_NO_OUTAGE + trouble_between(from, to);
+}
+
 void
 check_failure_has_cause(const SqlCall *call, const char *message)
 {

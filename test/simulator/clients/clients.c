@@ -22,7 +22,6 @@
 #include "lock/for_fence.h"
 
 #define MAX_SESSIONS 4096
-#define MAX_ATTEMPTS 1024
 
 /* A call with more names than this makes a long batch, and fills a slice with the second. */
 #define LONG_BATCH_NAMES 500
@@ -33,8 +32,6 @@ char sessions_changed;
 
 static Session *sessions[MAX_SESSIONS];
 static int session_count;
-static Attempt *attempts[MAX_ATTEMPTS];
-static int attempt_count;
 static bool clients_are_stopped;
 
 Session *
@@ -43,153 +40,36 @@ session_with_id(int64 id)
 	return sessions[id];
 }
 
-Attempt *
-attempt_of(const char *holder)
-{
-	return attempts[number_in(holder)];
-}
-
 static void
 pause_briefly(void)
 {
 	sleep_interruptibly(NULL, present + spread(1, shape.longest_pause));
 }
 
-static SqlCall *
-new_call(Verb verb)
-{
-	SqlCall *call = arena_new(SqlCall);
-
-	call->verb = verb;
-	return call;
-}
-
-static void
+void
 make(SqlCall *call)
 {
-	call_begins(call);
+	statement_begins(call);
 	if (++calls_made == shape.calls)
 		wake(&sessions_changed);
-	call_ends(call, sql_call(call));
-	if (call->verb == VERB_ACQUIRE && call->answer == ANSWER_YES)
-		me->session->latest_grant = call;
-}
-
-static int64
-draw_ttl(void)
-{
-	return spread(shape.shortest_ttl, shape.longest_ttl);
-}
-
-static void
-shuffle_names(SqlCall *call, int count)
-{
-	for (int i = count - 1; i > 0; i--)
+	if (call->visit != NULL)
+		sql_visit(call->visit);
+	else
+		call->answer = sql_call(call);
+	statement_ends(call);
+	foreach_request(request, call)
 	{
-		int other = below(i + 1);
-		uint8 name = call->names[i];
-
-		call->names[i] = call->names[other];
-		call->names[other] = name;
+		if (request->verb == VERB_ACQUIRE && request->answer == ANSWER_YES)
+			me->session->latest_grant = request;
 	}
-}
-
-static void
-draw_names(SqlCall *call)
-{
-	for (int i = 0; i < shape.names; i++)
-		call->names[i] = i;
-	shuffle_names(call, shape.names);
-	call->count = call->form == FORM_ALL || call->form == FORM_ANY ? 1 + below(shape.names) : 1;
-}
-
-static int
-draw_limit(Form form)
-{
-	if (form == FORM_SHARED)
-		return below(4);
-	return form == FORM_ANY ? 1 + below(2) : 0;
-}
-
-static void
-draw_wait(SqlCall *call)
-{
-	bool may_be_endless = call->form != FORM_ANY && call->form != FORM_ONCE && call->padding == 0 &&
-						  call->durable && !me->session->has_work;
-
-	call->wait = one_in(3)					   ? 0
-				 : may_be_endless && one_in(8) ? NO_LIMIT
-											   : between(1, shape.longest_wait);
-}
-
-/* Each name has its own runs, and each is taken up when the one before is complete. */
-static int
-draw_run(int name)
-{
-	int run = name;
-
-	while (run + BUSY_NAMES < MAX_RUNS && database.run_done[run] != NULL && !one_in(8))
-		run += BUSY_NAMES;
-	return run;
-}
-
-static SqlCall *
-new_acquire(Form form)
-{
-	SqlCall *call = new_call(VERB_ACQUIRE);
-
-	Assert(attempt_count < MAX_ATTEMPTS);
-	call->attempt = attempts[attempt_count] = arena_new(Attempt);
-	call->attempt->number = attempt_count++;
-	call->attempt->has_id = !one_in(8);
-	call->form = form;
-	draw_names(call);
-	call->ttl = draw_ttl();
-	call->grace = one_in(4) ? 0 : shape.grace;
-	call->limit = draw_limit(form);
-	call->run = form == FORM_ONCE ? draw_run(call->names[0]) : NO_RUN;
-	call->ephemeral = one_in(shape.ephemeral_odds);
-	call->durable = form != FORM_ONE || !one_in(shape.volatile_odds);
-	draw_wait(call);
-	return call;
-}
-
-static SqlCall *
-new_retry(const Attempt *attempt)
-{
-	const SqlCall *original = one_in(2) ? attempt->first_call : attempt->latest_call;
-	SqlCall *call = new_call(VERB_ACQUIRE);
-
-	memcpy(call, original, offsetof(SqlCall, answer));
-	if (one_in(2))
-		shuffle_names(call, call->count);
-	if (one_in(shape.variation_odds))
-		call->ttl = draw_ttl();
-	if (one_in(shape.variation_odds))
-		call->ephemeral = one_in(shape.ephemeral_odds);
-	if (one_in(shape.variation_odds))
-		call->limit = draw_limit(call->form);
-	if (one_in(shape.variation_odds) && call->form == FORM_ONE)
-		call->durable = !one_in(shape.volatile_odds);
-	if (one_in(2 * shape.variation_odds) && call->form <= FORM_ANY && call->padding == 0)
-	{
-		call->form = below(FORM_ANY + 1);
-		call->limit = draw_limit(call->form);
-		call->durable = true;
-		draw_names(call);
-	}
-	draw_wait(call);
-	return call;
 }
 
 static void
 acquire(bool retries)
 {
-	int age = (int) spread(1, 4);
-	const Attempt *attempt = retries && age <= attempt_count ? attempts[attempt_count - age] : NULL;
+	const Attempt *attempt = retries ? recent_attempt() : NULL;
 
-	make(attempt != NULL && attempt->has_id ? new_retry(attempt)
-											: new_acquire(weighted(shape.forms, FORM_COUNT)));
+	make(attempt != NULL ? new_retry(attempt) : new_acquire(weighted(shape.forms, FORM_COUNT)));
 }
 
 /* The session's own latest grant, or a recent one from the table. NULL if there is none. */
@@ -297,6 +177,8 @@ work(Entry *entry)
 		use_grant(VERB_RELEASE, entry);
 	if (one_in(8))
 		acquire(true);
+	if (shape_has_visits() && one_in(8))
+		enqueue_requests();
 	if (one_in(2))
 		pause_briefly();
 	CHECK_FOR_INTERRUPTS();
@@ -407,6 +289,12 @@ act(Action action)
 		call_large(choose_grant());
 	else if (action == ACTION_AUDIT)
 		ping_and_audit();
+	else if (action == ACTION_ENQUEUE)
+		enqueue_requests();
+	else if (action == ACTION_CALL_AGAIN)
+		call_again();
+	else if (action == ACTION_WITHDRAW)
+		withdraw_requests();
 	else
 		use_grant(verbs[action], choose_grant());
 }
@@ -426,8 +314,12 @@ recover_from_error(void)
 		check_failure_has_cause(call, latest_error.message);
 	if (code == ERRCODE_DISK_FULL || strstr(latest_error.message, "keeper failed") != NULL)
 		check_error_is_own(call, code);
-	if (call != NULL)
-		call_ends(call, code == ERRCODE_LOCK_NOT_AVAILABLE ? ANSWER_NO : ANSWER_FAILED);
+	if (call != NULL && call->visit == NULL && code == ERRCODE_LOCK_NOT_AVAILABLE)
+	{
+		call->answer = ANSWER_NO;
+		statement_ends(call);
+	}
+	statement_fails(me->session);
 	AbortOutOfAnyTransaction();
 }
 
@@ -518,8 +410,7 @@ stop_clients(void)
 void
 session_ends(Session *session)
 {
-	if (session->call != NULL)
-		call_ends(session->call, ANSWER_FAILED);
+	statement_fails(session);
 	session->ended_at = present;
 	wake(&sessions_changed);
 }

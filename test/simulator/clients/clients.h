@@ -18,6 +18,8 @@
 /* An acquire with padding also wants this lock, and so can only wait. */
 #define NAME_HELD_FOR_GOOD MAX_NAMES
 
+#define MAX_REQUESTS 4
+
 #define NO_LIMIT (-1)
 #define NO_RUN (-1)
 
@@ -36,6 +38,9 @@ typedef enum Action
 	ACTION_LARGE,
 	ACTION_DISCONNECT,
 	ACTION_AUDIT,
+	ACTION_ENQUEUE,
+	ACTION_CALL_AGAIN,
+	ACTION_WITHDRAW,
 	ACTION_COUNT
 } Action;
 
@@ -48,7 +53,8 @@ typedef enum Verb
 	VERB_IS_HELD,
 	VERB_WATCH,
 	VERB_ADVANCE,
-	VERB_PING
+	VERB_PING,
+	VERB_WITHDRAW
 } Verb;
 
 typedef enum Form
@@ -67,6 +73,8 @@ typedef enum Answer
 	ANSWER_YES,
 	ANSWER_NO,
 	ANSWER_DONE,
+	ANSWER_WAITING,
+	ANSWER_REFUSED,
 	ANSWER_FAILED
 } Answer;
 
@@ -75,10 +83,21 @@ typedef struct Attempt
 {
 	int number;
 	bool has_id;
-	struct SqlCall *first_call;
+	bool is_enqueued;
+	bool is_varied; /* its calls differ in their names, or in how many of them they want */
+	const struct SqlCall *draft;
+	struct SqlCall *first_call; /* of its acquires */
 	struct SqlCall *latest_call;
+	struct SqlCall *latest_withdrawal;
 	TimestampTz last_granted_at;
 } Attempt;
+
+/* A call of enqueue or withdraw. Each of its requests counts as a SqlCall of its own. */
+typedef struct Visit
+{
+	int64 wait;
+	struct SqlCall *first;
+} Visit;
 
 typedef struct SqlCall
 {
@@ -104,6 +123,14 @@ typedef struct SqlCall
 	int64 returned;
 	bool succeeded[MAX_NAMES];
 
+	/* Only a request of a visit has these. */
+	const Visit *visit;
+	struct SqlCall *next_request;
+	bool is_last_try; /* "queue": false */
+	int reported_place;
+	double retry_in;
+	int sqlstate;
+
 	/* What the checks note. */
 	struct Session *session;
 	struct SqlCall *previous;
@@ -116,7 +143,6 @@ typedef struct SqlCall
 	bool is_asleep;			  /* it waits for its answer, and has not given up */
 	bool is_deferred;		  /* it is a release in a transaction that has work */
 	bool is_untied;			  /* it has shared its place with a call of another session */
-	bool has_rival;			  /* another acquire of one of its names has overlapped it */
 	bool follows_own_release; /* in the same transaction */
 } SqlCall;
 
@@ -126,8 +152,9 @@ typedef struct Session
 	TimestampTz began_at;
 	TimestampTz ended_at; /* 0 until then */
 	bool is_exiting;
-	SqlCall *call;		   /* in progress, or NULL */
+	SqlCall *call;		   /* in progress, or the first request of a visit, or NULL */
 	SqlCall *latest_grant; /* the latest acquire that gave it a token */
+	const Visit *latest_enqueue;
 
 	/* Its transaction. */
 	bool has_work;
@@ -135,6 +162,24 @@ typedef struct Session
 	TimestampTz commit_began_at; /* or 0 */
 	List *releases;				 /* the entries whose release it has deferred */
 } Session;
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
+#define foreach_request(call, first)                                                               \
+	for (SqlCall *call = (first); (call) != NULL; (call) = (call)->next_request)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline bool
+is_enqueue(const SqlCall *call)
+{
+	return call->verb == VERB_ACQUIRE && call->visit != NULL;
+}
+
+/* Two holders share each id. */
+static inline int
+id_of(const Attempt *attempt)
+{
+	return attempt->number / 2;
+}
 
 extern int calls_made;
 
@@ -148,12 +193,31 @@ extern void stop_clients(void);
 extern void start_auditor(void);
 
 extern Session *session_with_id(int64 id);
-extern Attempt *attempt_of(const char *holder);
 extern void session_ends(Session *session);
+
+/* Makes the call, or the visit of which it is the first request. */
+extern void make(SqlCall *call);
+
+/* attempts.c */
+extern Attempt *attempt_of(const char *holder);
+extern const Attempt *recent_attempt(void); /* one that has an id, or NULL */
+extern SqlCall *new_call(Verb verb);
+extern SqlCall *new_acquire(Form form);
+extern SqlCall *new_retry(const Attempt *attempt);
+extern SqlCall *copy_of(const SqlCall *original);
+extern int64 draw_ttl(void);
+extern void draw_names(SqlCall *call);
+extern void draw_wait(SqlCall *call);
+
+/* visits.c */
+extern void enqueue_requests(void);
+extern void call_again(void);
+extern void withdraw_requests(void);
 
 /* sql.c. These raise the errors of the product's functions. */
 extern const char *lock_name(int name);
 extern Answer sql_call(SqlCall *call);
+extern void sql_visit(const Visit *visit); /* fills in the answer of each request */
 extern void sql_complete(int name, int run, int64 token);
 extern const char *describe_call(const SqlCall *call);
 

@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "test/simulator/report.h"
 #include "test/simulator/standins/standins.h"
 #include "test/simulator/world/random.h"
 #include "test/simulator/clients/clients.h"
@@ -24,7 +25,8 @@ extern SqlFunction lockfence_acquire, lockfence_try_acquire, lockfence_wait_for,
 	lockfence_acquire_shared, lockfence_try_acquire_shared, lockfence_wait_for_shared,
 	lockfence_acquire_any, lockfence_acquire_once, lockfence_renew, lockfence_renew_all,
 	lockfence_release, lockfence_release_all, lockfence_force_release, lockfence_is_held,
-	lockfence_watch, lockfence_advance_tokens, lockfence_ping, lockfence_complete;
+	lockfence_watch, lockfence_advance_tokens, lockfence_ping, lockfence_complete,
+	lockfence_enqueue, lockfence_withdraw;
 
 typedef enum Manner
 {
@@ -137,17 +139,29 @@ take_token(SqlCall *call, Datum token, bool is_null)
 	return ANSWER_YES;
 }
 
+static char *
+string_in(Datum value)
+{
+	return text_to_cstring((text *) DatumGetPointer(value));
+}
+
+static void
+note_granted(SqlCall *call, Datum name)
+{
+	const uint8 *asked = memchr(call->names, number_in(string_in(name)), call->count);
+
+	check(asked != NULL, ONE_HOLDER, "%s gets another lock", describe_call(call));
+	call->succeeded[asked - call->names] = true;
+}
+
 static Answer
 acquire_any(SqlCall *call)
 {
 	(void) invoke(lockfence_acquire_any, 2);
 	for (const ResultRow *row = result_set->rows; row < result_set->rows + result_set->count; row++)
 	{
-		int name = number_in(text_to_cstring((text *) DatumGetPointer(row->values[0])));
-
 		call->returned = DatumGetInt64(row->values[1]);
-		for (int i = 0; i < call->count; i++)
-			call->succeeded[i] |= call->names[i] == name;
+		note_granted(call, row->values[0]);
 	}
 	return result_set->count > 0 ? ANSWER_YES : ANSWER_NO;
 }
@@ -158,7 +172,7 @@ acquire_once(SqlCall *call)
 	const ResultRow *row = &result_set->rows[0];
 
 	(void) invoke(lockfence_acquire_once, 2);
-	if (strcmp(text_to_cstring((text *) DatumGetPointer(row->values[0])), "done") == 0)
+	if (strcmp(string_in(row->values[0]), "done") == 0)
 		return ANSWER_DONE;
 	return take_token(call, row->values[1], row->nulls[1]);
 }
@@ -181,7 +195,7 @@ acquire(SqlCall *call)
 		add(Int32GetDatum(call->limit), true);
 	add_interval(call->ttl, true);
 	add_interval(call->wait, call->wait != NO_LIMIT);
-	add_label('i', call->attempt->number, call->attempt->has_id);
+	add_label('i', id_of(call->attempt), call->attempt->has_id);
 	add(BoolGetDatum(call->ephemeral), true);
 	if (call->form == FORM_SHARED)
 		add(Int32GetDatum(call->limit), call->limit != 0);
@@ -247,8 +261,73 @@ sql_call(SqlCall *call)
 		case VERB_PING:
 			(void) invoke(lockfence_ping, 1);
 			break;
+		case VERB_WITHDRAW:
+			pg_unreachable();
 	}
 	return ANSWER_YES;
+}
+
+/* The columns are id, state, token, names, place, retry_in, sqlstate and detail. */
+static void
+read_enqueue_row(SqlCall *call, const ResultRow *row)
+{
+	static const char *const states[] = {[ANSWER_YES] = "granted",
+										 [ANSWER_NO] = "held",
+										 [ANSWER_DONE] = "done",
+										 [ANSWER_WAITING] = "waiting",
+										 [ANSWER_REFUSED] = "refused"};
+
+	for (call->answer = ANSWER_YES; strcmp(states[call->answer], string_in(row->values[1])) != 0;)
+		check(++call->answer < lengthof(states), NO_CRASH, "enqueue returns an unknown state");
+	if (call->answer == ANSWER_YES)
+	{
+		ArrayType *names = (ArrayType *) DatumGetPointer(row->values[3]);
+
+		call->returned = DatumGetInt64(row->values[2]);
+		for (int i = 0; i < ARR_DIMS(names)[0]; i++)
+			note_granted(call, ((Datum *) ARR_DATA_PTR(names))[i]);
+	}
+	else if (call->answer == ANSWER_WAITING)
+	{
+		call->reported_place = DatumGetInt32(row->values[4]);
+		call->retry_in = DatumGetFloat8(row->values[5]);
+	}
+	else if (call->answer == ANSWER_REFUSED)
+	{
+		const char *code = string_in(row->values[6]);
+
+		trace("%s", string_in(row->values[7]));
+		call->sqlstate = MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]);
+	}
+}
+
+static void
+read_withdraw_row(SqlCall *call, const ResultRow *row)
+{
+	call->answer = DatumGetBool(row->values[1]) ? ANSWER_YES : ANSWER_NO;
+	call->returned = row->nulls[2] ? 0 : DatumGetInt64(row->values[2]);
+}
+
+void
+sql_visit(const Visit *visit)
+{
+	bool enqueues = is_enqueue(visit->first);
+	const ResultRow *row = result_set->rows;
+
+	begin_arguments();
+	add(PointerGetDatum(visit), true);
+	add_interval(visit->wait, enqueues);
+	(void) invoke(enqueues ? lockfence_enqueue : lockfence_withdraw, enqueues ? MAX_COLUMNS : 3);
+	foreach_request(call, visit->first)
+	{
+		check(row < result_set->rows + result_set->count &&
+				  number_in(string_in(row->values[0])) == id_of(call->attempt),
+			  NO_CRASH, "%s does not get its row", describe_call(call));
+		if (enqueues)
+			read_enqueue_row(call, row++);
+		else
+			read_withdraw_row(call, row++);
+	}
 }
 
 void
@@ -265,11 +344,14 @@ sql_complete(int name, int run, int64 token)
 const char *
 describe_call(const SqlCall *call)
 {
-	static const char *const verbs[] = {"acquire", "renew", "release",		  "force_release",
-										"is_held", "watch", "advance_tokens", "ping"};
+	static const char *const verbs[] = {"acquire",		  "renew",	 "release",
+										"force_release",  "is_held", "watch",
+										"advance_tokens", "ping",	 "withdraw"};
 	static const char *const forms[] = {"", "_all", "_any", "_shared", "_once"};
 	static char words[200];
-	char *end = words + sprintf(words, "%s%s", verbs[call->verb], forms[call->form]);
+	int64 wait = call->visit != NULL ? call->visit->wait : call->wait;
+	char *end = words + sprintf(words, "%s%s", is_enqueue(call) ? "enqueue" : verbs[call->verb],
+								forms[call->form]);
 
 	for (int i = Max(0, call->count - BUSY_NAMES); i < call->count; i++)
 		end += sprintf(end, " %s", lock_name(call->names[i]));
@@ -287,8 +369,9 @@ describe_call(const SqlCall *call)
 		end += sprintf(end, " limit=%d", call->limit);
 	if (call->ttl != 0)
 		end += sprintf(end, " ttl=%.3f", (double) call->ttl / USECS_PER_SEC);
-	if (call->wait != 0)
-		sprintf(end, " wait=%.3f",
-				call->wait == NO_LIMIT ? INFINITY : (double) call->wait / USECS_PER_SEC);
+	if (call->is_last_try)
+		end += sprintf(end, " queue=false");
+	if (wait != 0)
+		sprintf(end, " wait=%.3f", wait == NO_LIMIT ? INFINITY : (double) wait / USECS_PER_SEC);
 	return words;
 }

@@ -59,6 +59,15 @@ make_array(int length)
 	return array;
 }
 
+ArrayType *
+construct_array(Datum *elems, int nelems, Oid elmtype, int elmlen, bool elmbyval, char elmalign)
+{
+	ArrayType *array = make_array(nelems);
+
+	memcpy(ARR_DATA_PTR(array), elems, nelems * sizeof(Datum));
+	return array;
+}
+
 int
 ArrayGetNItems(int ndim, const int *dims)
 {

@@ -1,6 +1,6 @@
 /*
  * errors.c
- *		Stands in for ereport and Assert. A message is its format, unfilled.
+ *		Stands in for ereport and Assert. A message is its format, unfilled, unless that is "%s".
  */
 #include "postgres.h"
 
@@ -40,7 +40,12 @@ errcode(int sqlerrcode)
 int
 errmsg(const char *fmt, ...)
 {
-	latest_error.message = unconstify(char *, fmt);
+	va_list arguments;
+
+	va_start(arguments, fmt);
+	latest_error.message =
+		strcmp(fmt, "%s") == 0 ? va_arg(arguments, char *) : unconstify(char *, fmt);
+	va_end(arguments);
 	return 0;
 }
 
@@ -75,6 +80,16 @@ int
 geterrcode(void)
 {
 	return latest_error.sqlerrcode;
+}
+
+char *
+unpack_sql_state(int sql_state)
+{
+	static char code[6];
+
+	for (int i = 0; i < 5; i++)
+		code[i] = (char) PGUNSIXBIT(sql_state >> 6 * i);
+	return code;
 }
 
 ErrorData *

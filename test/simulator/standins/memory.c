@@ -17,11 +17,12 @@ typedef struct Context
 	dlist_head chunks;
 } Context;
 
+/* PostgreSQL 15 finds the context just before the memory. */
 typedef struct Chunk
 {
 	dlist_node link;
-	MemoryContext context;
 	Size size;
+	MemoryContext context;
 } Chunk;
 
 PER_PROCESS MemoryContext CurrentMemoryContext;

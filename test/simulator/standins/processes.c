@@ -44,7 +44,7 @@ static BackgroundWorker keeper_entry;
 static void
 process_start(void)
 {
-	MyProc = &me->proc;
+	MyProc = me->proc;
 	MyLatch = &MyProc->procLatch;
 	MyProcPid = MyProc->pid;
 	memory_start();
@@ -112,7 +112,7 @@ simulated_kill(pid_t pid, int signal)
 {
 	foreach_process(process)
 	{
-		if (process->kind == PROCESS_BACKEND && process->proc.pid == abs(pid))
+		if (process->kind == PROCESS_BACKEND && process->proc->pid == abs(pid))
 		{
 			trace("evicts %s", process->label);
 			send_signal(process, SIGNAL_TERMINATE);

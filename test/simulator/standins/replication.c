@@ -48,8 +48,8 @@ replication_update(XLogRecPtr confirmed)
 	WalSndCtl->lsn[SYNC_REP_WAIT_FLUSH] = confirmed;
 	foreach_process(process)
 	{
-		if (process->kind == PROCESS_KEEPER && (process->proc.waitLSN <= confirmed || !is_listed))
-			replication_leave_queue(&process->proc);
+		if (process->kind == PROCESS_KEEPER && (process->proc->waitLSN <= confirmed || !is_listed))
+			replication_leave_queue(process->proc);
 	}
 }
 

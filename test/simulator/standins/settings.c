@@ -67,6 +67,12 @@ lf_evict_after(void)
 	return shape.evict_after_ms;
 }
 
+int
+lf_max_blocked_calls(void)
+{
+	return shape.max_blocked_calls;
+}
+
 Oid
 lf_relation_oid(LfRelation relation)
 {

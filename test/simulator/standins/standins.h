@@ -42,11 +42,12 @@ extern void tables_end_transaction(void);
 
 /* datums.c. The rows that the latest SQL function has returned. */
 #define MAX_RESULT_ROWS MAX_NAMES /* the rest are padding */
+#define MAX_COLUMNS 8
 
 typedef struct ResultRow
 {
-	Datum values[2];
-	bool nulls[2];
+	Datum values[MAX_COLUMNS];
+	bool nulls[MAX_COLUMNS];
 } ResultRow;
 
 typedef struct ResultSet

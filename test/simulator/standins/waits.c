@@ -103,11 +103,9 @@ await(const void *channel, TimestampTz until)
 	SqlCall *call = me->session != NULL ? me->session->call : NULL;
 
 	check(held_count == 0, NO_CRASH, "a process sleeps with a lightweight lock");
-	if (call != NULL)
-		call_sleeps(call, InterruptHoldoffCount == 0);
+	foreach_request(request, call) call_sleeps(request, InterruptHoldoffCount == 0);
 	sleep_interruptibly(channel, until);
-	if (call != NULL)
-		call->is_asleep = false;
+	foreach_request(request, call) request->is_asleep = false;
 }
 
 int

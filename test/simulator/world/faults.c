@@ -48,8 +48,8 @@ server_stop(XLogRecPtr kept)
 	has_restarted = true;
 	foreach_process(process)
 	{
-		if (process->kind == PROCESS_BACKEND && process->session->call != NULL)
-			call_ends(process->session->call, ANSWER_FAILED);
+		if (process->kind == PROCESS_BACKEND)
+			statement_fails(process->session);
 		if (process->kind != PROCESS_OUTSIDE)
 			process->kind = PROCESS_NONE;
 	}

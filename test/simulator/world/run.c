@@ -65,6 +65,7 @@ draw_clients(void)
 	shape.volatile_odds = one_in(2) ? 0 : draw_odds();
 	shape.variation_odds = draw_odds();
 	shape.min_hold_odds = one_in(2) ? 0 : draw_odds();
+	shape.oldest_retried = 4;
 }
 
 static void
@@ -189,6 +190,34 @@ favour_large_calls(void)
 }
 
 static void
+add_visits(void)
+{
+	shape.actions[ACTION_ENQUEUE] = (int) spread(8, 32);
+	shape.actions[ACTION_CALL_AGAIN] = one_in(3) ? 0 : (int) spread(8, 64);
+	shape.actions[ACTION_WITHDRAW] = one_in(3) ? 0 : (int) spread(2, 32);
+	shape.oldest_retried = (int) spread(2, 16);
+	shape.most_requests = (int) spread(1, MAX_REQUESTS);
+	shape.last_try_odds = one_in(2) ? 0 : (int) spread(3, 16);
+	shape.sleep_odds = draw_odds();
+	shape.max_blocked_calls = one_in(2) ? MAX_CLIENTS : below(3);
+	shape.calls = Min(shape.calls, 150);
+}
+
+/* Waits, pauses and leases that are as long as a place, or even as the refusal of a late call. */
+static void
+favour_long_waits(void)
+{
+	shape.longest_pause = spread(MILLISECONDS(500), SECONDS(30));
+	shape.shortest_ttl = spread(MILLISECONDS(500), SECONDS(8));
+	shape.longest_ttl = shape.shortest_ttl * spread(1, 4);
+	shape.longest_wait = SECONDS(7);
+	shape.timeout_ms = 5000;
+	shape.actions[ACTION_AUDIT] += 4;
+	shape.most_steps_between_faults *= 10;
+	shape.stall_odds *= 10;
+}
+
+static void
 await_sessions(void)
 {
 	TimestampTz deadline = present + TIME_TO_SETTLE;
@@ -231,6 +260,18 @@ direct(void)
 	stop_faults();
 	await_sessions();
 	blocks = shared_blocks_at_rest();
+
+	/* Places lapse first, and the refusals that follow a withdraw later. */
+	if (shape_has_visits())
+	{
+		sleep_for(PLACE_LIFE);
+		blocks = shared_blocks_at_rest();
+	}
+	if (shape.actions[ACTION_WITHDRAW] > 0)
+	{
+		sleep_for(REFUSAL_LIFE - PLACE_LIFE);
+		blocks = shared_blocks_at_rest();
+	}
 	check_grace();
 
 	/* A server that has just started shows how much shared memory is needed for good. */
@@ -261,6 +302,10 @@ run_seed(long seed)
 		favour_withdrawals();
 	else if (one_in(60))
 		favour_large_calls();
+	if (one_in(3))
+		add_visits();
+	if (shape_has_visits() && !shape_has_large_calls() && one_in(3))
+		favour_long_waits();
 	run_processes(direct);
 	return calls_made;
 }

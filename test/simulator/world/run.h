@@ -28,6 +28,11 @@ typedef struct Shape
 	int volatile_odds;	/* of durable => false */
 	int variation_odds; /* that a retry changes one of its arguments */
 	int min_hold_odds;
+	int oldest_retried; /* of the attempts, counting from the newest */
+	int most_requests;	/* in a visit */
+	int last_try_odds;
+	int sleep_odds; /* that an enqueue has a wait */
+	int max_blocked_calls;
 
 	/* The machines. */
 	int standbys;
@@ -50,6 +55,12 @@ static inline bool
 shape_has_large_calls(void)
 {
 	return shape.actions[ACTION_BULK] > 0 || shape.actions[ACTION_LARGE] > 0;
+}
+
+static inline bool
+shape_has_visits(void)
+{
+	return shape.actions[ACTION_ENQUEUE] > 0;
 }
 
 /* Returns the number of calls that were made. */

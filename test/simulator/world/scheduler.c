@@ -34,6 +34,9 @@ Process *me;
 Process processes[MAX_PROCESSES];
 int process_slots;
 
+static PGPROC procs[MAX_PROCESSES];
+PROC_HDR *ProcGlobal = &(PROC_HDR){.allProcs = procs};
+
 static const Process *owner_of_variables;
 static jmp_buf after_run;
 static int last_pid;
@@ -108,9 +111,10 @@ spawn(ProcessKind kind, const char *label, void (*main)(void))
 		owner_of_variables = NULL;
 	*process = (Process){.kind = kind,
 						 .wake_at = present + spread(1, shape.longest_delay),
-						 .proc.pid = ++last_pid,
+						 .proc = &procs[process - processes],
 						 .main = main,
 						 .variables = process->variables};
+	*process->proc = (PGPROC){.pid = ++last_pid};
 	if (process->variables == NULL)
 		process->variables = arena_allocate(VARIABLES_BYTES);
 	if (tracing)
@@ -185,7 +189,7 @@ void
 send_signal(Process *process, Signal signal)
 {
 	process->signals |= (int) signal;
-	process->proc.procLatch.is_set = true;
+	process->proc->procLatch.is_set = true;
 	if (process->is_interruptible)
 		wake_process(process);
 }

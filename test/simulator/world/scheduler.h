@@ -44,7 +44,7 @@ typedef struct Process
 	bool is_serving; /* it is the keeper that has the mailbox */
 	int signals;	 /* that it has yet to act on */
 	struct Session *session;
-	PGPROC proc;
+	PGPROC *proc;
 
 	void (*main)(void);
 	jmp_buf registers;
