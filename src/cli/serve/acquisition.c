@@ -1,44 +1,47 @@
 /*
  * acquisition.c
- *		What a POST asks for, and the SQL that asks the database for it.
+ *		What a POST asks for, and what the database has said to it.
+ *
+ * Every acquisition has a request id, the client's key or a random one, so it is
+ * safe to repeat, and its place in the queue depends on no connection.
  */
 #include "cli/serve/acquisition.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/common/duration.h"
+#include "cli/serve/gather.h"
+#include "cli/serve/lease.h"
+
 #define DEFAULT_TTL 10000
 
-/*
- * $1 to $4 are the name, holder, ttl and request id, and $5 is max_holders or
- * the run. A wait adds its length, the role and the grace.
- *
- * wait_for gives up its snapshot only as the first statement of a transaction.
- * So a wait sets the role and grace while its arguments are computed, and
- * wait_for reads both before its commit ends them.
- */
-#define NAME_AS_CALLER "CASE WHEN " SET_ROLE_AND_GRACE("$7", "$8") " IS NOT NULL THEN $1 END"
-#define MODE(try_sql, wait_sql, view)                                                              \
-	{                                                                                              \
-		try_sql, wait_sql,                                                                         \
-			try_sql " WHERE EXISTS (SELECT FROM lockfence." view                                   \
-					" WHERE name = $1 AND holder = $2)",                                           \
-			try_sql " LIMIT 0"                                                                     \
-	}
+enum
+{
+	COLUMN_STATE,
+	COLUMN_TOKEN,
+	COLUMN_PLACE,
+	COLUMN_RETRY_IN,
+	COLUMN_SQLSTATE,
+	COLUMN_DETAIL
+};
 
-/* $5 is always false here, and serves as "ephemeral". */
-static const Mode exclusive_mode =
-	MODE("SELECT lockfence.try_acquire($1, $2, $3, '0', $4, $5)",
-		 "CALL lockfence.wait_for(" NAME_AS_CALLER ", $2, $3, $6, $4, $5)", "locks");
+static const Gathering enqueue = {.sql = SELECT_FROM_ENQUEUE "($1)", .kind = CALL_SHORT};
+static const Gathering withdraw = {.sql = "SELECT token FROM lockfence.withdraw($1)",
+								   .kind = CALL_SHORT};
 
-static const Mode shared_mode =
-	MODE("SELECT lockfence.try_acquire_shared($1, $2, $3, '0', $4, max_holders => nullif($5, 0))",
-		 "CALL lockfence.wait_for_shared(" NAME_AS_CALLER
-		 ", $2, $3, $6, $4, max_holders => nullif($5, 0))",
-		 "grants");
+static json_t *
+json_seconds(Millis duration)
+{
+	return json_real((double) duration / 1000);
+}
 
-static const Mode once_mode =
-	MODE("SELECT token, state = 'done' FROM lockfence.acquire_once($1, $5, $2, $3, '0', $4)",
-		 "SELECT token, state = 'done' FROM lockfence.acquire_once(" NAME_AS_CALLER
-		 ", $5, $2, $3, $6, $4)",
-		 "locks");
+static const char *
+id_of(const Acquisition *wanted)
+{
+	return wanted->key != NULL ? wanted->key : wanted->random_id.text;
+}
 
 static bool
 read_grace(Acquisition *wanted)
@@ -47,9 +50,8 @@ read_grace(Acquisition *wanted)
 
 	if (!request_duration(wanted->request, "grace", 0, REQUEST_MAX_GRACE, &grace))
 		return false;
-
 	if (grace >= 0)
-		wanted->statement.grace = digits_of(&wanted->grace_text, grace);
+		json_object_set_new(wanted->element, "grace", json_seconds(grace));
 	return true;
 }
 
@@ -57,7 +59,6 @@ static bool
 read_mode(Acquisition *wanted)
 {
 	Request *request = wanted->request;
-	Statement *statement = &wanted->statement;
 	const char *run = NULL;
 	int64_t max_holders = 0;
 	bool shared;
@@ -76,20 +77,11 @@ read_mode(Acquisition *wanted)
 							  "\"run\" takes the lock exclusively, so it cannot be shared");
 
 	if (run != NULL)
-	{
-		wanted->mode = &once_mode;
-		statement->values[4] = run;
-	}
-	else if (shared)
-	{
-		wanted->mode = &shared_mode;
-		statement->values[4] = digits_of(&wanted->max_holders_text, max_holders);
-	}
-	else
-	{
-		wanted->mode = &exclusive_mode;
-		statement->values[4] = "false";
-	}
+		json_object_set_new(wanted->element, "run", json_string(run));
+	if (shared)
+		json_object_set_new(wanted->element, "shared", json_true());
+	if (max_holders > 0)
+		json_object_set_new(wanted->element, "max_holders", json_integer(max_holders));
 	return true;
 }
 
@@ -100,27 +92,140 @@ acquisition_read(Acquisition *wanted, Request *request)
 										 "shared", "max_holders", "run",  NULL};
 
 	*wanted = (Acquisition){.request = request, .ttl = DEFAULT_TTL, .arrival = clock_now()};
-	wanted->request_id = wanted->random_id.text;
 	if (!make_random_id(&wanted->random_id) || !request_check_query(request, NULL) ||
-		!request_idempotency_key(request, &wanted->request_id) ||
-		!request_parse_body(request, fields) || !request_holder(request) ||
+		!request_idempotency_key(request, &wanted->key) || !request_parse_body(request, fields) ||
+		!request_holder(request) ||
 		!request_duration(request, "seconds", REQUEST_MIN_LEASE, DURATION_MAX, &wanted->ttl) ||
 		!request_duration(request, "wait", 0, DURATION_MAX, &wanted->wait))
 		return false;
-	wanted->ttl_text = duration_format(wanted->ttl);
-	wanted->statement = (Statement){
-		.values = {request->name, request->holder, wanted->ttl_text.text, wanted->request_id}};
+	wanted->element = allocated(json_pack("{s:s, s:s, s:[s], s:o}", "id", id_of(wanted), "holder",
+										  request->holder, "names", request->name, "ttl",
+										  json_seconds(wanted->ttl)));
 	return read_grace(wanted) && read_mode(wanted);
 }
 
-Statement
-acquisition_wait_statement(const Acquisition *wanted, const char *wait)
+bool
+acquisition_repeats(const Acquisition *wanted, const Acquisition *other)
 {
-	Statement statement = wanted->statement;
+	return strcmp(id_of(wanted), id_of(other)) == 0 &&
+		   strcmp(wanted->request->name, other->request->name) == 0 &&
+		   strcmp(wanted->request->holder, other->request->holder) == 0 &&
+		   strcmp(wanted->request->role.name, other->request->role.name) == 0;
+}
 
-	statement.sql = wanted->mode->wait_sql;
-	statement.values[5] = wait;
-	statement.values[6] = wanted->request->role.name;
-	statement.values[7] = statement.grace != NULL ? statement.grace : "";
-	return statement;
+struct pollfd
+acquisition_hang_up_event(const Acquisition *wanted)
+{
+	return (struct pollfd){.fd = request_socket(wanted->request), .events = POLLRDHUP};
+}
+
+bool
+acquisition_is_abandoned(const Acquisition *wanted)
+{
+	struct pollfd event = acquisition_hang_up_event(wanted);
+
+	return poll(&event, 1, 0) > 0;
+}
+
+static void
+take_refusal(Acquisition *wanted, const PGresult *rows, int row)
+{
+	DbError *error = &wanted->error;
+
+	*error = (DbError){.status = DB_REFUSED};
+	snprintf(error->sqlstate, sizeof(error->sqlstate), "%s",
+			 PQgetvalue(rows, row, COLUMN_SQLSTATE));
+	snprintf(error->message, sizeof(error->message), "%s", PQgetvalue(rows, row, COLUMN_DETAIL));
+	call_log_refusal(&wanted->request->role, error);
+	wanted->outcome = OUTCOME_FAILED;
+}
+
+void
+acquisition_take_row(Acquisition *wanted, const PGresult *rows, int row)
+{
+	const char *state = PQgetvalue(rows, row, COLUMN_STATE);
+
+	wanted->request->token = strtoll(PQgetvalue(rows, row, COLUMN_TOKEN), NULL, 10);
+	wanted->is_next = strcmp(PQgetvalue(rows, row, COLUMN_PLACE), "1") == 0;
+	wanted->retry_in = (Millis) (strtod(PQgetvalue(rows, row, COLUMN_RETRY_IN), NULL) * 1000);
+	if (strcmp(state, "waiting") == 0)
+		wanted->outcome = OUTCOME_WAITING;
+	else if (strcmp(state, "granted") == 0)
+		wanted->outcome = OUTCOME_GRANTED;
+	else if (strcmp(state, "held") == 0)
+		wanted->outcome = OUTCOME_HELD;
+	else if (strcmp(state, "done") == 0)
+		wanted->outcome = OUTCOME_RUN_COMPLETE;
+	else
+		take_refusal(wanted, rows, row);
+}
+
+static PGresult *
+call_about(const Acquisition *wanted, const Gathering *gathering, DbError *error)
+{
+	return gather_call(gathering, (Part){.request = wanted->request, .element = wanted->element},
+					   error);
+}
+
+void
+acquisition_ask(Acquisition *wanted, bool queue)
+{
+	PGresult *row;
+
+	json_object_set_new(wanted->element, "queue", json_boolean(queue));
+	row = call_about(wanted, &enqueue, &wanted->error);
+	if (row != NULL)
+		acquisition_take_row(wanted, row, 0);
+	else
+		wanted->outcome = OUTCOME_FAILED;
+	PQclear(row);
+}
+
+/* Whatever this call decides, the request's next call repeats. */
+void
+acquisition_wake_call(const Acquisition *wanted)
+{
+	DbError ignored;
+
+	PQclear(call_about(wanted, &enqueue, &ignored));
+}
+
+/*
+ * After withdraw, the database would refuse the client's retry for a while, so a
+ * last try ends the place instead. If the turn has come already, that would claim
+ * the grant. Left unclaimed, it soon ends by itself unless the retry comes.
+ */
+static void
+end_place_of_key(Acquisition *wanted)
+{
+	const Request *request = wanted->request;
+	Statement statement = {
+		.sql = SELECT_FROM_ENQUEUE
+		"($1) WHERE EXISTS (SELECT FROM lockfence.waiters WHERE name = $2 AND holder = $3)",
+		.values = {NULL, request->name, request->holder}};
+	char *array;
+
+	json_object_set_new(wanted->element, "queue", json_false());
+	statement.values[0] = array = call_json(json_pack("[O]", wanted->element));
+	PQclear(call_database(&request->role, CALL_SHORT, &statement, &wanted->error));
+	free(array);
+}
+
+/* A grant with the client's own key stays, since a retry through any server may have its token. */
+void
+acquisition_give_up(Acquisition *wanted)
+{
+	Request *request = wanted->request;
+
+	if (wanted->outcome == OUTCOME_WAITING && wanted->key != NULL)
+		end_place_of_key(wanted);
+	else if (wanted->outcome == OUTCOME_WAITING)
+	{
+		PGresult *row = call_about(wanted, &withdraw, &wanted->error);
+
+		request->token = call_integer(row, 0);
+		PQclear(row);
+	}
+	if (request->token != 0 && wanted->key == NULL)
+		PQclear(lease_release(request, &wanted->error));
 }

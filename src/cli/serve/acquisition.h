@@ -1,45 +1,65 @@
 /*
  * acquisition.h
- *		What a POST asks for, and the SQL that asks the database for it.
+ *		What a POST asks for, and what the database has said to it.
  */
 #ifndef LOCKFENCE_SERVE_ACQUISITION_H
 #define LOCKFENCE_SERVE_ACQUISITION_H
 
-#include "cli/common/duration.h"
 #include "cli/serve/call.h"
 #include "cli/serve/request.h"
 
-/* The SQL for one kind of lock. It returns a token or NULL and, for a run, whether it is done. */
-typedef struct Mode
+/* The start of a statement whose rows are for acquisition_take_row(). */
+#define SELECT_FROM_ENQUEUE                                                                        \
+	"SELECT state, token, place, retry_in, sqlstate, detail FROM lockfence.enqueue"
+
+typedef enum Outcome
 {
-	const char *try_sql;
-	const char *wait_sql;
-	const char *earlier_grant_sql; /* tries only if the holder has a grant */
-	const char *rights_sql; /* fails as try_sql would for want of a right, and tries nothing */
-} Mode;
+	OUTCOME_WAITING,
+	OUTCOME_GRANTED, /* the request has the token */
+	OUTCOME_HELD,
+	OUTCOME_RUN_COMPLETE,
+	OUTCOME_FAILED /* see the error */
+} Outcome;
 
 typedef struct Acquisition
 {
 	Request *request;
-	const Mode *mode;
-	Statement statement; /* all but its text */
-	const char *request_id;
+	const char *key;	/* the Idempotency-Key, or NULL */
+	RandomId random_id; /* stands in for a missing key */
+	json_t *element;	/* the request as enqueue takes it */
 	Millis ttl;
 	Millis wait;
 	Millis arrival;
-	DbError error;
 
-	/* What the statement points to. */
-	RandomId random_id;
-	DurationText ttl_text;
-	Digits grace_text;
-	Digits max_holders_text;
+	Outcome outcome;
+	bool is_next;		  /* it waits at the front of the queue */
+	Millis retry_in;	  /* while it waits */
+	Millis failing_since; /* 0, or when the calls about its place began to fail */
+	DbError error;
 } Acquisition;
 
-/* Fills in *wanted, which must not be moved. Returns false with the problem in request->answer. */
+/*
+ * Fills in *wanted, whose element the caller frees. Returns false, with the
+ * problem in request->answer, if the request is not valid.
+ */
 extern bool acquisition_read(Acquisition *wanted, Request *request);
 
-/* Run it with call_send(): it sets the caller's role and grace itself. */
-extern Statement acquisition_wait_statement(const Acquisition *wanted, const char *wait);
+/* Whether the database takes the two for one request. */
+extern bool acquisition_repeats(const Acquisition *wanted, const Acquisition *other);
+
+/* Ready once the client has hung up. */
+extern struct pollfd acquisition_hang_up_event(const Acquisition *wanted);
+extern bool acquisition_is_abandoned(const Acquisition *wanted);
+
+extern void acquisition_take_row(Acquisition *wanted, const PGresult *rows, int row);
+
+/* Asks for the lock, and sets the outcome. Without "queue", it takes or keeps no place. */
+extern void acquisition_ask(Acquisition *wanted, bool queue);
+
+/* Ends the sleep of a call that names the request, by naming it again. */
+extern void acquisition_wake_call(const Acquisition *wanted);
+
+/* For a client that has left. Gives up its place, and any grant that nobody can know of. */
+extern void acquisition_give_up(Acquisition *wanted);
 
 #endif

@@ -86,6 +86,13 @@ answer_problem(Answer *answer, Problem problem, const char *detail, ...)
 	return false;
 }
 
+void
+answer_discard(Answer *answer)
+{
+	free(answer->body);
+	*answer = (Answer){0};
+}
+
 json_t *
 answer_string(const char *text)
 {

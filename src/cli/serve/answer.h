@@ -50,6 +50,9 @@ extern bool answer_problem(Answer *answer, Problem problem, const char *detail, 
 /* A problem with the members of a JSON object added. Takes over the object. */
 extern void answer_problem_with(Answer *answer, Problem problem, json_t *members);
 
+/* For a client that has left. */
+extern void answer_discard(Answer *answer);
+
 /* A JSON string of text from the database, which in SQL_ASCII may not be UTF-8. */
 extern json_t *answer_string(const char *text);
 

@@ -2,7 +2,7 @@
  * call.c
  *		Running a statement for a request, and saying why it failed.
  *
- * A caller's role and grace are set in the statement's own transaction, and end
+ * A caller's role is set in the statement's own transaction, and ends
  * with it however it ends. So no connection has a state that could reach the
  * next caller, here or in a connection pooler.
  */
@@ -34,12 +34,6 @@ call_init(Millis timeout)
 	database_timeout = timeout;
 }
 
-Millis
-call_timeout(void)
-{
-	return database_timeout;
-}
-
 DbLimit
 call_limit(Millis start)
 {
@@ -47,7 +41,7 @@ call_limit(Millis start)
 }
 
 /* An outage fails every request alike, so a line a second says enough. */
-void
+static void
 call_log(const Db *db, const DbError *error)
 {
 	static _Atomic(Millis) quiet_until;
@@ -73,6 +67,13 @@ is_clients_concern(const Role *role, const DbError *error)
 		   db_error_is(error, SQLSTATE_STALE_TOKEN) || db_error_is(error, SQLSTATE_RUN_COMPLETE);
 }
 
+void
+call_log_refusal(const Role *role, const DbError *error)
+{
+	if (!is_clients_concern(role, error))
+		call_log(&(Db){0}, error);
+}
+
 bool
 call_failed(const Db *db, const Role *role, const DbError *error)
 {
@@ -94,12 +95,6 @@ count_values(const Statement *statement)
 	return count;
 }
 
-DbStatus
-call_send(Db *db, const Statement *statement, const DbLimit *limit, DbError *error)
-{
-	return db_send(db, statement->sql, count_values(statement), statement->values, limit, error);
-}
-
 /* It is the credentials file that is wrong, whatever the SQLSTATE suggests of the request. */
 static void
 blame_credentials(const Role *role, DbError *error)
@@ -113,19 +108,19 @@ blame_credentials(const Role *role, DbError *error)
 }
 
 /*
- * Sets the role and the grace, and leaves the transaction open for one more
+ * Sets the role, and leaves the transaction open for one more
  * statement: pipeline mode is libpq's way to send no Sync. Any failure closes db.
  */
 static DbStatus
-begin_as(Db *db, const Role *role, const char *grace, const DbLimit *limit, DbError *error)
+begin_as(Db *db, const Role *role, const DbLimit *limit, DbError *error)
 {
-	static const char sql[] = "SELECT " SET_ROLE_AND_GRACE("$1", "$2");
-	const char *const values[] = {role->name, grace != NULL ? grace : ""};
+	static const char sql[] = "SELECT pg_catalog.set_config('role', $1, true)";
+	const char *const values[] = {role->name};
 	PGresult *result = NULL;
 	bool is_set;
 
 	*error = (DbError){.status = DB_UNREACHABLE, .message = "the connection broke"};
-	if (PQenterPipelineMode(db->conn) && db_send(db, sql, 2, values, limit, error) == DB_OK &&
+	if (PQenterPipelineMode(db->conn) && db_send(db, sql, 1, values, limit, error) == DB_OK &&
 		PQsendFlushRequest(db->conn))
 		db_receive(db, limit, &result, error);
 	is_set = result != NULL;
@@ -142,50 +137,89 @@ begin_as(Db *db, const Role *role, const char *grace, const DbLimit *limit, DbEr
 }
 
 DbStatus
-call_prepare(Db *db, const Role *role, const char *grace, const DbLimit *limit, DbError *error)
+call_prepare(Db *db, const Role *role, const DbLimit *limit, DbError *error)
 {
 	DbStatus status = db_connect(db, limit, error);
 
-	if (status == DB_OK && (role->name[0] != '\0' || grace != NULL))
-		status = begin_as(db, role, grace, limit, error);
+	if (status == DB_OK && role->name[0] != '\0')
+		status = begin_as(db, role, limit, error);
 	return status;
 }
 
 DbStatus
-call_query(Db *db, const Role *role, const Statement *statement, const DbLimit *limit,
-		   PGresult **result, DbError *error)
+call_send(Db *db, const Role *role, const Statement *statement, const DbLimit *limit,
+		  DbError *error)
 {
-	DbStatus status = call_prepare(db, role, statement->grace, limit, error);
+	DbStatus status = call_prepare(db, role, limit, error);
 
-	*result = NULL;
 	if (status != DB_OK)
 		return status;
-	return db_query(db, statement->sql, count_values(statement), statement->values, limit, result,
-					error);
+	return db_send(db, statement->sql, count_values(statement), statement->values, limit, error);
+}
+
+bool
+call_connect(CallKind kind, Db *db, const DbLimit *limit, DbError *error)
+{
+	DbStatus status = pool_take(kind, db, limit, error);
+
+	if (status != DB_OK && status != DB_INTERRUPTED)
+		call_log(db, error);
+	return status == DB_OK;
 }
 
 PGresult *
-call_database(const Role *role, CallKind kind, const Statement *statement, DbError *error)
+call_on(Db *db, const Role *role, const Statement *statement, const DbLimit *limit, DbError *error)
 {
-	DbLimit limit = call_limit(clock_now());
 	PGresult *result = NULL;
 	bool again = true;
 
 	/* A second try covers a connection that broke, or a primary that has become a standby. */
 	for (int tries = 0; again && tries < 2; tries++)
 	{
-		Db db;
+		DbStatus status = call_prepare(db, role, limit, error);
 
-		if (pool_take(kind, &db, &limit, error) != DB_OK)
-		{
-			call_log(&db, error);
-			break;
-		}
-		again = call_query(&db, role, statement, &limit, &result, error) != DB_OK &&
-				call_failed(&db, role, error);
-		pool_return(kind, &db);
+		if (status == DB_OK)
+			status = db_query(db, statement->sql, count_values(statement), statement->values, limit,
+							  &result, error);
+		again = status != DB_OK && call_failed(db, role, error);
 	}
 	return result;
+}
+
+PGresult *
+call_database(const Role *role, CallKind kind, const Statement *statement, DbError *error)
+{
+	DbLimit limit = call_limit(clock_now());
+	PGresult *result;
+	Db db;
+
+	if (!call_connect(kind, &db, &limit, error))
+		return NULL;
+	result = call_on(&db, role, statement, &limit, error);
+	pool_return(kind, &db);
+	return result;
+}
+
+/* Twelve digits give any duration to the millisecond. */
+char *
+call_json(json_t *value)
+{
+	char *text = allocated(json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(12)));
+
+	json_decref(value);
+	return text;
+}
+
+/* Two names can become one in the database's encoding. That counts as a bad value. */
+bool
+call_has_rows(const PGresult *result, int count, DbError *error)
+{
+	if (PQntuples(result) == count)
+		return true;
+	*error = (DbError){.status = DB_REFUSED,
+					   .sqlstate = SQLSTATE_CLASS_BAD_VALUE "000",
+					   .message = "the database gave no answer for each request"};
+	return false;
 }
 
 static void

@@ -9,7 +9,7 @@
 #include "cli/serve/pool.h"
 #include "cli/serve/secret_files.h"
 
-#define CALL_MAX_VALUES 8
+#define CALL_MAX_VALUES 3
 #define SQLSTATE_STALE_TOKEN "LF001"
 #define SQLSTATE_RUN_COMPLETE "LF005"
 
@@ -17,18 +17,7 @@ typedef struct Statement
 {
 	const char *sql;
 	const char *values[CALL_MAX_VALUES + 1]; /* the parameters, up to the first NULL */
-	const char *grace;						 /* in milliseconds; NULL for the session's */
 } Statement;
-
-/*
- * An expression that sets a role and a grace until the transaction ends. It
- * takes two parameters, each of which may be empty to leave its setting alone.
- */
-#define SET_ROLE_AND_GRACE(role, grace)                                                            \
-	"pg_catalog.concat("                                                                           \
-	"CASE WHEN " role " <> '' THEN pg_catalog.set_config('role', " role ", true) END, "            \
-	"CASE WHEN " grace " <> '' THEN pg_catalog.set_config('lockfence.grace', " grace               \
-	" || 'ms', true) END)"
 
 extern const Role server_role;
 
@@ -41,7 +30,6 @@ typedef struct Digits
 extern const char *digits_of(Digits *digits, int64_t number);
 
 extern void call_init(Millis timeout);
-extern Millis call_timeout(void);
 
 /* A limit of the database's time to answer, counted from "start". */
 extern DbLimit call_limit(Millis start);
@@ -50,18 +38,29 @@ extern DbLimit call_limit(Millis start);
 extern PGresult *call_database(const Role *role, CallKind kind, const Statement *statement,
 							   DbError *error);
 
-/* For a caller that has taken a connection itself: as db_query() and db_send(). */
-extern DbStatus call_query(Db *db, const Role *role, const Statement *statement,
-						   const DbLimit *limit, PGresult **result, DbError *error);
-extern DbStatus call_send(Db *db, const Statement *statement, const DbLimit *limit, DbError *error);
+/* The halves of call_database(). If the first succeeds, pool_return() must follow. */
+extern bool call_connect(CallKind kind, Db *db, const DbLimit *limit, DbError *error);
+extern PGresult *call_on(Db *db, const Role *role, const Statement *statement, const DbLimit *limit,
+						 DbError *error);
 
-/* Gives the next statement on db, which must follow, the role and the grace. */
-extern DbStatus call_prepare(Db *db, const Role *role, const char *grace, const DbLimit *limit,
-							 DbError *error);
+/* As db_send(). */
+extern DbStatus call_send(Db *db, const Role *role, const Statement *statement,
+						  const DbLimit *limit, DbError *error);
+
+/* Gives the next statement on db, which must follow, the role. */
+extern DbStatus call_prepare(Db *db, const Role *role, const DbLimit *limit, DbError *error);
+
+/* A parameter's text, for the caller to free. Takes over the value. */
+extern char *call_json(json_t *value);
+
+/* Checks that there is a row for each request, since rows are told apart by position. */
+extern bool call_has_rows(const PGresult *result, int count, DbError *error);
 
 /* Logs a failure, and has the pool turn from a failed host. True if another try may work. */
 extern bool call_failed(const Db *db, const Role *role, const DbError *error);
-extern void call_log(const Db *db, const DbError *error);
+
+/* Logs why one request in a call was refused, unless that is its client's concern. */
+extern void call_log_refusal(const Role *role, const DbError *error);
 
 extern void call_answer_failure(Answer *answer, const Role *role, const DbError *error);
 

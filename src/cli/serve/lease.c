@@ -8,41 +8,65 @@
 #include <stdlib.h>
 
 #include "cli/common/duration.h"
-#include "cli/serve/call.h"
 
 #define HISTORY_TIME 2000
 
-/* The statement gets the name as $1, the token as $2, and "extra", unless NULL, as $3. */
+#define NAMES_AND_TOKENS "ARRAY(SELECT name " FROM_ITEMS "), ARRAY(SELECT token " FROM_ITEMS ")"
+
+static const Gathering renewals = {.sql =
+									   "SELECT renewed FROM lockfence.renew_all(" NAMES_AND_TOKENS
+									   ", nullif($2::interval, '0'))",
+								   .kind = CALL_BY_HOLDER,
+								   .separates_repeats = true};
+static const Gathering releases = {
+	.sql = "SELECT released FROM lockfence.release_all(" NAMES_AND_TOKENS ")",
+	.kind = CALL_BY_HOLDER,
+	.separates_repeats = true};
+static const Gathering times_left = {
+	.sql = "SELECT (SELECT " SECONDS_LEFT
+		   " FROM lockfence.grants WHERE name = item.name AND token = item.token) " FROM_ITEMS,
+	.kind = CALL_BY_HOLDER};
+
+PGresult *
+lease_call(const Gathering *gathering, const Request *request, const char *argument, DbError *error)
+{
+	Part part = {.request = request,
+				 .element = allocated(json_pack("{s:s, s:I}", "name", request->name, "token",
+												(json_int_t) request->token)),
+				 .argument = argument};
+	PGresult *row = gather_call(gathering, part, error);
+
+	json_decref(part.element);
+	return row;
+}
+
+/* The statement gets the name as $1, the token as $2, and the run as $3. */
 static PGresult *
-call_on_grant(const Request *request, Statement statement, const char *extra, DbError *error)
+call_on_run(const Request *request, Statement statement, const char *run, DbError *error)
 {
 	Digits token;
 
 	statement.values[0] = request->name;
 	statement.values[1] = digits_of(&token, request->token);
-	statement.values[2] = extra;
+	statement.values[2] = run;
 	return call_database(&request->role, CALL_BY_HOLDER, &statement, error);
 }
 
 int64_t
 lease_seconds_left(const Request *request)
 {
-	const Statement statement = {.sql = "SELECT " SECONDS_LEFT
-										" FROM lockfence.grants WHERE name = $1 AND token = $2"};
 	DbError error;
-	PGresult *result = call_on_grant(request, statement, NULL, &error);
-	int64_t seconds = call_integer(result, 0);
+	PGresult *row = lease_call(&times_left, request, NULL, &error);
+	int64_t seconds = call_integer(row, 0);
 
-	PQclear(result);
+	PQclear(row);
 	return seconds;
 }
 
 PGresult *
 lease_release(const Request *request, DbError *error)
 {
-	const Statement statement = {.sql = "SELECT lockfence.release($1, $2)"};
-
-	return call_on_grant(request, statement, NULL, error);
+	return lease_call(&releases, request, NULL, error);
 }
 
 void
@@ -66,7 +90,7 @@ find_end(const Request *request, DbGrantEnd *end)
 	if (pool_take(CALL_BY_HOLDER, &db, &limit, &error) != DB_OK)
 		return false;
 	limit.deadline = millis_min(limit.deadline, clock_now() + HISTORY_TIME);
-	found = call_prepare(&db, &request->role, NULL, &limit, &error) == DB_OK &&
+	found = call_prepare(&db, &request->role, &limit, &error) == DB_OK &&
 			db_find_grant_end(&db, request->name, digits_of(&token, request->token), &limit, end);
 	pool_return(CALL_BY_HOLDER, &db);
 	return found;
@@ -114,12 +138,10 @@ was_live(Request *request, PGresult *result, const DbError *error)
 static void
 renew(Request *request, Millis ttl)
 {
-	const Statement statement = {.sql =
-									 "SELECT lockfence.renew($1, $2, nullif($3::interval, '0'))"};
 	DurationText interval = duration_format(ttl);
 	DbError error;
 
-	if (was_live(request, call_on_grant(request, statement, interval.text, &error), &error))
+	if (was_live(request, lease_call(&renewals, request, interval.text, &error), &error))
 		answer_grant(request, MHD_HTTP_OK, lease_seconds_left(request));
 }
 
@@ -145,7 +167,7 @@ complete_run(Request *request, const char *run)
 	const Statement find_record = {
 		.sql = "SELECT token = $2 FROM lockfence.runs WHERE name = $1 AND run = $3"};
 	DbError error;
-	PGresult *result = call_on_grant(request, complete, run, &error);
+	PGresult *result = call_on_run(request, complete, run, &error);
 	bool done = PQntuples(result) > 0;
 	bool refused = result != NULL ? !done
 								  : db_error_is(&error, SQLSTATE_STALE_TOKEN) ||
@@ -155,7 +177,7 @@ complete_run(Request *request, const char *run)
 	if (refused)
 	{
 		PQclear(result);
-		result = call_on_grant(request, find_record, run, &error);
+		result = call_on_run(request, find_record, run, &error);
 		done = call_boolean(result, 0);
 	}
 	if (result == NULL)
@@ -180,7 +202,7 @@ release_after_run(Request *request, const char *run)
 		.sql = "SELECT CASE WHEN NOT lockfence.release($1, $2) THEN lockfence.ping() END"
 			   " FROM lockfence.runs WHERE name = $1 AND run = $3 AND token = $2"};
 	DbError error;
-	PGresult *result = call_on_grant(request, statement, run, &error);
+	PGresult *result = call_on_run(request, statement, run, &error);
 
 	if (result == NULL)
 		call_answer_failure(&request->answer, &request->role, &error);

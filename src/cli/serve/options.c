@@ -10,6 +10,8 @@
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
 
+/* At least one connection is kept for renewals and releases. */
+#define MIN_POOL 2
 #define MAX_POOL 256
 
 enum
@@ -23,7 +25,6 @@ enum
 	OPTION_TLS_KEY,
 	OPTION_BEHIND_TLS_PROXY,
 	OPTION_POOL,
-	OPTION_QUEUE_POOL,
 	OPTION_TIMEOUT,
 	OPTION_CLIENT_TIMEOUT
 };
@@ -39,7 +40,6 @@ static const struct option long_options[] = {
 	{"tls-key", required_argument, NULL, OPTION_TLS_KEY},
 	{"behind-tls-proxy", no_argument, NULL, OPTION_BEHIND_TLS_PROXY},
 	{"pool", required_argument, NULL, OPTION_POOL},
-	{"queue-pool", required_argument, NULL, OPTION_QUEUE_POOL},
 	{"timeout", required_argument, NULL, OPTION_TIMEOUT},
 	{"client-timeout", required_argument, NULL, OPTION_CLIENT_TIMEOUT},
 	{"help", no_argument, NULL, 'h'},
@@ -49,7 +49,6 @@ static const struct option long_options[] = {
 static const ServeOptions defaults = {
 	.listen = "127.0.0.1:8432",
 	.pool = 8,
-	.queue_pool = 32,
 	.timeout = 10000,
 	.client_timeout = 30000,
 };
@@ -70,8 +69,7 @@ static const char help[] =
 	"  --tls-cert FILE          serve HTTPS with this PEM certificate chain\n"
 	"  --tls-key FILE           and this PEM private key\n"
 	"  --behind-tls-proxy       a proxy in front supplies TLS\n"
-	"  --pool N                 database connections for requests that do not wait (default 8)\n"
-	"  --queue-pool N           more of them, for requests that wait (default 32)\n"
+	"  --pool N                 database connections (default 8)\n"
 	"  --timeout D              how long the database may take (default 10s)\n"
 	"  --client-timeout D       how long a client may take over a request, or idle (default 30s)\n"
 	"  -h, --help               show this help\n"
@@ -86,13 +84,13 @@ static const char help[] =
 	"    -H 'Content-Type: application/json' -d '{\"holder\": \"worker-a\", \"seconds\": 10}'\n";
 
 static int
-read_count(const char *option, int minimum, int *count)
+read_pool(int *pool)
 {
 	int64_t value;
 
-	if (!parse_number(optarg, MAX_POOL, &value) || value < minimum)
-		return usage_error("serve", "%s must be a number from %d to %d", option, minimum, MAX_POOL);
-	*count = (int) value;
+	if (!parse_number(optarg, MAX_POOL, &value) || value < MIN_POOL)
+		return usage_error("serve", "--pool must be a number from %d to %d", MIN_POOL, MAX_POOL);
+	*pool = (int) value;
 	return EXIT_OK;
 }
 
@@ -129,10 +127,7 @@ read_option(ServeOptions *options, int option, char **argv)
 			options->behind_tls_proxy = true;
 			return EXIT_OK;
 		case OPTION_POOL:
-			/* At least one is kept for renewals and releases. */
-			return read_count("--pool", 2, &options->pool);
-		case OPTION_QUEUE_POOL:
-			return read_count("--queue-pool", 1, &options->queue_pool);
+			return read_pool(&options->pool);
 		case OPTION_TIMEOUT:
 			return option_duration("serve", "--timeout", 1, &options->timeout);
 		case OPTION_CLIENT_TIMEOUT:

@@ -21,7 +21,6 @@ typedef struct ServeOptions
 	const char *tls_key;
 	bool behind_tls_proxy;
 	int pool;
-	int queue_pool;
 	Millis timeout;
 	Millis client_timeout;
 	bool help_shown;

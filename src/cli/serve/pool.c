@@ -2,9 +2,10 @@
  * pool.c
  *		The database connections, shared out so that holders always get one.
  *
- * At most "size" short calls run at once. A waiter takes a connection only
- * while that many others are open: if the server runs out of connections, it
- * is waiters who go without. waiters.c bounds the number of waiters.
+ * A quarter of the pool is for holders alone. Sleeping calls get half of the rest
+ * at most, rounded down, so other calls never wait for a sleep to end. They also
+ * take a connection only while those that they must leave are open: if the
+ * database runs out of connections, it is they who go without.
  */
 #include "cli/serve/pool.h"
 
@@ -14,38 +15,32 @@
 #include "cli/common/system.h"
 #include "cli/serve/condition.h"
 
-#define SURPLUS_IDLE_TIME 10000
-
-typedef struct Idle
-{
-	Db db;
-	Millis since;
-} Idle;
-
 static struct
 {
 	DbTarget *target;
 	int size;
 	int other_size;
-	int capacity;
+	int sleeping_size;
 
 	pthread_mutex_t mutex; /* guards what follows */
 	pthread_cond_t holder_turn;
 	pthread_cond_t other_turn;
-	int short_calls;
-	int other_calls; /* those of short_calls that are not holders' */
+	int calls;
+	int other_calls;	/* those of the calls that are not holders' */
+	int sleeping_calls; /* those of the other calls that may sleep */
+	Millis turned_at;	/* when a host last failed */
 	int idle_count;
-	Idle *idle; /* oldest first */
+	Db *idle; /* oldest first */
 } pool = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 void
-pool_init(DbTarget *target, int size, int max_waiters)
+pool_init(DbTarget *target, int size)
 {
 	pool.target = target;
 	pool.size = size;
 	pool.other_size = size - (size + 3) / 4;
-	pool.capacity = size + max_waiters;
-	pool.idle = allocated(calloc((size_t) pool.capacity, sizeof(Idle)));
+	pool.sleeping_size = pool.other_size / 2;
+	pool.idle = allocated(calloc((size_t) size, sizeof(Db)));
 	condition_init(&pool.holder_turn);
 	condition_init(&pool.other_turn);
 }
@@ -53,10 +48,10 @@ pool_init(DbTarget *target, int size, int max_waiters)
 static void
 close_idle(int index)
 {
-	db_close(&pool.idle[index].db);
+	db_close(&pool.idle[index]);
 	pool.idle_count--;
 	memmove(&pool.idle[index], &pool.idle[index + 1],
-			(size_t) (pool.idle_count - index) * sizeof(Idle));
+			(size_t) (pool.idle_count - index) * sizeof(Db));
 }
 
 /* A server says nothing to an idle connection, except when it ends it. */
@@ -73,7 +68,7 @@ close_ended(void)
 {
 	for (int i = pool.idle_count - 1; i >= 0; i--)
 	{
-		if (has_ended(&pool.idle[i].db))
+		if (has_ended(&pool.idle[i]))
 			close_idle(i);
 	}
 }
@@ -83,49 +78,56 @@ push_idle(Db *db)
 {
 	if (db->conn == NULL)
 		return;
-	if (pool.idle_count == pool.capacity)
+	if (pool.idle_count == pool.size)
 		close_idle(0);
-	pool.idle[pool.idle_count++] = (Idle){.db = *db, .since = clock_now()};
+	pool.idle[pool.idle_count++] = *db;
 	db->conn = NULL;
 }
 
-static bool
-has_surplus(void)
+static void
+pop_idle(Db *db)
 {
-	return pool.idle_count > 0 && pool.idle_count + pool.short_calls > pool.size;
+	if (pool.idle_count > 0 && has_ended(&pool.idle[pool.idle_count - 1]))
+		close_ended();
+	if (pool.idle_count > 0)
+		*db = pool.idle[--pool.idle_count];
 }
 
 static bool
 has_room(CallKind kind)
 {
-	return pool.short_calls < pool.size &&
-		   (kind == CALL_BY_HOLDER || pool.other_calls < pool.other_size);
+	return pool.calls < pool.size &&
+		   (kind == CALL_BY_HOLDER || pool.other_calls < pool.other_size) &&
+		   (kind != CALL_SLEEPING || pool.sleeping_calls < pool.sleeping_size);
+}
+
+static void
+count_call(CallKind kind, int change)
+{
+	pool.calls += change;
+	pool.other_calls += kind != CALL_BY_HOLDER ? change : 0;
+	pool.sleeping_calls += kind == CALL_SLEEPING ? change : 0;
 }
 
 static bool
-begin_short_call(CallKind kind, Db *db, Millis deadline)
+begin_call(CallKind kind, Db *db, Millis deadline)
 {
 	bool admitted;
 
 	pthread_mutex_lock(&pool.mutex);
-	while (!has_room(kind) && clock_now() < deadline)
+	while (!has_room(kind) && kind != CALL_SLEEPING && clock_now() < deadline)
 		condition_wait(kind == CALL_BY_HOLDER ? &pool.holder_turn : &pool.other_turn, &pool.mutex,
 					   deadline);
 	admitted = has_room(kind);
 	if (admitted)
-	{
-		pool.short_calls++;
-		pool.other_calls += kind == CALL_SHORT;
-		if (pool.idle_count > 0 && has_ended(&pool.idle[pool.idle_count - 1].db))
-			close_ended();
-		if (pool.idle_count > 0)
-			*db = pool.idle[--pool.idle_count].db;
-	}
+		count_call(kind, 1);
+	if (admitted && kind != CALL_SLEEPING)
+		pop_idle(db);
 	pthread_mutex_unlock(&pool.mutex);
 	return admitted;
 }
 
-/* Opens connections for the pool until there is one over. */
+/* Opens connections for the pool until there is one more than sleeping calls must leave. */
 static DbStatus
 take_surplus(Db *db, const DbLimit *limit, DbError *error)
 {
@@ -135,9 +137,8 @@ take_surplus(Db *db, const DbLimit *limit, DbError *error)
 	{
 		pthread_mutex_lock(&pool.mutex);
 		push_idle(db);
-		close_ended();
-		if (has_surplus())
-			*db = pool.idle[--pool.idle_count].db;
+		if (pool.idle_count + pool.calls - pool.sleeping_calls > pool.size - pool.sleeping_size)
+			pop_idle(db);
 		pthread_mutex_unlock(&pool.mutex);
 		if (db->conn != NULL)
 			break;
@@ -152,14 +153,13 @@ pool_take(CallKind kind, Db *db, const DbLimit *limit, DbError *error)
 	DbStatus status;
 
 	*db = (Db){.target = pool.target};
-	if (kind == CALL_WAITING)
-		return take_surplus(db, limit, error);
-	if (!begin_short_call(kind, db, limit->deadline))
+	if (!begin_call(kind, db, limit->deadline))
 	{
-		*error = (DbError){.status = DB_TIMED_OUT, .message = "every connection stayed busy"};
-		return DB_TIMED_OUT;
+		*error = (DbError){.status = kind == CALL_SLEEPING ? DB_INTERRUPTED : DB_TIMED_OUT,
+						   .message = "every connection stayed busy"};
+		return error->status;
 	}
-	status = db_connect(db, limit, error);
+	status = kind == CALL_SLEEPING ? take_surplus(db, limit, error) : db_connect(db, limit, error);
 	if (status != DB_OK)
 		pool_return(kind, db);
 	return status;
@@ -170,13 +170,9 @@ pool_return(CallKind kind, Db *db)
 {
 	pthread_mutex_lock(&pool.mutex);
 	push_idle(db);
-	if (kind != CALL_WAITING)
-	{
-		pool.short_calls--;
-		pool.other_calls -= kind == CALL_SHORT;
-		pthread_cond_signal(&pool.holder_turn);
-		pthread_cond_signal(&pool.other_turn);
-	}
+	count_call(kind, -1);
+	pthread_cond_signal(&pool.holder_turn);
+	pthread_cond_signal(&pool.other_turn);
 	pthread_mutex_unlock(&pool.mutex);
 }
 
@@ -184,21 +180,31 @@ void
 pool_forget_host(int host)
 {
 	pthread_mutex_lock(&pool.mutex);
+	pool.turned_at = clock_now();
 	for (int i = pool.idle_count - 1; i >= 0; i--)
 	{
-		if (pool.idle[i].db.host == host)
+		if (pool.idle[i].host == host)
 			close_idle(i);
 	}
 	pthread_mutex_unlock(&pool.mutex);
 }
 
+bool
+pool_has_turned_since(Millis time)
+{
+	bool has_turned;
+
+	pthread_mutex_lock(&pool.mutex);
+	has_turned = pool.turned_at >= time;
+	pthread_mutex_unlock(&pool.mutex);
+	return has_turned;
+}
+
 void
-pool_trim(void)
+pool_close_ended(void)
 {
 	pthread_mutex_lock(&pool.mutex);
 	close_ended();
-	while (has_surplus() && clock_now() - pool.idle[0].since > SURPLUS_IDLE_TIME)
-		close_idle(0);
 	pthread_mutex_unlock(&pool.mutex);
 }
 

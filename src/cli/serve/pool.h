@@ -11,20 +11,24 @@ typedef enum CallKind
 {
 	CALL_BY_HOLDER, /* renewals and releases: may use the whole pool */
 	CALL_SHORT,		/* other short calls: leave a part of it to holders */
-	CALL_WAITING	/* calls that queue: use connections beyond the pool */
+	CALL_SLEEPING	/* calls that sleep: take half of those others at most, or none */
 } CallKind;
 
-extern void pool_init(DbTarget *target, int size, int max_waiters);
+extern void pool_init(DbTarget *target, int size);
 
-/* On DB_OK, *db is open and must go back through pool_return(), open or not. */
+/*
+ * On DB_OK, *db is open and must go back through pool_return(), open or not.
+ * A sleeping call waits for no connection, but gets DB_INTERRUPTED.
+ */
 extern DbStatus pool_take(CallKind kind, Db *db, const DbLimit *limit, DbError *error);
 extern void pool_return(CallKind kind, Db *db);
 
 /* Closes the idle connections to a host that has failed. */
 extern void pool_forget_host(int host);
+extern bool pool_has_turned_since(Millis time);
 
-/* Closes connections beyond the pool's size that have long been idle. */
-extern void pool_trim(void);
+/* Closes the idle connections that the database has ended. */
+extern void pool_close_ended(void);
 extern void pool_close(void);
 
 #endif

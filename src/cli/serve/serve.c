@@ -3,7 +3,8 @@
  *		"lockfence serve": start, housekeeping and shutdown.
  *
  * daemon.c receives requests; head.c, access.c and request.c check them; routes.c
- * picks a handler; and call.c runs its SQL on a connection from pool.c.
+ * picks a handler; gather.c and waiters.c join its SQL with that of other
+ * requests; and call.c runs it on a connection from pool.c.
  * Nothing about a lock is kept here, so any number of servers can run.
  */
 #include "cli/serve/serve.h"
@@ -24,6 +25,7 @@
 #include "cli/serve/credentials.h"
 #include "cli/serve/daemon.h"
 #include "cli/serve/drain.h"
+#include "cli/serve/gather.h"
 #include "cli/serve/health.h"
 #include "cli/serve/listener.h"
 #include "cli/serve/text_file.h"
@@ -33,6 +35,8 @@
 #define MIN_CLIENTS 16
 #define HOUSEKEEPING_INTERVAL 500
 #define DRAIN_INTERVAL 50
+
+_Static_assert(MAX_CLIENTS / 2 <= GATHER_MAX_REQUESTS, "one call can name all the waiters");
 
 static atomic_bool reload_is_due;
 
@@ -56,7 +60,7 @@ static int
 reserve_descriptors(const ServeOptions *options, const DbTarget *target)
 {
 	/* Making a database connection takes a pipe, and a socket for each host. */
-	int others = 16 + (options->pool + options->queue_pool) * (2 + db_target_host_count(target));
+	int others = 16 + options->pool * (2 + db_target_host_count(target));
 	rlim_t wanted = (rlim_t) others + 2 * (rlim_t) MAX_CLIENTS;
 	struct rlimit limit;
 	int clients;
@@ -92,7 +96,7 @@ run_until_shutdown(const ServeOptions *options)
 	while (poll_until(&drain, 1, clock_now() + HOUSEKEEPING_INTERVAL) == 0)
 	{
 		clients_cut_overdue(false);
-		pool_trim();
+		pool_close_ended();
 		if (atomic_exchange(&reload_is_due, false))
 		{
 			access_log_reopen();
@@ -126,7 +130,7 @@ serve(const ServeOptions *options, const DbTarget *target, int listener, const T
 
 	/* Waiters get half of the connections, so that holders can still make one. */
 	clients_init(clients, options->client_timeout);
-	waiters_init(options->queue_pool, clients / 2);
+	waiters_init(clients / 2);
 	call_init(options->timeout);
 	json_object_seed(0);
 
@@ -166,7 +170,7 @@ listen_and_serve(const ServeOptions *options, const struct addrinfo *address, co
 
 	if (target == NULL)
 		return EXIT_USAGE;
-	pool_init(target, options->pool, options->queue_pool);
+	pool_init(target, options->pool);
 	listener = handle_signals() ? listener_open(address) : -1;
 	if (listener >= 0)
 		return serve(options, target, listener, tls);

@@ -1,68 +1,68 @@
 /*
  * waiters.c
- *		The requests that wait for a lock, in order of arrival.
+ *		The requests that wait for a lock, and when the database is asked about them.
  *
- * Queueing in the database takes a connection, so only the earliest waiters
- * queue there. The rest wait here and move up in order.
+ * The database keeps their places, as long as calls go on naming them. When a
+ * waiter's next call is due, its thread makes that call for all the idle waiters
+ * of its role. The others sleep until they have something to do. So one of a
+ * role's idle waiters must always watch the time, and one that stops waiting
+ * wakes another.
+ *
+ * A newcomer does not wait for a call that is asleep, but makes another. All sleeps
+ * end on the same tick of the clock, after which one call takes both groups.
  */
 #include "cli/serve/waiters.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "cli/serve/drain.h"
+#include "cli/serve/waiting_call.h"
+
+#define SLEEP_TICK 1000
+
+/* Between calls, nobody notices a grant or a hang-up. */
+#define MIN_PAUSE 10
+#define MAX_PAUSE 250
+
+/* The waiters in one call. */
+typedef struct Group
+{
+	int count;
+	Waiter **waiters;
+	Acquisition **wanted;
+} Group;
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static Waiter *front;
-static int connection_count;
+static Waiter *front; /* in order of arrival */
+static int waiter_count;
 static int waiter_limit;
 
 void
-waiters_init(int connections, int max_length)
+waiters_init(int limit)
 {
-	connection_count = connections;
-	waiter_limit = max_length;
+	waiter_limit = limit;
 }
 
 bool
-waiters_join(Waiter *waiter, const char *name)
+waiters_join(Waiter *waiter, Acquisition *wanted)
 {
 	Waiter **link = &front;
-	int length = 0;
+	bool has_room;
 
 	pthread_mutex_lock(&mutex);
-	for (; *link != NULL; link = &(*link)->next)
-		length++;
-	if (length < waiter_limit)
+	has_room = waiter_count < waiter_limit;
+	if (has_room)
 	{
-		*waiter = (Waiter){.name = name};
-		condition_init(&waiter->moved_up);
+		*waiter = (Waiter){.wanted = wanted};
+		condition_init(&waiter->wake);
+		while (*link != NULL)
+			link = &(*link)->next;
 		*link = waiter;
+		waiter_count++;
 	}
 	pthread_mutex_unlock(&mutex);
-	return length < waiter_limit;
-}
-
-static void
-move_up(Waiter *waiter)
-{
-	waiter->has_moved_up = true;
-	pthread_cond_signal(&waiter->moved_up);
-}
-
-/* Wakes the waiter that may now connect, and the one that is now first for the lock. */
-static void
-wake_successors(const char *name)
-{
-	int position = 0;
-
-	for (Waiter *waiter = front; waiter != NULL; waiter = waiter->next)
-	{
-		if (++position == connection_count)
-			move_up(waiter);
-		if (name != NULL && strcmp(waiter->name, name) == 0)
-		{
-			move_up(waiter);
-			name = NULL;
-		}
-	}
+	return has_room;
 }
 
 void
@@ -74,33 +74,149 @@ waiters_leave(Waiter *waiter)
 	while (*link != waiter)
 		link = &(*link)->next;
 	*link = waiter->next;
-	wake_successors(waiter->name);
+	waiter_count--;
 	pthread_mutex_unlock(&mutex);
-	pthread_cond_destroy(&waiter->moved_up);
+	pthread_cond_destroy(&waiter->wake);
 }
 
-Place
-waiters_place(Waiter *waiter)
+bool
+waiters_share_place(const Acquisition *wanted)
 {
-	bool first = true;
-	int ahead = 0;
+	const Waiter *other;
 
+	if (wanted->key == NULL)
+		return false;
 	pthread_mutex_lock(&mutex);
-	for (const Waiter *other = front; other != waiter; other = other->next)
-	{
-		ahead++;
-		first = first && strcmp(other->name, waiter->name) != 0;
-	}
-	waiter->has_moved_up = false;
+	other = front;
+	while (other != NULL && !acquisition_repeats(wanted, other->wanted))
+		other = other->next;
 	pthread_mutex_unlock(&mutex);
-	return (Place){.may_connect = ahead < connection_count, .first = first};
+	return other != NULL;
+}
+
+static Millis
+end_of(const Acquisition *wanted)
+{
+	return wanted->arrival + wanted->wait;
+}
+
+static bool
+still_waits(const Acquisition *wanted)
+{
+	return wanted->outcome == OUTCOME_WAITING && clock_now() < end_of(wanted) &&
+		   !drain_has_begun() && !acquisition_is_abandoned(wanted);
+}
+
+static Millis
+next_call_for(const Acquisition *wanted, Millis now)
+{
+	Millis pause = millis_min(millis_max(wanted->retry_in, MIN_PAUSE), MAX_PAUSE);
+
+	return millis_min(now + pause, end_of(wanted));
+}
+
+static bool
+is_idle_beside(const Waiter *other, const Waiter *waiter)
+{
+	return other->is_idle &&
+		   strcmp(other->wanted->request->role.name, waiter->wanted->request->role.name) == 0;
+}
+
+/* Takes the idle waiters of the leader's role, but wakes those that have stopped waiting. */
+static Group
+form_group(const Waiter *leader)
+{
+	Group group = {.waiters = allocated(calloc((size_t) waiter_count, sizeof(Waiter *))),
+				   .wanted = allocated(calloc((size_t) waiter_count, sizeof(Acquisition *)))};
+
+	for (Waiter *waiter = front; waiter != NULL; waiter = waiter->next)
+	{
+		if (!is_idle_beside(waiter, leader))
+			continue;
+		if (still_waits(waiter->wanted))
+		{
+			waiter->is_idle = false;
+			group.waiters[group.count] = waiter;
+			group.wanted[group.count++] = waiter->wanted;
+		}
+		else
+			pthread_cond_signal(&waiter->wake);
+	}
+	return group;
+}
+
+/* After a decision the next in line may have its turn soon, so the next call is due at once. */
+static void
+dissolve_group(Group *group)
+{
+	Millis now = clock_now();
+	Millis due = NEVER;
+
+	for (int i = 0; i < group->count; i++)
+	{
+		bool is_decided = group->wanted[i]->outcome != OUTCOME_WAITING;
+
+		due = millis_min(due, is_decided ? now : next_call_for(group->wanted[i], now));
+		if (is_decided)
+			pthread_cond_signal(&group->waiters[i]->wake);
+	}
+	for (int i = 0; i < group->count; i++)
+	{
+		group->waiters[i]->is_idle = true;
+		group->waiters[i]->due = due;
+	}
+	free(group->waiters);
+	free(group->wanted);
+}
+
+/* Lets go of the mutex during the call. */
+static void
+lead_call(const Waiter *leader)
+{
+	Group group = form_group(leader);
+	Millis until = (clock_now() / SLEEP_TICK + 1) * SLEEP_TICK;
+
+	for (int i = 0; i < group.count; i++)
+		until = millis_min(until, end_of(group.wanted[i]));
+	pthread_mutex_unlock(&mutex);
+	if (group.count > 0)
+		waiting_call(group.wanted, group.count, until);
+	pthread_mutex_lock(&mutex);
+	dissolve_group(&group);
+}
+
+static void
+wake_successor(const Waiter *leaver)
+{
+	Waiter *successor = NULL;
+
+	for (Waiter *waiter = front; waiter != NULL; waiter = waiter->next)
+	{
+		if (is_idle_beside(waiter, leaver) && (successor == NULL || waiter->due < successor->due))
+			successor = waiter;
+	}
+	if (successor != NULL)
+		pthread_cond_signal(&successor->wake);
 }
 
 void
-waiters_sleep(Waiter *waiter, Millis deadline)
+waiters_await(Waiter *waiter)
 {
+	const Acquisition *wanted = waiter->wanted;
+
 	pthread_mutex_lock(&mutex);
-	if (!waiter->has_moved_up)
-		condition_wait(&waiter->moved_up, &mutex, deadline);
+	waiter->due = wanted->is_next ? 0 : next_call_for(wanted, clock_now());
+	waiter->is_idle = true;
+	while (!waiter->is_idle || still_waits(wanted))
+	{
+		if (!waiter->is_idle)
+			pthread_cond_wait(&waiter->wake, &mutex);
+		else if (clock_now() < waiter->due)
+			condition_wait(&waiter->wake, &mutex, waiter->due);
+		else
+			lead_call(waiter);
+	}
+	waiter->is_idle = false;
+	wake_successor(waiter);
 	pthread_mutex_unlock(&mutex);
 }

@@ -1,37 +1,36 @@
 /*
  * waiters.h
- *		The requests that wait for a lock, in order of arrival.
+ *		The requests that wait for a lock, and when the database is asked about them.
  */
 #ifndef LOCKFENCE_SERVE_WAITERS_H
 #define LOCKFENCE_SERVE_WAITERS_H
 
-#include <stdbool.h>
-
+#include "cli/serve/acquisition.h"
 #include "cli/serve/condition.h"
 
 typedef struct Waiter
 {
 	struct Waiter *next;
-	const char *name;
-	pthread_cond_t moved_up;
-	bool has_moved_up;
+	Acquisition *wanted;
+	pthread_cond_t wake;
+	bool is_idle; /* It is between calls, so any thread may take it into one. */
+	Millis due;	  /* when its next call must be made */
 } Waiter;
 
-typedef struct Place
-{
-	bool may_connect; /* may use a connection to queue in the database */
-	bool first;		  /* nobody ahead wants the same lock */
-} Place;
+extern void waiters_init(int limit);
 
-extern void waiters_init(int connections, int max_length);
+/* False if too many wait. */
+extern bool waiters_join(Waiter *waiter, Acquisition *wanted);
 
-/* False if too many wait. The name must last until waiters_leave(). */
-extern bool waiters_join(Waiter *waiter, const char *name);
+/*
+ * For a request that has its place. Returns when it is decided, its wait is over,
+ * its client has hung up or the drain has begun. No call names it after that.
+ */
+extern void waiters_await(Waiter *waiter);
+
 extern void waiters_leave(Waiter *waiter);
 
-extern Place waiters_place(Waiter *waiter);
-
-/* Sleeps until the place is better than waiters_place() last said, or the deadline. */
-extern void waiters_sleep(Waiter *waiter, Millis deadline);
+/* Whether a request that has joined shares the place of this one, which has not or has left. */
+extern bool waiters_share_place(const Acquisition *wanted);
 
 #endif

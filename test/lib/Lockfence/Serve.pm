@@ -13,6 +13,7 @@ use HTTP::Tiny;
 use IO::Socket::INET;
 use IPC::Run ();
 use JSON::PP;
+use Lockfence::Processes    qw(process_status);
 use Lockfence::Test         qw(wait_until);
 use POSIX                   qw(WNOHANG);
 use PostgreSQL::Test::Utils qw(slurp_file);
@@ -174,15 +175,35 @@ sub send_raw {
 	return $socket;
 }
 
+# Returns the connection once the server has read the request and its threads are all asleep again.
+sub send_in_turn {
+	my ($self, $bytes) = @_;
+	my $socket = $self->send_raw($bytes);
+	my $ends   = sprintf ':%04X \w+:%04X', $self->port, $socket->sockport;
+	my $pid    = $self->pid;
+
+	wait_until('the server has read the request', sub { slurp_file('/proc/net/tcp') =~ /$ends 01 \w+:0+ / });
+	wait_until('and has gone as far as it can',
+		sub { !grep { (process_status(m{(\d+)\z}, 'State') // 'S') ne 'S' } glob "/proc/$pid/task/*" });
+	return $socket;
+}
+
+# The bytes of a request, after which the server closes the connection.
+sub raw_request {
+	my ($self, $method, $path, $fields, %header) = @_;
+	my $body = $fields ? encode_json($fields) : q{};
+
+	%header = (%JSON, %{ $self->{header} // {} }, %header, 'Content-Length' => length $body);
+	return join "\r\n", "$method $path HTTP/1.1", 'Host: localhost', 'Connection: close',
+	  (map { "$_: $header{$_}" } sort keys %header), q{}, $body;
+}
+
 # The bytes of a request that waits for a lock.  A field named "key" is its Idempotency-Key.
 sub waiting_request {
 	my ($self, $name, %field) = @_;
-	my @key  = map { "Idempotency-Key: $_" } delete $field{key} // ();
-	my @own  = map { "$_: $self->{header}{$_}" } keys %{ $self->{header} // {} };
-	my $body = encode_json({ holder => 'waiter', seconds => 600, wait => 600, %field });
+	my %key = map { ('Idempotency-Key' => $_) } delete $field{key} // ();
 
-	return join "\r\n", "POST /v1/locks/$name HTTP/1.1", 'Host: localhost', 'Connection: close',
-	  @key, @own, 'Content-Type: application/json', 'Content-Length: ' . length $body, q{}, $body;
+	return $self->raw_request(POST => "/v1/locks/$name", { holder => 'waiter', seconds => 600, wait => 600, %field }, %key);
 }
 
 # Sends that request, and returns the connection to close or to pass to answer_on.

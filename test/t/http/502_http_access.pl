@@ -171,7 +171,7 @@ subtest 'other addresses need a secret and TLS' => sub {
 
 subtest 'bad options' => sub {
 	like(refusal(@{$_}), qr/^64 .*\Q$_->[0]/, "@{$_}")
-	  for [qw(--pool 1)], [qw(--queue-pool x)], [qw(--timeout 0)], [qw(--client-timeout soon)],
+	  for [qw(--pool 1)], [qw(--pool x)], [qw(--timeout 0)], [qw(--client-timeout soon)],
 	  ['--unknown'];
 
 	my $server = Lockfence::Serve->start($database);

@@ -15,7 +15,8 @@ my $TCP_FIN_WAIT2 = 5;
 my $node     = new_node('main');
 my $database = $node->connstr('postgres');
 my @patient  = qw(--timeout 90s --client-timeout 10m);
-my $server   = Lockfence::Serve->start($database, @patient);
+my $server   = Lockfence::Serve->start("$database application_name=main", @patient);
+my $small    = Lockfence::Serve->start("$database application_name=small", @patient, qw(--pool 2));
 my $psql     = session($node);
 
 sub await_queue {
@@ -91,34 +92,121 @@ subtest 'a client that hangs up' => sub {
 	is(outcome(answer_on($stayer)), '201', 'to the one behind it');
 };
 
-# With the server stopped, the token and the hang-up both wait for it.
+# For a server that is stopped.
+sub hang_up {
+	my ($socket) = @_;
+	shutdown $socket, 1;
+	return wait_until('the hang-up has arrived',
+		sub { ord(getsockopt $socket, IPPROTO_TCP, TCP_INFO) == $TCP_FIN_WAIT2 });
+}
+
+# Stops the server at a moment when the condition holds for the lock's waiter.
+sub stop_server_when {
+	my ($front, $name, $condition) = @_;
+	return wait_until(
+		"the server is stopped while $condition",
+		sub {
+			stop_process($front->pid);
+			return 1 if $psql->run("SELECT $condition FROM lockfence.waiters WHERE name = '$name'") eq 't';
+			kill 'CONT', $front->pid;
+			return 0;
+		});
+}
+
+# With the server stopped, the token and the hang-up both wait for it.  Returns the token.
 sub hang_up_at_grant {
 	my ($name, %field) = @_;
 	my $token  = $server->hold($name);
 	my $socket = $server->queue($name, %field);
 
 	await_queue($name, 'waiter');
-	my $pid = $psql->run("SELECT pid FROM lockfence.waiters WHERE name = '$name'");
-	stop_process($server->pid);
+	stop_server_when($server, $name, 'pid IS NOT NULL');
 	$psql->run("SELECT lockfence.release('$name', $token)");
-	wait_for_sql($node, "SELECT state FROM pg_stat_activity WHERE pid = $pid", 'idle');
-	is(holder_of($name), 'waiter', 'the lock is granted');
-	shutdown $socket, 1;
-	wait_until('the hang-up has arrived',
-		sub { ord(getsockopt $socket, IPPROTO_TCP, TCP_INFO) == $TCP_FIN_WAIT2 });
+	$token = wait_until('the lock is granted', sub { $psql->run("SELECT token FROM lockfence.grants WHERE name = '$name'") });
+	hang_up($socket);
 	kill 'CONT', $server->pid;
-	is(outcome(answer_on($socket)), '0', 'to a client that has left');
-	return;
+	is(outcome(answer_on($socket)), '0', 'the client has left');
+	return $token;
 }
 
 subtest 'a hang-up at the moment of the grant' => sub {
 	hang_up_at_grant('race');
-	is(holder_of('race'), q{}, 'so it is released again');
+	is(holder_of('race'), q{}, 'so the lock is free again');
 
-	hang_up_at_grant('keyed', key => 'k');
-	my $token = $psql->run(q{SELECT token FROM lockfence.locks WHERE name = 'keyed'});
+	my $token = hang_up_at_grant('keyed', key => 'k');
 	is(answer_on($server->queue('keyed', key => 'k'))->{json}{token},
 		$token, 'unless it had a key: then the retry gets the grant');
+};
+
+subtest 'a hang-up after a grant that no call has claimed' => sub {
+	my @locks = qw(unclaimed unclaimed-keyed);
+	my %token = map { $_ => $small->hold($_) } @locks;
+	my @sockets = ($small->queue($locks[0]), $small->queue($locks[1], key => 'k'));
+	my $unclaimed = q{SELECT string_agg(name, ' ' ORDER BY name) FROM lockfence.grants WHERE name ~ '^unclaimed' AND expires_in < '20 s'};
+
+	await_queue($_, 'waiter') for @locks;
+	wait_until(
+		'the server is stopped between calls',
+		sub {
+			stop_process($small->pid);
+			return 1 if $psql->run(<<~'SQL') eq 't';
+				SELECT bool_and(state = 'idle') AND max(state_change) > clock_timestamp() - interval '0.1 s'
+				       AND min(clock_timestamp() - waiting_since) > '0.1 s'
+				FROM pg_stat_activity, lockfence.waiters WHERE application_name = 'small'
+				SQL
+			kill 'CONT', $small->pid;
+			return 0;
+		});
+	$psql->run("SELECT lockfence.release('$_', $token{$_})") for @locks;
+	wait_for_sql($node, $unclaimed, "@locks");
+	hang_up($_) for @sockets;
+	kill 'CONT', $small->pid;
+	answer_on($_) for @sockets;
+	is(holder_of($locks[0]),   q{},       'ends it');
+	is($psql->run($unclaimed), $locks[1], 'or with a key leaves it to lapse');
+};
+
+subtest 'many clients that hang up' => sub {
+	my $token   = $server->hold('left');
+	my @sockets = map { $server->queue('left', $_ % 2 ? (key => "k$_") : ()) } 1 .. 40;
+
+	await_queue('left', ('waiter') x 40);
+	shutdown $_, 1 for @sockets;
+	answer_on($_) for @sockets;
+	is($psql->run(q{SELECT count(*) FROM lockfence.waiters WHERE name = 'left'}), 0, 'leave no place');
+	$server->release('left', $token);
+	is(outcome($server->acquire('left')), '201', 'and no grant');
+};
+
+subtest 'a retry with the same key' => sub {
+	my $token = $server->hold('again');
+	my @claim = ('again', holder => 'retrier', key => 'k');
+
+	is(outcome(answer_on($server->queue(@claim, wait => 0.1))), '409 lock-held', 'after a wait that ran out');
+	is($psql->run(q{SELECT count(*) FROM lockfence.waiters WHERE name = 'again'}), 0, 'which leaves no place');
+	my $socket = $server->queue(@claim);
+	await_queue('again', 'retrier');
+	shutdown $socket, 1;
+	answer_on($socket);
+
+	my $original = $server->queue(@claim);
+	ok(await_queue('again', 'retrier'), 'and after a hang-up, queues again');
+	my $next = $server->queue('again', holder => 'next');
+	await_queue('again', qw(retrier next));
+	my $retry = $server->send_in_turn($server->waiting_request(@claim));
+	is(outcome(answer_on($server->queue(@claim, wait => $_))), '409 lock-held', "a retry that waits for $_ s") for 0, 0.1;
+	shutdown $original, 1;
+	answer_on($original);
+	is($psql->run(q{SELECT holder FROM lockfence.waiters WHERE name = 'again' AND place = 1}),
+		'retrier', 'leaves the place to one that stays, and so does the original');
+
+	my $elsewhere = $small->send_in_turn($small->waiting_request(@claim));
+	$server->release('again', $token);
+	$token = answer_on($retry)->{json}{token};
+	is(answer_on($elsewhere)->{json}{token}, $token, 'two servers tell of one grant');
+	is(answer_on($small->queue(@claim))->{json}{token}, $token, 'which a later retry gets, past those who wait for it');
+	is(outcome(answer_on($small->queue(@claim, key => 'other', wait => 0.1))), '409 lock-held', 'another key does not');
+	is_deeply([ serve_all($server, 'again', $token, $next) ], [201], 'and the waiter follows');
 };
 
 subtest 'hang-ups that race with the grant' => sub {
@@ -137,57 +225,93 @@ subtest 'hang-ups that race with the grant' => sub {
 	is_deeply(\@stranded, [], 'either the client is told, or the lock passes on');
 };
 
-subtest 'a waiter whose database connection breaks' => sub {
-	my $token = $server->hold('broken');
-	my ($socket) = queue_up($server, 'broken', 'waiter');
-	$psql->run(q{SELECT pg_terminate_backend(pid, 90000) FROM lockfence.waiters WHERE name = 'broken'});
-	await_queue('broken', 'waiter');
-	$server->release('broken', $token);
-	is(outcome(answer_on($socket)), '201', 'queues again by itself');
+subtest 'waiters whose database connections break' => sub {
+	my $token   = $server->hold('broken');
+	my @sockets = queue_up($server, 'broken', qw(a b));
+	my $blocked = session($node);
+	my $places  = q{SELECT holder, waiting_since FROM lockfence.waiters WHERE name = 'broken' ORDER BY place};
+
+	$blocked->start(q{SELECT lockfence.acquire('broken', 'sql', '1 hour', '90 s')});
+	await_queue('broken', qw(a b sql));
+	my $before  = $psql->run($places);
+	my $sleeper = q{SELECT pid FROM lockfence.waiters WHERE name = 'broken' AND holder = 'a'};
+	my $pid     = wait_until('a call sleeps', sub { my $found = $psql->run($sleeper); $found ne 'NULL' && $found });
+	$psql->run(q{SELECT pg_terminate_backend(pid, 90000) FROM pg_stat_activity WHERE application_name = 'main'});
+	$psql->await("SELECT ($sleeper) <> $pid");
+
+	is($psql->run($places), $before, 'keep their places');
+	is_deeply([ serve_all($server, 'broken', $token, @sockets) ], [ 201, 201 ], 'and are served');
+	$psql->run(q{SELECT lockfence.force_release('broken')});
+	like($blocked->finish, qr/^\d+$/, 'before one who came later');
 };
 
-subtest 'a retry that finds no connection to queue on' => sub {
-	my $small = Lockfence::Serve->start($database, @patient, qw(--queue-pool 1));
-	my @claim = ('retried', holder => 'owner', key => 'k', wait => 1);
-	my $token = answer_on($small->queue(@claim))->{json}{token};
-	my ($next) = queue_up($small, 'retried', 'next');
-
-	is(answer_on($small->queue(@claim))->{json}{token}, $token, 'gets its grant, past those who wait for it');
-	is(outcome(answer_on($small->queue(@claim, key => 'other'))), '409 lock-held', 'another key does not');
-	is_deeply([ serve_all($small, 'retried', $token, $next) ], [201], 'and the waiter follows');
-	$small->stop;
-};
-
-subtest 'more waiters than connections' => sub {
-	my $small = Lockfence::Serve->start("$database application_name=small",
-		@patient, qw(--pool 2 --queue-pool 2));
+subtest 'hundreds of waiters on two connections' => sub {
 	my $token   = $small->hold('crowd');
-	my $other   = $small->hold('other');
-	my @sockets = (queue_up($small, 'crowd', qw(a b)), map { $small->queue('crowd') } 1 .. 20);
-	my $aside   = $small->queue('other');
+	my @holders = map { "w$_" } 1 .. 300;
+	my (@sockets, %renewals);
 
-	is(outcome($small->renew('crowd', $token)),         '200',           'a renewal gets through');
-	is(outcome($small->acquire('free', wait => 90)),    '201',           'a free lock is granted');
+	for my $holder (@holders) {
+		push @sockets, $small->queue('crowd', holder => $holder);
+		$renewals{ outcome($small->renew('crowd', $token)) }++;
+		$psql->await(q{SELECT count(*) = $1 FROM lockfence.waiters WHERE name = 'crowd'}, scalar @sockets);
+	}
+	is_deeply(\%renewals, { 200 => 300 }, 'the holder renews throughout');
+	is(outcome($small->acquire('free', wait => 90)),   '201',           'a free lock is granted');
 	is(outcome($small->acquire('crowd', wait => 0.3)), '409 lock-held', 'a wait in line ends');
-	is(outcome($small->release('other', $other)),       '204',           'a release gets through');
-	is(outcome(answer_on($aside)), '201', 'and serves a waiter who has no connection');
-	is($psql->run(q{SELECT count(*) FROM pg_stat_activity WHERE application_name = 'small'}),
-		4, 'the connections are bounded');
+	ok(await_queue('crowd', @holders), 'all have their places in the database');
+	cmp_ok($psql->run(q{SELECT count(*) FROM pg_stat_activity WHERE application_name = 'small'}),
+		'<=', 2, 'on two connections');
 
-	close pop @sockets for 1 .. 5;
-	is_deeply([ serve_all($small, 'crowd', $token, @sockets) ], [ (201) x 17 ], 'all who stay are served');
-	$small->stop;
+	# A waiter that was served out of turn would never be released.
+	my @statuses;
+	for my $socket (@sockets) {
+		$small->release('crowd', $token);
+		my $answer = answer_on($socket);
+		push @statuses, $answer->{status};
+		$token = $answer->{json}{token};
+	}
+	is_deeply(\@statuses, [ (201) x 300 ], 'and are served in order');
+};
+
+subtest 'a call that sleeps holds up no other' => sub {
+	my $front = Lockfence::Serve->start("$database application_name=asleep", @patient, qw(--pool 3));
+	my $token = $front->hold('asleep');
+	my ($socket) = queue_up($front, 'asleep', 'waiter');
+
+	stop_server_when($front, 'asleep', q{(SELECT query LIKE '%$2)' FROM pg_stat_activity AS call WHERE call.pid = waiters.pid)});
+	my $pid = $psql->run(q{SELECT pid FROM pg_stat_activity WHERE application_name = 'asleep' AND query LIKE '%$2)' ORDER BY query_start DESC LIMIT 1});
+	stop_process($pid);
+	kill 'CONT', $front->pid;
+	my $other = $front->hold('awake', wait => 90);
+	my ($newcomer) = queue_up($front, 'awake', 'newcomer');
+	is(outcome($front->renew('asleep', $token)), '200', 'not a renewal');
+	is_deeply([ serve_all($front, 'awake', $other, $newcomer) ], [201], 'nor a new waiter');
+	kill 'CONT', $pid;
+	is_deeply([ serve_all($front, 'asleep', $token, $socket) ], [201], 'and its own waiter follows');
+	$front->stop;
+};
+
+subtest "a waiter for a run, and the holder's CREATE INDEX CONCURRENTLY" => sub {
+	my $token  = $server->hold('migrate', run => 'v2');
+	my $socket = $server->queue('migrate', run => 'v2');
+	my $holder = session($node);
+
+	$holder->run('CREATE TABLE migrated (id integer)');
+	$psql->await(q{SELECT count(*) = 1 FROM lockfence.waiters WHERE name = 'migrate' AND pid IS NOT NULL});
+	is($holder->sqlstate('CREATE INDEX CONCURRENTLY ON migrated (id)'), '00000', 'the index is built');
+	is(outcome($server->complete('migrate', $token, 'v2')), '204',              'the run is completed');
+	is(outcome(answer_on($socket)),                         '409 run-complete', 'and the waiter is told');
 };
 
 subtest 'a database with few connections to give' => sub {
-	$psql->run('CREATE ROLE few LOGIN CONNECTION LIMIT 5; GRANT USAGE ON SCHEMA lockfence TO few');
+	$psql->run('CREATE ROLE few LOGIN CONNECTION LIMIT 2; GRANT USAGE ON SCHEMA lockfence TO few');
 	my $front   = Lockfence::Serve->start("$database user=few", @patient, qw(--pool 3));
 	my $token   = $front->hold('scarce');
-	my @sockets = (queue_up($front, 'scarce', qw(a b)), map { $front->queue('scarce') } 1 .. 4);
+	my @sockets = queue_up($front, 'scarce', qw(a b));
 
 	wait_until('the limit is met', sub { $front->output =~ /too many connections/ });
 	is(outcome($front->renew('scarce', $token)), '200', 'a renewal gets through');
-	is_deeply([ serve_all($front, 'scarce', $token, @sockets) ], [ (201) x 6 ], 'and all are served');
+	is_deeply([ serve_all($front, 'scarce', $token, @sockets) ], [ (201) x 2 ], 'and all are served');
 	$front->stop;
 };
 
@@ -209,7 +333,7 @@ subtest 'slow calls leave a connection to holders' => sub {
 
 subtest 'more clients than descriptors' => sub {
 	my $front = Lockfence::Serve->start_command(qw(prlimit --nofile=72 lockfence serve --no-auth -d),
-		$database, @patient, qw(--pool 2 --queue-pool 2));
+		$database, @patient, qw(--pool 2));
 	my ($room) = $front->output =~ /room for only (\d+) clients/;
 	my $token  = $front->hold('full');
 	my @waiting = map { $front->queue('full') } 0 .. $room / 2;
@@ -227,7 +351,7 @@ subtest 'more clients than descriptors' => sub {
 };
 
 subtest 'SIGTERM drains' => sub {
-	my $front = Lockfence::Serve->start($database, @patient, qw(--queue-pool 1));
+	my $front = Lockfence::Serve->start($database, @patient);
 	my $bytes = $front->waiting_request('late', wait => 0) =~ s/Connection: close/Expect: 100-continue/r;
 	my ($head, $body) = split /(?<=\r\n\r\n)/, $bytes;
 	my $uploading = $front->send_raw($head);
@@ -246,9 +370,9 @@ subtest 'SIGTERM drains' => sub {
 	print {$uploading} $body;
 	is(outcome(answer_on($uploading)), '201', 'a request that had begun is finished');
 	is($front->await_exit,             0,     'the server exits cleanly');
-	ok(await_queue('drained'), 'the queue is empty');
+	is($psql->run(q{SELECT count(*) FROM lockfence.waiters WHERE name = 'drained'}), 0, 'the queue is empty');
 	is(holder_of('drained'), 'stays', 'and locks stay with their holders');
 };
 
-is($server->stop, 0, 'the server exits cleanly');
+is($_->stop, 0, 'the server exits cleanly') for $server, $small;
 done_testing();

@@ -3,6 +3,7 @@ use strict;
 use warnings;
 
 use Lockfence::Client qw(await_waiters freeze_node thaw_nodes);
+use Lockfence::Processes qw(stop_process);
 use Lockfence::Serve qw(answer_on outcome);
 use Lockfence::Test  qw(:all);
 use Lockfence::Cluster;
@@ -50,8 +51,9 @@ subtest 'no quorum' => sub {
 	is(outcome(past_keeper(sub { $server->complete('leader', $token, 'r') })), '503 no-quorum', 'or completed');
 
 	$cluster->thaw;
-	is(outcome(with_retries(\&health)),       '200', 'it recovers by itself');
-	is(outcome(keyed_acquire('unconfirmed')), '201', 'and no grant was left behind');
+	is(outcome(with_retries(\&health)), '200', 'it recovers by itself');
+	is(sql($cluster->primary, q{SELECT count(*) FROM lockfence.grants WHERE name = 'unconfirmed' AND expires_in > '10 s'}),
+		0, 'and the unconfirmed grant does not get its lease');
 };
 
 subtest 'a deposed primary that still runs' => sub {
@@ -65,13 +67,17 @@ subtest 'a deposed primary that still runs' => sub {
 };
 
 subtest 'waiters on a primary that freezes and is deposed' => sub {
-	my $patient = Lockfence::Serve->start($cluster->connstr . q{ options='-c lockfence.timeout=60s'});
-	my %held    = map { $_ => $patient->hold($_) } qw(one two);
+	my $patient = Lockfence::Serve->start($cluster->connstr . q{ options='-c lockfence.timeout=60s'}, qw(--timeout 5s));
+	my %held    = map { $_ => keyed_acquire($_)->{json}{token} } qw(one two);
 	my %waiter  = map { $_ => $patient->queue($_) } keys %held;
 	my $old     = $cluster->primary;
 	await_waiters($old, $_, 1) for keys %held;
+
+	# So the waiters' patience does not depend on how long the promotion takes.
+	stop_process($patient->pid);
 	freeze_node($old);
 	$cluster->promote;
+	kill 'CONT', $patient->pid;
 
 	for my $name (sort keys %held) {
 		ok(await_waiters($cluster->primary, $name, 1), 'move to the new primary, with no other traffic');

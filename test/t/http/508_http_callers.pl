@@ -28,7 +28,7 @@ my $LINES = join q{}, qq{"$ODD" $secret{odd}\n}, map { "$_ $secret{$_}\n" } qw(b
 my $file  = write_private("$directory/credentials", $LINES);
 my $log   = "$directory/access.log";
 my $server = Lockfence::Serve->start(
-	$database, qw(--pool 2 --queue-pool 1),
+	$database, qw(--pool 2),
 	'--credentials-file' => $file,
 	'--secret-file'      => write_private("$directory/secret", $secret{own}),
 	'--access-log'       => $log);
@@ -57,8 +57,7 @@ subtest 'and waits as its role' => sub {
 	my $token  = $as{billing}->hold('awaited');
 	my $socket = $as{reports}->queue('awaited');
 
-	ok(wait_for_sql($node, 'SELECT backend_xmin IS NULL FROM pg_stat_activity JOIN lockfence.waiters USING (pid)'),
-		'holding no snapshot');
+	wait_for_sql($node, 'SELECT count(*) FROM lockfence.waiters', 1);
 	$as{billing}->release('awaited', $token);
 	is(owner_of(answer_on($socket)->{json}{token}), 'reports', 'and owns the grant');
 };

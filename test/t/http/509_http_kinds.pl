@@ -19,7 +19,7 @@ sql($node, <<~'SQL');
 	SQL
 
 my $server = Lockfence::Serve->start(
-	$node->connstr('postgres') . ' user=front', qw(--pool 2 --queue-pool 2),
+	$node->connstr('postgres') . ' user=front', qw(--pool 2),
 	'--secret-file'      => write_private("$directory/secret", 'the-secret-of-front'),
 	'--credentials-file' => write_private("$directory/credentials", join q{}, map { "$_ the-secret-of-$_\n" } qw(billing reports)));
 my ($own, $billing, $reports) = map { $server->with_secret("the-secret-of-$_") } qw(front billing reports);
@@ -72,7 +72,6 @@ subtest 'semaphores' => sub {
 
 	my @waiting = map { $own->queue('exports', holder => 'next', shared => \1) } 1 .. 2;
 	await_waiters(2);
-	is(answer_on($own->queue('elsewhere'))->{status}, 201, 'with no connection left to queue on');
 	is(answer_on($own->queue(@permit))->{json}{token}, $token, 'a retry gets its permit, and no second one');
 	$own->release('exports', $_) for $token, $other;
 	is(outcome(answer_on($_)), '201', 'the waiters follow') for @waiting;
@@ -140,7 +139,7 @@ subtest 'grace' => sub {
 			is($grace_of->($own, wait => $wait), 7, "the next caller has the session's");
 		}
 		is($grace_of->($own, wait => $wait, grace => $_), $_, "a grace of $_") for 0, '1.25', 3600;
-		like(explained($own->acquire('brief', wait => $wait, grace => 0.25)), qr/^400 bad-request: .*at least one second/, 'but not under a second');
+		like(explained($own->acquire('brief', wait => $wait, grace => 0.25)), qr/^400 bad-request: .*"grace" .*from 1 to/, 'but not under a second');
 	}
 };
 
