@@ -1,4 +1,4 @@
--- A fault in each feature of 1.1.0, which the checker must find. Each function is put behind one
+-- A fault in each of these features, which the checker must find. Each function is put behind one
 -- that misbehaves, for some names only where its violation could pass for another's.
 ALTER FUNCTION lockfence.try_acquire RENAME TO sound_try_acquire;
 ALTER FUNCTION lockfence.try_acquire_all RENAME TO sound_try_acquire_all;
@@ -8,6 +8,8 @@ ALTER FUNCTION lockfence.renew_all RENAME TO sound_renew_all;
 ALTER FUNCTION lockfence.release_all RENAME TO sound_release_all;
 ALTER FUNCTION lockfence.complete RENAME TO sound_complete;
 ALTER FUNCTION lockfence.forget RENAME TO sound_forget;
+ALTER FUNCTION lockfence.enqueue RENAME TO sound_enqueue;
+ALTER FUNCTION lockfence.withdraw RENAME TO sound_withdraw;
 ALTER VIEW lockfence.history RENAME TO sound_history;
 
 -- Grace is dropped, here and in the next two, and a writer shares a semaphore.
@@ -58,6 +60,24 @@ BEGIN
 END $$;
 
 CREATE FUNCTION lockfence.forget(text, text) RETURNS boolean RETURN true;
+
+-- A repeat goes to the back of the queue.
+CREATE FUNCTION lockfence.enqueue(jsonb, interval)
+    RETURNS TABLE (state text, token bigint, names text[], sqlstate text)
+    BEGIN ATOMIC
+        SELECT count(*) FROM lockfence.sound_enqueue(jsonb_set($1, '{0,queue}', 'false'))
+        WHERE $1 #>> '{0,names,0}' LIKE 'line-%';
+        SELECT state, token, names, sqlstate FROM lockfence.sound_enqueue($1, $2);
+    END;
+
+-- Withdrawals are only said to have happened.
+CREATE FUNCTION lockfence.withdraw(jsonb)
+    RETURNS TABLE (withdrawn boolean, token bigint)
+    BEGIN ATOMIC
+        SELECT true, NULL::bigint WHERE $1 #>> '{0,names,0}' LIKE 'raced-%'
+        UNION ALL
+        SELECT withdrawn, token FROM lockfence.sound_withdraw($1) WHERE $1 #>> '{0,names,0}' NOT LIKE 'raced-%';
+    END;
 
 -- A forced end passes for an expiry.
 CREATE VIEW lockfence.history AS

@@ -300,6 +300,104 @@ subtest "a policy's delay" => sub {
 	legal('a refusal during it', $grant, "$next no -");
 };
 
+subtest 'enqueue is judged as an acquire' => sub {
+	my $granted = '1 enqueue L ttl=10 request=r => 2 ok 1';
+	my $waiting = '3 enqueue L ttl=10 request=w => 4 ok waiting';
+	breaks(1, 'a grant beside a blocking one', $GRANT, '5 enqueue L ttl=1 => 6 ok 2');
+	breaks(1, 'a lock of its set is granted again', '1 enqueue L,M ttl=10 => 2 ok 1', '5 acquire M ttl=1 => 6 ok 2');
+	breaks(2, 'two requests of a call share a token', $granted, '1 enqueue M ttl=10 => 2 ok 1');
+	breaks(3, 'a grant with no quorum', '0.5 no-quorum - => 3 ok -', $granted);
+	breaks(5, 'a repeat is refused', $granted, '3 enqueue L ttl=10 request=r last_try=1 => 4 no -');
+	breaks(5, 'a claim starts no full lease', $GRANT, $waiting, '12 enqueue L ttl=10 request=w => 13 ok 2',
+		'15 is_held L token=2 => 16 no -');
+	breaks('sets', 'a choice takes too many', '1 enqueue L,M count=1 ttl=1 => 2 ok L:1,M:1');
+	breaks('once', 'done with no commit', '1 enqueue L run=r ttl=1 => 2 ok done');
+	breaks('refusals', 'a free lock is said to be held', '1 enqueue L ttl=1 last_try=1 => 1.1 no -');
+	legal('that was after a wait for a commit', '1 enqueue L ttl=1 last_try=1 => 1.3 no -');
+	legal("a set's other lock is held", $GRANT, '3 enqueue L,M ttl=1 last_try=1 => 3.1 no -');
+	legal('a repeat is not decided yet', $granted, '3 enqueue L ttl=10 request=r => 4 ok waiting');
+
+	my @long_wait = ($waiting, '8 enqueue L ttl=10 request=w => 9 ok waiting', @BUSY);
+	breaks(6, 'a long wait for a free lock', @long_wait);
+	legal('a long wait for a held lock', $GRANT, @long_wait);
+	legal('a long wait behind a dead waiter', '1 enqueue L ttl=1 => 2 ok waiting', @long_wait);
+	legal('a short wait for a free lock', $waiting, @BUSY);
+	legal('a token from between the calls', $GRANT, $waiting, '12 acquire M ttl=1 => 12.5 ok 3',
+		'13 enqueue L ttl=10 request=w => 14 ok 2');
+};
+
+subtest 'queued waiters are served in order' => sub {
+	my $call = 'enqueue L ttl=1 request=w';
+	my @seen = ('0.1 acquire L ttl=3 => 0.2 ok 1', "1 $call => 1.5 ok waiting", '2 queue L => 2.5 ok w');
+	my $newcomer = '4.5 acquire L ttl=1 => 5 ok 2';
+	my $served = "7 $call => 7.5 ok 3";
+	breaks(6, 'a newcomer went first', @seen, $newcomer, $served);
+	breaks(6, 'it was left waiting', @seen, $newcomer, "5.1 $call => 5.2 ok waiting");
+	breaks(6, 'a failed call lost it the place', @seen, $newcomer, "6.8 $call => 6.9 unknown 57014", $served);
+	breaks(6, 'it passed a blocking waiter', @seen[ 0, 1 ], '0.5 acquire L ttl=1 wait=20 request=b => 9 ok 4',
+		'2 queue L => 2.5 ok b,w', $served);
+	legal('its grant may have been lost and run out', @seen, "3 $call => 3.1 unknown lost", $newcomer, $served);
+	legal('a last try may have ended its wait', @seen, "6.8 $call last_try=1 => 6.9 unknown lost",
+		'6.95 acquire L ttl=0.01 => 7 ok 2', $served);
+	legal('it queued anew after a restart', @seen, $RESTART, $newcomer, $served);
+	legal('its place may have lapsed', @seen, '11.2 acquire L ttl=0.1 => 11.3 ok 2', "12 $call => 13 ok 3");
+	legal('a reader may have had a grant beside the newcomer', $seen[0], "1 $call shared=1 => 1.5 ok waiting", $seen[2],
+		'4.5 acquire_shared L ttl=1 => 5 ok 3', "5.1 $call shared=1 => 5.2 ok waiting");
+	legal('it may have been withdrawn', @seen, '3 withdraw L request=w => 4 unknown lost', $newcomer);
+};
+
+subtest 'withdraw' => sub {
+	my $call = 'enqueue L ttl=60 request=r';
+	my $granted = "1 $call => 2 ok 1";
+	my $withdrawn = '5 withdraw L request=r => 6 ok withdrawn';
+	my $kept = '5 withdraw L request=r => 6 ok 1';
+	my $unknown = '5 withdraw L request=r => 6 unknown LF003';
+	my $gone = '7 is_held L token=1 => 8 no -';
+	breaks('withdraw', 'true for a reported grant', $granted, $withdrawn);
+	breaks('withdraw', 'true for one from before a failover', $granted, $RESTART, $withdrawn);
+	breaks('withdraw', 'both win a race', "4 $call => 7 ok 1", $withdrawn);
+	breaks(5, 'false, and the grant is gone', $granted, $kept, $gone);
+	breaks(5, 'an unknown one ends the grant', $granted, $unknown, $gone);
+	breaks(5, 'false for an ended grant', $granted, '3 release L token=1 => 4 ok t', $kept);
+	breaks(3, 'an answer with no quorum', '4 no-quorum - => 7 ok -', $withdrawn);
+	legal('true for a grant that may have been released', $granted, '3 release L token=1 => 4 unknown lost', $withdrawn);
+	legal('false for a grant whose reply was lost', "1 $call => 2 unknown lost", $kept);
+
+	my @waiting = ('0.1 acquire L ttl=3 => 0.2 ok 1', "1 $call => 2 ok waiting");
+	my $refusal = '9 acquire L ttl=1 => 10 no -';
+	breaks('withdraw', 'an orphan', @waiting, $withdrawn, $refusal);
+	breaks('withdraw', 'an orphan that a call claims after a restart', @waiting, $withdrawn, $refusal,
+		'11 restart - => 12 ok clocks-agree', "13 $call => 14 ok 2");
+	breaks('withdraw', 'an orphan after a failover', @waiting, $withdrawn, '7 restart - => 8 ok clocks-agree', $refusal);
+	breaks('withdraw', 'an orphan of a late call', "1 $call => 2 unknown timeout", $withdrawn, $refusal);
+	breaks('withdraw', 'an orphan of a race', '0.1 acquire L ttl=7 => 0.2 ok 1', $withdrawn, "5.5 $call => 7 ok waiting", $refusal);
+	breaks('withdraw', 'false for an unclaimed grant', @waiting, $kept =~ s/ok 1/ok 2/r);
+	legal('the withdrawal may have failed', @waiting, $unknown, $refusal);
+	legal('a lagging standby missed it', @waiting, $withdrawn, '4 lost - => 7 ok -', $refusal);
+
+	breaks('withdraw', 'a late call is granted', $withdrawn, "33 $call => 34 ok 1");
+	breaks('withdraw', 'a repeat after false is answered', $granted, $kept, "7 $call => 8 ok 1");
+	breaks('withdraw', 'a refusal with no withdrawal', "7 $call => 8 ok refused");
+	legal('a late call is refused', $granted, $kept, "7 $call => 8 ok refused");
+	legal('one after 30 s is granted', $withdrawn, "33 $call => 36 ok 1");
+	legal('so is one after a restart', $withdrawn, '7 restart - => 8 ok clocks-agree', "9 $call => 10 ok 1");
+	legal("either answer after an unknown one: $_", $unknown, "7 $call => 8 ok $_") for 1, 'refused';
+	legal('a blocking call is cut short', '4 acquire L ttl=1 request=r => 7 no -', $withdrawn);
+};
+
+subtest 'dead waiters' => sub {
+	my $call = 'enqueue L ttl=3600 request=w';
+	my @dead = ('0.1 acquire L ttl=3 => 0.2 ok 1', "1 $call => 2 ok waiting");
+	my $refusal = '12.5 acquire L ttl=1 => 13 no -';
+	breaks('places', 'a grant outlasts the place', @dead, $refusal);
+	breaks('places', 'a failover makes it stand', @dead, $RESTART, $refusal);
+	breaks('refusals', 'a last try leaves the place', @dead, "2.5 $call last_try=1 => 2.6 no -", '5 acquire L ttl=1 => 6 no -');
+	legal('the place may still be there', @dead, '11.9 acquire L ttl=1 => 13 no -');
+	legal('a later call kept it', @dead, "2.9 $call => 3 ok waiting", $refusal);
+	legal('its last call may have got the lock', @dead, "4 $call => 5 unknown lost", '99 acquire L ttl=1 => 100 no -');
+	legal('a restart between clocks that differ', @dead, $SKEWED_RESTART, $refusal);
+};
+
 subtest 'the report' => sub {
 	my $report = verdict_on($GRANT, '5 acquire L ttl=10 => 6 ok 2', @BUSY)->report;
 	is(scalar(() = $report =~ /^  \d.* => /mg), 2, 'the counterexample is just the two grants');

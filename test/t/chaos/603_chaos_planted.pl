@@ -16,6 +16,10 @@ my %FINDING = (
 	'complete records nothing' => qr/once: a run's work was committed again/,
 	'forget forgets nothing' => qr/once: a forgotten run was said to be done/,
 	'the history has a wrong reason' => qr/history: the history gives the wrong reason/,
+	'enqueue loses its place' => qr/guarantee 6: a waiter was served before one ahead of it, on line/,
+	'withdraw leaves an orphan' => qr/withdraw: a withdrawn request kept the lock, on raced/,
+	'withdraw lets a late call in' => qr/withdraw: a withdrawn request was not refused, on raced/,
+	'withdraw disowns a grant' => qr/withdraw: a grant was both reported and withdrawn, on raced/,
 	'a delay is dropped' => qr/delay: the lock was granted during its policy's delay/);
 
 my @options = (qw(--system planted --seed 1 --operations 15000 --seconds 0 --only), 'long-crash,pause-holder');

@@ -15,6 +15,7 @@ use Chaos::Checker::Exclusion qw(check_exclusion);
 use Chaos::Checker::Grants qw(grants_of);
 use Chaos::Checker::Leases qw(check_leases);
 use Chaos::Checker::Observations qw(check_observations);
+use Chaos::Checker::Places qw(queued_requests check_withdrawals);
 use Chaos::Checker::Queue qw(check_queue);
 use Chaos::Checker::Refusals qw(check_refusals);
 use Chaos::Checker::Runs qw(check_runs);
@@ -28,7 +29,7 @@ our @EXPORT_OK = qw(check_history);
 
 my @RULES = (
 	\&check_exclusion, \&check_leases, \&check_queue, \&check_refusals,
-	\&check_transactions, \&check_runs, \&check_observations);
+	\&check_transactions, \&check_runs, \&check_observations, \&check_withdrawals);
 
 sub check_history
 {
@@ -89,6 +90,7 @@ sub verdict
 
 		my %lock = (calls => \@calls, acquires => \@acquires, timeline => $timeline);
 		$lock{grants} = grants_of(\@calls, $timeline);
+		$lock{requests} = queued_requests(\@calls, $timeline);
 		$_->(\%lock, $verdict) for @RULES;
 	}
 	check_tokens(\@issued, $verdict);

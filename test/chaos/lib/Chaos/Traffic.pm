@@ -19,6 +19,7 @@ use Chaos::System qw(read_file write_file);
 use Chaos::Traffic::Caller;
 use Chaos::Traffic::Endings;
 use Chaos::Traffic::Leases;
+use Chaos::Traffic::Places;
 use Chaos::Traffic::Runs;
 use Chaos::Traffic::Scenes;
 use Chaos::Traffic::Sets;
@@ -30,7 +31,7 @@ sub new
 {
 	my ($class, %options) = @_;
 	my %workloads;
-	for my $workload (map { "Chaos::Traffic::$_"->workloads } qw(Endings Leases Runs Scenes Sets Shared Writers))
+	for my $workload (map { "Chaos::Traffic::$_"->workloads } qw(Endings Leases Places Runs Scenes Sets Shared Writers))
 	{
 		my $timeout = $workload->{stalls} ? $options{patience} : 1;
 		my %defaults = (sessions => 1, needs => 'sql', settings => ["lockfence.timeout=${timeout}s"]);
@@ -54,11 +55,12 @@ sub clients
 
 sub writer_ttl { return Chaos::Traffic::Writers::ttl() }
 
-# Starts the clients that have this need.
+# Starts the clients that have this need. A file of its name tells the others that it is met.
 sub start
 {
 	my ($self, $need) = @_;
 	make_path($self->{rounds});
+	write_file("$self->{rounds}/$need", '>', '');
 	$self->_launch($_) for grep { $self->{workloads}{$_}{needs} eq $need } sort keys %{ $self->{workloads} };
 	return;
 }
@@ -160,7 +162,7 @@ sub _be_client
 	Chaos::Traffic::Caller::count_notices();
 	my @callers = map {
 		Chaos::Traffic::Caller->new(
-			%{$self}{qw(directory cluster patience)},
+			%{$self}{qw(directory rounds cluster patience)},
 			name => "$client.$launch$_",
 			parent => $parent,
 			settings => $workload->{settings})

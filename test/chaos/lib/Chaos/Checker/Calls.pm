@@ -5,7 +5,12 @@
 # Such a call may have:
 #   shared, set  which function it came from
 #   unneeded     it did not get the lock, but not because that was held
-#   done         acquire_once said so
+#   done         its run was said to be complete
+#   queued       it came from enqueue or withdraw
+#   waiting      it was not decided, and has a place
+#   withdrawn    withdraw said true
+#
+# An enqueue that was refused for an earlier withdrawal has the kind "refused".
 package Chaos::Checker::Calls;
 
 use strict;
@@ -23,6 +28,8 @@ my %NARROW = (
 	acquire_shared => sub { my ($call) = @_; @{$call}{qw(kind shared)} = ('acquire', 1) },
 	acquire_any => \&_narrow_choice,
 	acquire_once => \&_narrow_run,
+	enqueue => \&_narrow_enqueue,
+	withdraw => \&_narrow_withdrawal,
 	renew_all => \&_narrow_list,
 	release_all => \&_narrow_list,
 	watch => sub { my ($call) = @_; $call->{token} = $call->{value} if $call->{outcome} eq 'ok' });
@@ -57,6 +64,29 @@ sub _narrow_run
 	my ($call) = @_;
 	$call->{kind} = 'acquire';
 	@{$call}{qw(outcome done unneeded)} = ('no', 1, 1) if $call->{value} eq 'done';
+	return;
+}
+
+# An enqueue may return before its wait is over, so that proves nothing.
+sub _narrow_enqueue
+{
+	my ($call, $name, @names) = @_;
+	delete $call->{wait};
+	$call->{queued} = 1;
+	return $call->{kind} = 'refused' if $call->{value} eq 'refused';
+	@{$call}{qw(outcome waiting)} = ('no', 1) if $call->{value} eq 'waiting';
+	return _narrow_choice($call, $name, @names) if $call->{count};
+	$call->{set} = 'all' if @names > 1;
+	return _narrow_run($call);
+}
+
+# The token of a choice is for only some of its locks.
+sub _narrow_withdrawal
+{
+	my ($call) = @_;
+	$call->{queued} = 1;
+	$call->{withdrawn} = $call->{value} eq 'withdrawn';
+	$call->{token} = $call->{value} if $call->{outcome} eq 'ok' && !$call->{withdrawn} && !$call->{count};
 	return;
 }
 

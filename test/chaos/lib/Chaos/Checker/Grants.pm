@@ -18,7 +18,7 @@ use warnings FATAL => 'all';
 use Exporter qw(import);
 use List::Util qw(any max min sum0 uniq);
 
-our @EXPORT_OK = qw(grants_of earliest_end latest_end open_by is_graced_at is_release);
+our @EXPORT_OK = qw(grants_of earliest_end latest_end latest_moment open_by is_graced_at is_release);
 
 # Servers round times, and a restarted one aligns its clocks afresh.
 my $ROUNDING_SECONDS = 0.001;
@@ -81,19 +81,23 @@ sub latest_end
 	my ($grant, $observer, $timeline) = @_;
 	my @setters = grep { $_->{ttl} && $_ != $observer && $_->{start} < $observer->{end} }
 	  uniq @{ $grant->{calls} }, @{ $grant->{attempts} };
-	my @restarts = $timeline->overlapping('restart', $grant->{asked}, $observer->{end});
-	return 'Inf' if any { $_->{value} ne 'clocks-agree' } @restarts;
 	my @confirmed = grep { $_->{outcome} eq 'ok' } @setters;
 	my @unknown = grep { $_->{outcome} eq 'unknown' } @setters;
-	my $end =
-	  max(map { $_->{end} + $_->{ttl} } $grant->{acquire}, @confirmed)
-	  + sum0(map { $_->{ttl} } @unknown)
-	  + $ROUNDING_SECONDS
-	  + $RESTART_SECONDS * @restarts;
+	my $set_for = max(map { $_->{end} + $_->{ttl} } $grant->{acquire}, @confirmed) + sum0(map { $_->{ttl} } @unknown);
+	my $end = latest_moment($set_for, $grant->{asked}, $observer, $timeline);
 	my $grace = $grant->{acquire}{grace};
 	return $grace && $timeline->may_have_had_outage($grant->{asked}, max($end, $observer->{end}))
 	  ? $end + $grace * (1 + @unknown)
 	  : $end;
+}
+
+# The latest that $observer can find a moment to come, which was set for $end after $from.
+sub latest_moment
+{
+	my ($end, $from, $observer, $timeline) = @_;
+	my @restarts = $timeline->overlapping('restart', $from, $observer->{end});
+	return 'Inf' if any { $_->{value} ne 'clocks-agree' } @restarts;
+	return $end + $ROUNDING_SECONDS + $RESTART_SECONDS * @restarts;
 }
 
 # The latest moment from which the grant kept nobody out.

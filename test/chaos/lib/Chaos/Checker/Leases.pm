@@ -13,7 +13,7 @@ use Chaos::Checker::Search qw(highest_below);
 
 our @EXPORT_OK = qw(check_leases);
 
-my %IS_LOCK_CALL = map { $_ => 1 } qw(acquire renew is_held release force_release watch);
+my %IS_LOCK_CALL = map { $_ => 1 } qw(acquire renew is_held release force_release watch withdraw);
 
 sub check_leases
 {
@@ -41,6 +41,7 @@ sub _shows_live
 {
 	my ($call) = @_;
 	return $call->{outcome} eq 'ok'
+	  && $call->{token}
 	  && !$call->{may_only_open}
 	  && ($IS_LOCK_CALL{ $call->{kind} } || _is_guarded_commit($call));
 }
@@ -104,7 +105,7 @@ sub _check_quorum
 sub _check_not_lost
 {
 	my ($grant, $timeline, $verdict) = @_;
-	for my $call (@{ $grant->{calls} }, grep { $_->{outcome} eq 'no' } @{ $grant->{attempts} })
+	for my $call (@{ $grant->{calls} }, grep { $_->{outcome} eq 'no' && !$_->{waiting} } @{ $grant->{attempts} })
 	{
 		next if $call->{start} < $grant->{got} || $call->{end} > $grant->{live_until};
 		next if $call->{outcome} eq 'unknown';

@@ -1,8 +1,9 @@
 # Guarantee 6: waiters are served in arrival order.
 #
 # Sending first is not arriving first, so a waiter's place counts only from
-# when the waiters view showed it. Requests that were retried are not judged,
-# nor are those that can leave the queue content without the lock.
+# when the waiters view showed it. Blocking requests that were retried or
+# withdrawn are not judged, nor are those that can leave the queue content without
+# the lock. A queued request is judged for as long as it certainly kept its place.
 package Chaos::Checker::Queue;
 
 use strict;
@@ -10,6 +11,7 @@ use warnings FATAL => 'all';
 
 use Exporter qw(import);
 
+use Chaos::Checker::Places qw(certain_wait);
 use Chaos::Checker::Search qw(highest_below);
 
 our @EXPORT_OK = qw(check_queue);
@@ -17,21 +19,36 @@ our @EXPORT_OK = qw(check_queue);
 sub check_queue
 {
 	my ($lock, $verdict) = @_;
-	my @acquires = @{ $lock->{acquires} };
+	my @acquires = grep { !$lock->{requests}{ $_->{request} } } @{ $lock->{acquires} };
 	my (%tries, %sightings);
 	$tries{ $_->{request} }++ for @acquires;
 	my %waiters = map { $_->{request} => $_ }
 	  grep { !$_->{unneeded} && ($_->{set} // '') ne 'any' }
-	  grep { $_->{wait} && $_->{outcome} ne 'unknown' && $tries{ $_->{request} } == 1 } @acquires;
+	  grep({ $_->{wait} && $_->{outcome} ne 'unknown' && $tries{ $_->{request} } == 1 } @acquires),
+	  map { certain_wait($_, $lock->{timeline}) } values %{ $lock->{requests} };
 
 	for my $view (grep { $_->{kind} eq 'queue' && $_->{outcome} eq 'ok' } @{ $lock->{calls} })
 	{
-		my @queue = grep { defined } @waiters{ split /,/, $view->{value} };
+		my @queue = grep { $_ && _is_same_wait($_, $view) } @waiters{ split /,/, $view->{value} };
 		$sightings{ $_->{request} } //= $view for @queue;
 		_check_order_shown($view, \@queue, $verdict);
 	}
 	_check_newcomers($lock, \%waiters, \%sightings, $verdict) if %sightings;
 	return;
+}
+
+# Later on, or on another node, a queued request may have had another place.
+sub _is_same_wait
+{
+	my ($waiter, $view) = @_;
+	return !$waiter->{queued} || $view->{end} < $waiter->{end} && $view->{node} eq $waiter->{node};
+}
+
+# For a waiter that did not get the lock: until when it certainly waited.
+sub _waited_until
+{
+	my ($waiter) = @_;
+	return $waiter->{start} + ($waiter->{wait} // 0);
 }
 
 # Whether $rival was granted the lock while $waiter still waited for it.
@@ -40,7 +57,7 @@ sub _overtook
 	my ($rival, $waiter) = @_;
 	return 0 if $rival->{outcome} ne 'ok';
 	return $rival->{token} < $waiter->{token} if $waiter->{outcome} eq 'ok';
-	return $rival->{end} < $waiter->{start} + $waiter->{wait};
+	return $rival->{end} < _waited_until($waiter);
 }
 
 sub _check_order_shown
@@ -65,7 +82,7 @@ sub _check_newcomers
 		my $rival =
 			$waiter->{outcome} eq 'ok'
 		  ? $newest_below_token->($waiter->{token})
-		  : $newest_before_time->($waiter->{start} + $waiter->{wait});
+		  : $newest_before_time->(_waited_until($waiter));
 		$verdict->judged(6);
 		$verdict->violation(6, 'a newcomer was served before a waiter', $waiter, $view,
 			$rival->{acquire})

@@ -1,6 +1,7 @@
 # When a lock must be granted: no call is refused a lock that is certainly free,
 # nor waits for one beyond the bound. So a refused set holds nothing, a choice
 # skips only what is held, and no min_hold, delay or grace lasts too long.
+# Nor does a request keep anyone out once it is withdrawn, or its place has lapsed.
 package Chaos::Checker::Refusals;
 
 use strict;
@@ -10,8 +11,12 @@ use Exporter qw(import);
 use List::Util qw(any first max min);
 
 use Chaos::Checker::Grants qw(open_by);
+use Chaos::Checker::Places qw(certain_wait place_gone_by);
 
 our @EXPORT_OK = qw(check_refusals);
+
+# An enqueue that takes no place waits this long for a commit or a doubt to end, and then says "held".
+my $BRIEF_SECONDS = 0.25;
 
 sub check_refusals
 {
@@ -19,7 +24,8 @@ sub check_refusals
 	my $acquires = $lock->{acquires};
 
 	# An unknown call may leave a grant that nobody hears of, at any later time.
-	my @unknown = grep { $_->{outcome} eq 'unknown' } @{$acquires};
+	my @unknown = grep { $_->{outcome} eq 'unknown' && !$_->{settled_by} } @{$acquires};
+	my @places = grep { $_->{waiting} || $_->{settled_by} } @{$acquires};
 	my %was_asked;
 	for my $call (@{$acquires})
 	{
@@ -29,22 +35,61 @@ sub check_refusals
 		last if $first_unknown && $first_unknown->{start} < $call->{start};
 		next if $first_unknown && $first_unknown->{start} < $call->{end};
 		next if $call->{volatile} || $call->{unneeded} || ($call->{set} // '') eq 'all';
-		last if $call->{wait} ? _is_left_waiting($lock, $call, $verdict) : _is_refused_in_vain($lock, $call, $verdict);
+		next if _may_be_withdrawn($lock, $call);
+		my $asking = $call->{waiting} ? _as_one_wait($lock, $call) : $call or next;
+
+		my @earlier = grep { $_->{start} < $call->{end} && $_->{request} ne $call->{request} } @places;
+		next if any { place_gone_by($_, $call, $lock->{timeline}) > $asking->{start} } reverse @earlier;
+		last
+		  if defined $asking->{wait}
+		  ? _is_left_waiting($lock, $asking, $verdict)
+		  : _is_refused_in_vain($lock, $call, $earlier[-1], $verdict);
 	}
 	return;
 }
 
-# The grants that can have stood in the call's way before that moment.
+# "Waiting" is no refusal. The last such answer stands for a blocking call that began with the first.
+sub _as_one_wait
+{
+	my ($lock, $call) = @_;
+	my $kin = $lock->{requests}{ $call->{request} };
+	return if (certain_wait($kin, $lock->{timeline}) // 0) != $call;
+	return { %{$call}, start => $kin->[0]{start}, wait => $call->{start} - $kin->[0]{start} };
+}
+
+# A withdrawal ends a blocking call as if its wait had run out.
+sub _may_be_withdrawn
+{
+	my ($lock, $call) = @_;
+	my $kin = $lock->{requests}{ $call->{request} } // [];
+	return !$call->{queued} && any { $_->{kind} eq 'withdraw' && $_->{start} < $call->{end} } @{$kin};
+}
+
+# The promise that a refusal would break, how, and the calls that show it. $place
+# is the last call that left one.
+sub _promise_at_stake
+{
+	my ($place) = @_;
+	my $settler = $place && $place->{settled_by};
+	return ('places', 'a dead waiter kept the lock after its place had lapsed', $place) if $place && !$settler;
+	return ('withdraw', 'a withdrawn request kept the lock', $place, $settler) if $settler && $settler->{withdrawn};
+	return ('refusals', 'a free lock was refused');
+}
+
+# The grants that can have stood in the call's way before that moment. Until the call
+# that returned it, a grant belongs to an unknown call or a place, which are allowed for above.
 sub _rivals
 {
 	my ($lock, $call, $moment) = @_;
-	return grep { $_->{acquire} != $call && $_->{asked} < $moment } @{ $lock->{grants} };
+	return grep { $_->{acquire} != $call && $_->{acquire}{start} < $moment } @{ $lock->{grants} };
 }
 
 sub _is_refused_in_vain
 {
-	my ($lock, $call, $verdict) = @_;
-	return 0 if $call->{outcome} ne 'no';
+	my ($lock, $call, $place, $verdict) = @_;
+	my ($promise, @evidence) = _promise_at_stake($place);
+	$verdict->judged($promise) if $promise ne 'refusals' && $call->{outcome} eq 'ok';
+	return 0 if $call->{outcome} ne 'no' || $call->{queued} && $call->{end} - $call->{start} >= $BRIEF_SECONDS;
 	my @rivals = _rivals($lock, $call, $call->{end});
 	my $room = $call->{shared} ? min(map { $_->{max_holders} // 'Inf' } $call, map { $_->{acquire} } @rivals) : 1;
 	my $in_the_way = 0;
@@ -56,8 +101,9 @@ sub _is_refused_in_vain
 		return 0 if !$rival->{shared} || ++$in_the_way >= $room;
 	}
 	return 0
-	  if any { $_->{wait} && $_->{start} < $call->{end} && $_->{end} > $call->{start} } @{ $lock->{acquires} };
-	$verdict->violation('refusals', 'a free lock was refused', _latest_calls(@rivals), $call);
+	  if any { $_ != $call && ($_->{wait} || $_->{queued}) && $_->{start} < $call->{end} && $_->{end} > $call->{start} }
+	  @{ $lock->{acquires} };
+	$verdict->violation($promise, @evidence, _latest_calls(@rivals), $call);
 	return 1;
 }
 

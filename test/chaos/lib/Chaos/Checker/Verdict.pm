@@ -24,12 +24,14 @@ my @PROMISES = (
 	grace => 'a lease outlives an outage, and only that',
 	once => "a run's work commits exactly once",
 	history => 'each end is there once, with its reason',
-	delay => 'nobody gets in before it ends');
+	delay => 'nobody gets in before it ends',
+	withdraw => 'no orphan, and no reported grant is ended',
+	places => "a dead waiter's grant ends with its place");
 my %DESCRIPTION = @PROMISES;
 
 # A service that refuses everything breaks no guarantee, so these must succeed.
 my @VITAL_KINDS = qw(acquire renew release guard write acquire_all acquire_any renew_all
-  release_all acquire_shared acquire_once complete forget watch);
+  release_all acquire_shared acquire_once complete forget watch enqueue withdraw);
 my $MIN_SUCCESS_SHARE = 0.25;
 
 my $MAX_FAULTS_SHOWN = 4;

@@ -8,14 +8,18 @@ package Chaos::Traffic::Caller;
 use strict;
 use warnings FATAL => 'all';
 
+use List::Util qw(any);
 use POSIX ();
 
 use Chaos::History;
 use Chaos::System qw(nap);
+use Chaos::Traffic::Requests qw(enqueue pursue);
 use Lockfence::Session;
 
 # How long a client waits for an answer, beyond the wait that it asked for.
 my $ANSWER_SECONDS = 3;
+
+my $SHARE_ENQUEUED = 0.25;
 
 my %IS_REFUSAL = map { $_ => 1 } qw(55P03 LF001 LF005);
 my %IS_COMMIT = map { $_ => 1 } qw(write raise forget);
@@ -68,8 +72,7 @@ sub count_notices
 sub new
 {
 	my ($class, %options) = @_;
-	my $recorder = Chaos::History->recorder("$options{directory}/history/client.$options{name}");
-	return bless { %options, recorder => $recorder, connections => 0, labels => 0 }, $class;
+	return bless { %options, recorders => [], connections => 0, labels => 0 }, $class;
 }
 
 sub name { my ($self) = @_; return $self->{name} }
@@ -120,11 +123,26 @@ sub consider_moving
 sub start
 {
 	my ($self, $kind, $lock, $facts, @query) = @_;
+	return $self->start_each($kind, [ +{ %{$facts}, lock => $lock } ], @query);
+}
+
+# The same for a call that has a row for each request, which is a hash of its lock and its
+# facts. A row has the value, and may have a second column for that request's own error.
+sub start_each
+{
+	my ($self, $kind, $requests, @query) = @_;
 	return if !$self->{session};
-	$self->{pending} = $kind;
+	@{$self}{qw(pending requests)} = ($kind, scalar @{$requests});
 	$self->{seconds} =
-	  $facts->{behind} ? $self->{patience} : $ANSWER_SECONDS + ($facts->{wait} // 0);
-	$self->{recorder}->begin($kind, $lock, $facts, $self->{origin});
+	  $requests->[0]{behind} ? $self->{patience} : $ANSWER_SECONDS + ($requests->[0]{wait} // 0);
+	for my $place (keys @{$requests})
+	{
+		my %facts = %{ $requests->[$place] };
+		my $lock = delete $facts{lock};
+		$self->{recorders}[$place] //=
+		  Chaos::History->recorder("$self->{directory}/history/client.$self->{name}.$place");
+		$self->{recorders}[$place]->begin($kind, $lock, \%facts, $self->{origin});
+	}
 	$self->{notices} = $notices;
 	$self->{session}->start(@query);
 	return;
@@ -134,16 +152,33 @@ sub start
 sub finish
 {
 	my ($self) = @_;
-	$self->{outcome} = 'unknown';
+	my ($value) = $self->finish_each;
+	return $value;
+}
+
+sub finish_each
+{
+	my ($self) = @_;
+	$self->{outcomes} = ['unknown'];
 	my $kind = delete $self->{pending} or return;
 	my ($error, $rows) = $self->_answer($self->{seconds});
-	my $value = $rows ? $rows->[0][0] : '';
 
 	# PostgreSQL warns of a commit that no standby has; a lock call may not.
 	$error ||= 'unconfirmed' if $IS_COMMIT{$kind} && $notices > $self->{notices};
-	$self->{outcome} =
+	return map { $self->_record_end($_, $error, $rows ? $rows->[$_] // [] : ['']) } 0 .. $self->{requests} - 1;
+}
+
+sub _record_end
+{
+	my ($self, $place, $error, $row) = @_;
+	my $value = $row->[0];
+	$error ||= $row->[1];
+	my $outcome = $self->{outcomes}[$place] =
 	  $error ? ($IS_REFUSAL{$error} ? 'no' : 'unknown') : defined $value ? 'ok' : 'no';
-	$self->{recorder}->end($self->{outcome}, $error || $value);
+	$self->{recorders}[$place]->end($outcome, $error || $value);
+
+	# Only the first recorder is sure to be flushed by the next call.
+	$self->{recorders}[$place]->flush if $place;
 	return $error ? undef : $value;
 }
 
@@ -154,7 +189,11 @@ sub call
 	return scalar $self->finish;
 }
 
-sub was_unknown { my ($self) = @_; return $self->{outcome} eq 'unknown' }
+sub was_unknown
+{
+	my ($self) = @_;
+	return any { $_ eq 'unknown' } @{ $self->{outcomes} };
+}
 
 # Runs a statement that the history has no use for, such as BEGIN.
 sub execute
@@ -193,11 +232,26 @@ sub start_acquire
 		$seventh ? $facts{$seventh} : ());
 }
 
+# Where the server has enqueue, some requests go that way. The delay of a
+# request that is "behind" is measured on one call, so it always blocks.
 sub acquire
 {
-	my ($self, @request) = @_;
-	$self->start_acquire(@request);
+	my ($self, $lock, %facts) = @_;
+	return $self->_acquire_by_enqueue($lock, %facts)
+	  if rand() < $SHARE_ENQUEUED && !$facts{ephemeral} && !$facts{behind} && -e "$self->{rounds}/this version";
+	$self->start_acquire($lock, %facts);
 	return scalar $self->finish;
+}
+
+sub _acquire_by_enqueue
+{
+	my ($self, $lock, %facts) = @_;
+	my ($function, $wait) = delete @facts{qw(function wait form)};
+	my %request = (request => $self->new_label, %facts, lock => $lock, shared => ($function // '') eq 'acquire_shared');
+	my $answer;
+	if ($wait) { pursue([$self], $wait, sub { (undef, $answer) = @_ }, \%request) }
+	else { ($answer) = enqueue($self, 0, { %request, last_try => 1 }) }
+	return ($answer // '') eq 'refused' ? undef : $answer;
 }
 
 # Now and then it retries a call that was answered, as if the reply were lost.

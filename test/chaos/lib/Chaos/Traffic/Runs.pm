@@ -4,14 +4,20 @@ package Chaos::Traffic::Runs;
 use strict;
 use warnings FATAL => 'all';
 
+use Exporter qw(import);
+
 use Chaos::System qw(nap one_of);
 use Lockfence::Wait qw(now);
+
+our @EXPORT_OK = qw(present_run);
 
 my $RUNS_PER_SECOND = 20;
 my $TTL = 0.15;
 
 my $WORK = 'INSERT INTO run_work AS w VALUES ($1, $2, 1)
 	ON CONFLICT (name, run) DO UPDATE SET times = w.times + 1 RETURNING times';
+
+sub present_run { return int $RUNS_PER_SECOND * now() }
 
 sub workloads
 {
@@ -24,7 +30,7 @@ sub workloads
 sub _race
 {
 	my ($caller) = @_;
-	my $run = int $RUNS_PER_SECOND * (now() - one_of(0, 0, 0, rand 3));
+	my $run = present_run() - one_of(0, 0, 0, int rand 3 * $RUNS_PER_SECOND);
 	return if _run_once($caller, 'once', $run, wait => one_of(0, 0.5));
 	_forget($caller, 'once', $run) if rand() < 0.02;
 	return nap(0.005);
