@@ -1,5 +1,5 @@
 /*
- * One connection, performing operations one after another.
+ * One client, performing operations one after another.
  *
  * Every reply is checked, so that a side which stops doing its work cannot look fast.
  */
@@ -12,8 +12,6 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
-
-#include "protocol.h"
 
 #define POLL_INTERVAL 0.001
 #define NAME_PREFIX "jobs.billing.shard"
@@ -63,7 +61,7 @@ choose_names(Client *client, LockSet *set)
 }
 
 void
-client_connect(Client *client, const Options *options, int number)
+client_init(Client *client, const Options *options, int number)
 {
 	*client = (Client){.options = options, .number = number};
 	snprintf(client->holder, sizeof(client->holder), "worker-%0*d",
@@ -77,7 +75,6 @@ client_connect(Client *client, const Options *options, int number)
 		client->sets[i].names = allocate(options->batch, sizeof(Name));
 		choose_names(client, &client->sets[i]);
 	}
-	options->protocol->connect(client);
 }
 
 void
@@ -98,18 +95,17 @@ client_argument(const Client *client)
 }
 
 static void
-send_call(Client *client, Call call)
+prepare_call(Client *client, Call call)
 {
-	client->state = STATE_CALLING;
+	client->state = STATE_READY;
 	client->call = call;
-	client->options->protocol->send(client);
 }
 
 static void
-sleep_one_interval(Client *client)
+sleep_for(Client *client, double seconds)
 {
 	client->state = STATE_ASLEEP;
-	client->wake_at = monotonic_now() + POLL_INTERVAL;
+	client->wake_at = monotonic_now() + seconds;
 }
 
 static void
@@ -123,7 +119,7 @@ begin_operation(Client *client)
 	client->operations++;
 	client->begun++;
 	client->began_at = monotonic_now();
-	send_call(client, client->phase->first);
+	prepare_call(client, client->phase->first);
 }
 
 void
@@ -132,8 +128,9 @@ client_wake(Client *client)
 	const Phase *phase = client->phase;
 	bool time_is_up = monotonic_now() >= phase->until;
 
-	if (client->refused && !time_is_up)
-		send_call(client, CALL_ACQUIRE);
+	/* Like a blocked call, a place in the queue is seen through to its grant. */
+	if (client->reply == REPLY_QUEUED || (client->refused && !time_is_up))
+		prepare_call(client, CALL_ACQUIRE);
 	else if (time_is_up || (phase->count > 0 && client->begun == phase->count))
 		client->state = STATE_DONE;
 	else
@@ -148,24 +145,27 @@ end_operation(Client *client)
 	tally_add(&client->tally, monotonic_now() - client->began_at,
 			  !options->handoffs || client->took_from_other);
 	if (options->yield)
-		sleep_one_interval(client);
+		sleep_for(client, POLL_INTERVAL);
 	else
 		client_wake(client);
 }
 
 void
-client_read(Client *client)
+client_answer(Client *client)
 {
-	Reply reply = client->options->protocol->receive(client);
+	const Options *options = client->options;
 
-	if (reply == REPLY_INCOMPLETE)
-		return;
-	client->refused = reply == REPLY_NO;
+	client->refused = client->reply != REPLY_YES;
 	if (client->refused)
 	{
-		if (client->call != CALL_ACQUIRE || !client->options->handoffs)
-			errx(EXIT_FAILURE, "this had no effect: %s", client->options->calls[client->call]);
-		sleep_one_interval(client);
+		if (client->call != CALL_ACQUIRE || !options->handoffs)
+			errx(EXIT_FAILURE, "this had no effect: %s", options->calls[client->call]);
+		if (client->reply == REPLY_NO)
+			sleep_for(client, POLL_INTERVAL);
+		else if (options->connections == 0)
+			sleep_for(client, client->retry_in);
+		else
+			prepare_call(client, CALL_ACQUIRE); /* The next gathered call sleeps in its stead. */
 		return;
 	}
 
@@ -177,5 +177,5 @@ client_read(Client *client)
 	if (client->call == client->phase->last)
 		end_operation(client);
 	else
-		send_call(client, client->phase->last);
+		prepare_call(client, client->phase->last);
 }

@@ -1,4 +1,4 @@
-/* One connection, performing operations one after another. */
+/* One client, performing operations one after another. */
 #ifndef LOAD_CLIENT_H
 #define LOAD_CLIENT_H
 
@@ -33,17 +33,24 @@ typedef struct Phase
 
 typedef enum State
 {
+	STATE_READY, /* its call has yet to be sent */
 	STATE_CALLING,
 	STATE_ASLEEP,
 	STATE_DONE
 } State;
 
+typedef enum Reply
+{
+	REPLY_INCOMPLETE,
+	REPLY_NO,
+	REPLY_QUEUED,
+	REPLY_YES
+} Reply;
+
 typedef struct Client
 {
 	const Options *options;
 	int number;
-	void *connection;
-	int socket;
 	unsigned short random_state[3];
 	char holder[HOLDER_BYTES + 1];
 	LockSet *sets;
@@ -58,6 +65,9 @@ typedef struct Client
 	/* The operation under way. */
 	LockSet *set;
 	Call call;
+	struct Line *line;
+	Reply reply;
+	double retry_in; /* with REPLY_QUEUED */
 	double began_at;
 	bool refused;		  /* it has asked for the lock in vain */
 	bool took_from_other; /* its grant follows another client's */
@@ -68,12 +78,14 @@ extern double monotonic_now(void);
 /* Zeroed.  Any failure, here or below, ends the program. */
 extern void *allocate(size_t count, size_t size);
 
-extern void client_connect(Client *client, const Options *options, int number);
+extern void client_init(Client *client, const Options *options, int number);
 
 /* Leaves the client asleep and due. */
 extern void client_enter(Client *client, Phase *phase);
 extern void client_wake(Client *client);
-extern void client_read(Client *client);
+
+/* Acts on client->reply. */
+extern void client_answer(Client *client);
 
 /* The second argument of client->call. */
 extern const char *client_argument(const Client *client);

@@ -8,6 +8,8 @@
  * An operation is an acquire followed by a release or, if there is a call to repeat, that call.
  * Acquire and release then happen once for each set, around all the measurements.
  *
+ * Each client has a line of its own, or all share a few, as the tasks of one process would.
+ *
  * pgbench can neither tell a handoff from a client taking back its own lock nor speak to the other
  * servers.  Like pgbench, this serves many connections from few threads, which leaves the
  * processors to the server.
@@ -22,15 +24,18 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "client.h"
+#include "line.h"
 
 #define CORES_PER_THREAD 4
 
+/* Clients and the lines that they use. */
 typedef struct Group
 {
 	pthread_t thread;
 	Client *clients;
 	int size;
+	Line *lines;
+	int line_count;
 } Group;
 
 /* Sleeps until a reply arrives or a sleeper is due. False if every client is done. */
@@ -41,12 +46,16 @@ await_events(const Group *group, struct pollfd *sockets)
 	bool busy = false;
 	struct timespec timeout = {0};
 
+	for (int i = 0; i < group->line_count; i++)
+	{
+		const Line *line = &group->lines[i];
+
+		sockets[i] = (struct pollfd){line->count > 0 ? line->socket : -1, POLLIN, 0};
+	}
 	for (int i = 0; i < group->size; i++)
 	{
 		const Client *client = &group->clients[i];
 
-		sockets[i] =
-			(struct pollfd){client->state == STATE_CALLING ? client->socket : -1, POLLIN, 0};
 		if (client->state == STATE_ASLEEP)
 			wake_at = fmin(wake_at, client->wake_at);
 		if (client->state != STATE_DONE)
@@ -56,54 +65,93 @@ await_events(const Group *group, struct pollfd *sockets)
 		return false;
 
 	if (isfinite(wake_at))
-		timeout.tv_nsec = lround(fmax(wake_at - monotonic_now(), 0) * 1e9);
-	if (ppoll(sockets, (nfds_t) group->size, isfinite(wake_at) ? &timeout : NULL, NULL) < 0 &&
+	{
+		double seconds = fmax(wake_at - monotonic_now(), 0);
+
+		timeout = (struct timespec){(time_t) seconds, (long) (fmod(seconds, 1) * 1e9)};
+	}
+	if (ppoll(sockets, (nfds_t) group->line_count, isfinite(wake_at) ? &timeout : NULL, NULL) < 0 &&
 		errno != EINTR)
 		err(EXIT_FAILURE, "ppoll");
 	return true;
+}
+
+static void
+serve_own_lines(const Group *group, const struct pollfd *sockets)
+{
+	double now = monotonic_now();
+
+	for (int i = 0; i < group->size; i++)
+	{
+		Client *client = &group->clients[i];
+
+		if (sockets[i].revents != 0)
+			line_read(&group->lines[i]);
+		else if (client->state == STATE_ASLEEP && client->wake_at <= now)
+			client_wake(client);
+		line_send(&group->lines[i], client->call, client, 1);
+	}
+}
+
+/* Acquires that may sleep stay off the first line, so that a release always finds one idle. */
+static void
+serve_shared_lines(const Group *group, const struct pollfd *sockets)
+{
+	double now = monotonic_now();
+
+	for (int i = 0; i < group->line_count; i++)
+		if (sockets[i].revents != 0)
+			line_read(&group->lines[i]);
+	for (int i = 0; i < group->size; i++)
+		if (group->clients[i].state == STATE_ASLEEP && group->clients[i].wake_at <= now)
+			client_wake(&group->clients[i]);
+
+	for (int i = group->lines->options->handoffs ? 1 : 0; i < group->line_count; i++)
+		line_send(&group->lines[i], CALL_ACQUIRE, group->clients, group->size);
+	for (int i = 0; i < group->line_count; i++)
+		line_send(&group->lines[i], CALL_RELEASE, group->clients, group->size);
 }
 
 static void *
 serve_group(void *argument)
 {
 	const Group *group = argument;
-	struct pollfd *sockets = allocate(group->size, sizeof(*sockets));
+	struct pollfd *sockets = allocate(group->line_count, sizeof(*sockets));
 
 	while (await_events(group, sockets))
 	{
-		double now = monotonic_now();
-
-		for (int i = 0; i < group->size; i++)
-		{
-			Client *client = &group->clients[i];
-
-			if (sockets[i].revents != 0)
-				client_read(client);
-			else if (client->state == STATE_ASLEEP && client->wake_at <= now)
-				client_wake(client);
-		}
+		if (group->lines->options->connections > 0)
+			serve_shared_lines(group, sockets);
+		else
+			serve_own_lines(group, sockets);
 	}
 	free(sockets);
 	return NULL;
 }
 
 static void
-run_phase(Client *clients, int count, Phase *phase)
+run_phase(Group *all, Phase *phase)
 {
 	int threads = (int) (sysconf(_SC_NPROCESSORS_ONLN) + CORES_PER_THREAD - 1) / CORES_PER_THREAD;
 	Group *groups;
 
-	for (int i = 0; i < count; i++)
-		client_enter(&clients[i], phase);
-	if (threads > count)
-		threads = count;
+	for (int i = 0; i < all->size; i++)
+		client_enter(&all->clients[i], phase);
+	if (all->lines->options->connections > 0)
+	{
+		serve_group(all);
+		return;
+	}
+	if (threads > all->size)
+		threads = all->size;
 	groups = allocate(threads, sizeof(*groups));
 	for (int i = 0; i < threads; i++)
 	{
-		int first = count * i / threads;
+		int first = all->size * i / threads;
 
-		groups[i].clients = clients + first;
-		groups[i].size = count * (i + 1) / threads - first;
+		groups[i].clients = all->clients + first;
+		groups[i].lines = all->lines + first;
+		groups[i].size = groups[i].line_count = all->size * (i + 1) / threads - first;
 		if (pthread_create(&groups[i].thread, NULL, serve_group, &groups[i]) != 0)
 			errx(EXIT_FAILURE, "could not start a thread");
 	}
@@ -113,7 +161,7 @@ run_phase(Client *clients, int count, Phase *phase)
 }
 
 static void
-measure(Client *clients, const Options *options, double seconds)
+measure(Group *all, const Options *options, double seconds)
 {
 	bool repeats = options->calls[CALL_REPEAT] != NULL;
 	double began_at = monotonic_now();
@@ -125,40 +173,47 @@ measure(Client *clients, const Options *options, double seconds)
 	};
 	Tally total = {0};
 
-	run_phase(clients, options->clients, &phase);
+	run_phase(all, &phase);
 	seconds = monotonic_now() - began_at;
 	for (int i = 0; i < options->clients; i++)
-		tally_merge(&total, &clients[i].tally);
+		tally_merge(&total, &all->clients[i].tally);
 	tally_print(&total, seconds);
 }
 
 static void
-call_for_each_set(Client *clients, const Options *options, Call call)
+call_for_each_set(Group *all, const Options *options, Call call)
 {
 	Phase phase = {.first = call, .last = call, .count = options->sets, .until = INFINITY};
 
 	if (options->calls[CALL_REPEAT] && options->calls[call])
-		run_phase(clients, options->clients, &phase);
+		run_phase(all, &phase);
 }
 
 int
 main(int argc, char **argv)
 {
 	Options options = options_parse(argc, argv);
-	Client *clients = allocate(options.clients, sizeof(*clients));
+	Group all = {.size = options.clients,
+				 .line_count = options.connections > 0 ? options.connections : options.clients};
 	char line[64];
 
 	/* By default the kernel may stretch a poll interval by 5%. */
 	prctl(PR_SET_TIMERSLACK, 1UL);
 	setlinebuf(stdout);
 
-	for (int i = 0; i < options.clients; i++)
-		client_connect(&clients[i], &options, i);
-	call_for_each_set(clients, &options, CALL_ACQUIRE);
+	all.clients = allocate(all.size, sizeof(Client));
+	for (int i = 0; i < all.size; i++)
+		client_init(&all.clients[i], &options, i);
+	all.lines = allocate(all.line_count, sizeof(Line));
+	for (int i = 0; i < all.line_count; i++)
+		line_connect(&all.lines[i], &options);
+
+	call_for_each_set(&all, &options, CALL_ACQUIRE);
 	puts("");
 	while (fgets(line, sizeof(line), stdin))
-		measure(clients, &options, parse_number(line));
-	call_for_each_set(clients, &options, CALL_RELEASE);
-	free(clients);
+		measure(&all, &options, parse_number(line));
+	call_for_each_set(&all, &options, CALL_RELEASE);
+	free(all.lines);
+	free(all.clients);
 	return EXIT_SUCCESS;
 }

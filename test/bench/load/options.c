@@ -12,7 +12,8 @@
 
 static const char usage[] =
 	"usage: load --postgres CONNINFO | --redis PORT [--replicas N] | --zookeeper HOST:PORT\n"
-	"  [--acquire CALL] [--release CALL] [--repeat CALL] [--names own|shared|unique|serial]\n"
+	"  [--acquire CALL | --enqueue CALL] [--release CALL] [--repeat CALL]\n"
+	"  [--names own|shared|unique|serial] [--connections N [--gather N]]\n"
 	"  [--clients N] [--batch N] [--sets N] [--count N] [--handoffs] [--yield]";
 
 static const struct option known_options[] = {
@@ -21,10 +22,13 @@ static const struct option known_options[] = {
 	{"zookeeper", required_argument, NULL, 'Z'},
 	{"replicas", required_argument, NULL, 'w'},
 	{"acquire", required_argument, NULL, 'a'},
+	{"enqueue", required_argument, NULL, 'e'},
 	{"release", required_argument, NULL, 'r'},
 	{"repeat", required_argument, NULL, 'p'},
 	{"names", required_argument, NULL, 'n'},
 	{"clients", required_argument, NULL, 'c'},
+	{"connections", required_argument, NULL, 'C'},
+	{"gather", required_argument, NULL, 'g'},
 	{"batch", required_argument, NULL, 'b'},
 	{"sets", required_argument, NULL, 's'},
 	{"count", required_argument, NULL, 't'},
@@ -83,6 +87,10 @@ set_option(Options *options, int letter, const char *value)
 		case 'a':
 			options->calls[CALL_ACQUIRE] = value;
 			break;
+		case 'e':
+			options->calls[CALL_ACQUIRE] = value;
+			options->enqueues = true;
+			break;
 		case 'r':
 			options->calls[CALL_RELEASE] = value;
 			break;
@@ -94,6 +102,12 @@ set_option(Options *options, int letter, const char *value)
 			break;
 		case 'c':
 			options->clients = (int) parse_number(value);
+			break;
+		case 'C':
+			options->connections = (int) parse_number(value);
+			break;
+		case 'g':
+			options->gather = (int) parse_number(value);
 			break;
 		case 'b':
 			options->batch = (int) parse_number(value);
@@ -118,14 +132,15 @@ set_option(Options *options, int letter, const char *value)
 Options
 options_parse(int argc, char **argv)
 {
-	Options options = {.naming = NAMING_OWN, .clients = 1, .batch = 1, .sets = 1};
+	Options options = {.naming = NAMING_OWN, .clients = 1, .gather = 1, .batch = 1, .sets = 1};
 	int letter;
 
 	while ((letter = getopt_long(argc, argv, "", known_options, NULL)) != -1)
 		set_option(&options, letter, optarg);
 
 	if (optind != argc || !options.protocol || options.clients < 1 || options.batch < 1 ||
-		options.sets < 1 ||
+		options.sets < 1 || options.gather < 1 ||
+		(options.connections > 0 && (options.batch > 1 || options.calls[CALL_REPEAT])) ||
 		!(options.calls[CALL_REPEAT] ||
 		  (options.calls[CALL_ACQUIRE] && options.calls[CALL_RELEASE])))
 		errx(EX_USAGE, "%s", usage);

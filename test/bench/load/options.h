@@ -26,14 +26,17 @@ typedef struct Options
 	const struct Protocol *protocol;
 	const char *address;
 	const char *calls[CALL_KINDS]; /* in the protocol's language; NULL if unused */
+	bool enqueues; /* an acquire has the requests and the rows of lockfence.enqueue */
 	Naming naming;
 	int clients;
-	int batch;	   /* names in each call */
-	int sets;	   /* batches that each client holds, and repeats its call on in turn */
-	int count;	   /* operations of each client in a measurement; 0 for no limit */
-	int replicas;  /* Redis: how many must acknowledge each call */
-	bool handoffs; /* count only the grants that follow another client's */
-	bool yield;	   /* sit out one poll interval after each release */
+	int connections; /* that the clients share; 0 if each has its own */
+	int gather;		 /* the most clients in one round trip */
+	int batch;		 /* names in each call */
+	int sets;		 /* batches that each client holds, and repeats its call on in turn */
+	int count;		 /* operations of each client in a measurement; 0 for no limit */
+	int replicas;	 /* Redis: how many must acknowledge each call */
+	bool handoffs;	 /* count only the grants that follow another client's */
+	bool yield;		 /* sit out one poll interval after each release */
 } Options;
 
 /* Exits with a usage message if the command line is wrong. */

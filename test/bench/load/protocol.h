@@ -1,26 +1,22 @@
-/* How a client speaks to one kind of server.  Any failure ends the program. */
+/* How a line speaks to one kind of server.  Any failure ends the program. */
 #ifndef LOAD_PROTOCOL_H
 #define LOAD_PROTOCOL_H
 
-#include "client.h"
-
-typedef enum Reply
-{
-	REPLY_INCOMPLETE,
-	REPLY_NO,
-	REPLY_YES
-} Reply;
+#include "line.h"
 
 typedef struct Protocol
 {
-	/* Sets client->connection and client->socket. */
-	void (*connect)(Client *client);
+	/* Sets line->connection and line->socket. */
+	void (*connect)(Line *line);
 
-	/* Sends client->call for client->set. */
-	void (*send)(Client *client);
+	/* Sends line->call for the set of each caller. */
+	void (*send)(Line *line);
 
-	/* Called when the socket is readable.  Stores a grant's token in client->set. */
-	Reply (*receive)(Client *client);
+	/*
+	 * Called when the socket is readable.  Stores each caller's reply, and a grant's token in its
+	 * set.  True when the round trip is over.
+	 */
+	bool (*receive)(Line *line);
 } Protocol;
 
 extern const Protocol postgres_protocol;

@@ -2,8 +2,9 @@
  * Calls as Lua scripts, with the names in KEYS and the second argument in ARGV[1].  A script
  * returns a positive integer for yes, and 0 for no.
  *
- * Two commands may go with a script, in the same write.  A client that was refused first blocks on
- * the list "released", to which a release pushes.  With replicas, WAIT follows.
+ * The scripts of a line's callers go in one write, as a pipeline, and two other commands may go
+ * with them.  A client that was refused first blocks on the list "released", to which a release
+ * pushes.  With replicas, one WAIT follows all the scripts.
  */
 #include <err.h>
 #include <hiredis/hiredis.h>
@@ -21,8 +22,7 @@ typedef struct Connection
 	redisContext *context;
 	char scripts[CALL_KINDS][SHA_BYTES + 1];
 	const char **arguments;
-	int replies_due; /* not counting WAIT's, which brings this to -1 */
-	Reply reply;
+	int position; /* of the next reply: -1 for BLPOP, then the callers, then WAIT */
 } Connection;
 
 static void
@@ -35,9 +35,9 @@ check(const redisContext *context, const redisReply *reply)
 }
 
 static void
-redis_connect(Client *client)
+redis_connect(Line *line)
 {
-	const Options *options = client->options;
+	const Options *options = line->options;
 	Connection *connection = allocate(1, sizeof(*connection));
 	redisContext *context = redisConnect("127.0.0.1", (int) parse_number(options->address));
 
@@ -55,8 +55,8 @@ redis_connect(Client *client)
 	}
 	connection->context = context;
 	connection->arguments = allocate(FIRST_KEY + options->batch + 1, sizeof(char *));
-	client->connection = connection;
-	client->socket = context->fd;
+	line->connection = connection;
+	line->socket = context->fd;
 }
 
 static void
@@ -77,17 +77,19 @@ append_script(const Client *client, Connection *connection)
 }
 
 static void
-redis_send(Client *client)
+redis_send(Line *line)
 {
-	Connection *connection = client->connection;
+	Connection *connection = line->connection;
+	bool blocks = line->callers[0]->refused;
 	int done = 0;
 
-	connection->replies_due = client->refused ? 2 : 1;
-	if (client->refused)
+	connection->position = blocks ? -1 : 0;
+	if (blocks)
 		redisAppendCommand(connection->context, "BLPOP released 1");
-	append_script(client, connection);
-	if (client->options->replicas > 0)
-		redisAppendCommand(connection->context, "WAIT %d 0", client->options->replicas);
+	for (int i = 0; i < line->count; i++)
+		append_script(line->callers[i], connection);
+	if (line->options->replicas > 0)
+		redisAppendCommand(connection->context, "WAIT %d 0", line->options->replicas);
 
 	while (!done)
 	{
@@ -96,30 +98,34 @@ redis_send(Client *client)
 	}
 }
 
-static Reply
-redis_receive(Client *client)
+static void
+store_reply(Client *client, long long value)
 {
-	Connection *connection = client->connection;
-	int end = client->options->replicas > 0 ? -1 : 0;
+	client->reply = value > 0 ? REPLY_YES : REPLY_NO;
+	if (client->call == CALL_ACQUIRE)
+		snprintf(client->set->token, sizeof(client->set->token), "%lld", value);
+}
+
+static bool
+redis_receive(Line *line)
+{
+	Connection *connection = line->connection;
+	int end = line->count + (line->options->replicas > 0 ? 1 : 0);
 
 	redisBufferRead(connection->context);
-	while (connection->replies_due > end)
+	for (; connection->position < end; connection->position++)
 	{
 		redisReply *reply = NULL;
 
 		redisGetReplyFromReader(connection->context, (void **) &reply);
 		check(connection->context, reply);
 		if (!reply)
-			return REPLY_INCOMPLETE;
-		if (--connection->replies_due == 0)
-		{
-			connection->reply = reply->integer > 0 ? REPLY_YES : REPLY_NO;
-			if (client->call == CALL_ACQUIRE)
-				snprintf(client->set->token, sizeof(client->set->token), "%lld", reply->integer);
-		}
+			return false;
+		if (connection->position >= 0 && connection->position < line->count)
+			store_reply(line->callers[connection->position], reply->integer);
 		freeReplyObject(reply);
 	}
-	return connection->reply;
+	return true;
 }
 
 const Protocol redis_protocol = {redis_connect, redis_send, redis_receive};

@@ -3,6 +3,7 @@
  *
  * The call "create" takes a free lock in one write.  The call "queue" is ZooKeeper's lock recipe:
  * create a sequential node, list its siblings, and watch the one before it.  A release deletes.
+ * The requests of a line's callers are sent without waiting for each other's replies.
  */
 #include <err.h>
 #include <poll.h>
@@ -21,7 +22,7 @@ typedef struct Connection
 {
 	zhandle_t *handle;
 	bool queues;
-	Reply reply;
+	bool has_queue;
 } Connection;
 
 static void list_queue(const Client *client);
@@ -38,19 +39,18 @@ on_queue_created(int code, const char *path, const void *data)
 {
 	if (code != ZNODEEXISTS)
 		check(code);
-	((Connection *) data)->reply = REPLY_YES;
+	((Connection *) data)->has_queue = true;
 }
 
 static void
-drive_library(Client *client, zhandle_t *handle)
+drive_library(Line *line, zhandle_t *handle)
 {
 	int interest;
 	struct timeval timeout;
 	struct pollfd socket;
 
-	check(zookeeper_interest(handle, &client->socket, &interest, &timeout));
-	socket =
-		(struct pollfd){client->socket, POLLIN | (interest & ZOOKEEPER_WRITE ? POLLOUT : 0), 0};
+	check(zookeeper_interest(handle, &line->socket, &interest, &timeout));
+	socket = (struct pollfd){line->socket, POLLIN | (interest & ZOOKEEPER_WRITE ? POLLOUT : 0), 0};
 	if (poll(&socket, 1, -1) < 0)
 		err(EXIT_FAILURE, "poll");
 	zookeeper_process(handle, (socket.revents & POLLIN ? ZOOKEEPER_READ : 0) |
@@ -58,27 +58,27 @@ drive_library(Client *client, zhandle_t *handle)
 }
 
 static void
-zookeeper_connect(Client *client)
+zookeeper_connect(Line *line)
 {
 	Connection *connection = allocate(1, sizeof(*connection));
 	zhandle_t *handle;
 
 	zoo_set_debug_level(ZOO_LOG_LEVEL_ERROR);
-	handle = zookeeper_init(client->options->address, NULL, SESSION_MILLISECONDS, NULL, NULL, 0);
+	handle = zookeeper_init(line->options->address, NULL, SESSION_MILLISECONDS, NULL, NULL, 0);
 	if (!handle)
 		err(EXIT_FAILURE, "zookeeper_init");
 	zoo_set_servers_resolution_delay(handle, -1);
 	while (zoo_state(handle) != ZOO_CONNECTED_STATE)
-		drive_library(client, handle);
+		drive_library(line, handle);
 
 	check(zoo_acreate(handle, QUEUE, NULL, -1, &ZOO_OPEN_ACL_UNSAFE, ZOO_PERSISTENT,
 					  on_queue_created, connection));
-	while (connection->reply == REPLY_INCOMPLETE)
-		drive_library(client, handle);
+	while (!connection->has_queue)
+		drive_library(line, handle);
 
 	connection->handle = handle;
-	connection->queues = strcmp(client->options->calls[CALL_ACQUIRE], "queue") == 0;
-	client->connection = connection;
+	connection->queues = strcmp(line->options->calls[CALL_ACQUIRE], "queue") == 0;
+	line->connection = connection;
 }
 
 static void
@@ -100,8 +100,8 @@ on_predecessor_read(int code, const char *value, int length, const struct Stat *
 static void
 on_queue_listed(int code, const struct String_vector *children, const void *data)
 {
-	const Client *client = data;
-	Connection *connection = client->connection;
+	Client *client = (Client *) data;
+	const Connection *connection = client->line->connection;
 	const char *own = client->set->token + strlen(QUEUE "/");
 	const char *predecessor = "";
 	char path[sizeof(client->set->token)];
@@ -112,18 +112,18 @@ on_queue_listed(int code, const struct String_vector *children, const void *data
 			predecessor = children->data[i];
 	if (predecessor[0] == '\0')
 	{
-		connection->reply = REPLY_YES;
+		client->reply = REPLY_YES;
 		return;
 	}
 	snprintf(path, sizeof(path), QUEUE "/%s", predecessor);
-	check(zoo_awget(connection->handle, path, on_predecessor_changed, (void *) client,
-					on_predecessor_read, client));
+	check(zoo_awget(connection->handle, path, on_predecessor_changed, client, on_predecessor_read,
+					client));
 }
 
 static void
 list_queue(const Client *client)
 {
-	const Connection *connection = client->connection;
+	const Connection *connection = client->line->connection;
 
 	check(zoo_aget_children(connection->handle, QUEUE, 0, on_queue_listed, client));
 }
@@ -131,32 +131,31 @@ list_queue(const Client *client)
 static void
 on_created(int code, const char *path, const void *data)
 {
-	const Client *client = data;
-	Connection *connection = client->connection;
+	Client *client = (Client *) data;
+	const Connection *connection = client->line->connection;
 
 	check(code);
 	snprintf(client->set->token, sizeof(client->set->token), "%s", path);
 	if (!connection->queues)
-		connection->reply = REPLY_YES;
+		client->reply = REPLY_YES;
 }
 
 static void
 on_deleted(int code, const void *data)
 {
 	check(code);
-	((Connection *) data)->reply = REPLY_YES;
+	((Client *) data)->reply = REPLY_YES;
 }
 
 static void
-zookeeper_send(Client *client)
+send_request(Client *client)
 {
-	Connection *connection = client->connection;
+	const Connection *connection = client->line->connection;
 	char path[sizeof(client->set->token)];
 
-	connection->reply = REPLY_INCOMPLETE;
 	if (client->call == CALL_RELEASE)
 	{
-		check(zoo_adelete(connection->handle, client->set->token, -1, on_deleted, connection));
+		check(zoo_adelete(connection->handle, client->set->token, -1, on_deleted, client));
 		return;
 	}
 	snprintf(path, sizeof(path), "%s/%s", connection->queues ? QUEUE : "", client->set->names[0]);
@@ -169,15 +168,23 @@ zookeeper_send(Client *client)
 		list_queue(client);
 }
 
-static Reply
-zookeeper_receive(Client *client)
+static void
+zookeeper_send(Line *line)
 {
-	const Connection *connection = client->connection;
+	for (int i = 0; i < line->count; i++)
+		send_request(line->callers[i]);
+}
+
+/* Replies come in the order of the requests. */
+static bool
+zookeeper_receive(Line *line)
+{
+	const Connection *connection = line->connection;
 	int code = zookeeper_process(connection->handle, ZOOKEEPER_READ);
 
 	if (code != ZNOTHING)
 		check(code);
-	return connection->reply;
+	return line->callers[line->count - 1]->reply != REPLY_INCOMPLETE;
 }
 
 const Protocol zookeeper_protocol = {zookeeper_connect, zookeeper_send, zookeeper_receive};

@@ -35,6 +35,10 @@ my %SQL = (
 	release => 'SELECT lease_release($1, $2)',
 );
 
+my $ENQUEUE = 'SELECT id, state, token, retry_in FROM lockfence.enqueue';
+my $RELEASE_ALL =
+  'SELECT count(*) = cardinality($1::text[]) FROM lockfence.release_all($1, $2) WHERE released';
+
 my %CALLS = (
 	lockfence => \%LOCKFENCE,
 	lockfence_waiting =>
@@ -50,7 +54,10 @@ my %CALLS = (
 		renew   => 'SELECT bool_and(renewed) FROM lockfence.renew_all($1, ARRAY[$2::bigint])',
 		release => 'SELECT bool_and(released) FROM lockfence.release_all($1, ARRAY[$2::bigint])',
 	},
-	sql => \%SQL,
+	lockfence_gathered        => { enqueue => "$ENQUEUE(\$1)",        release => $RELEASE_ALL },
+	lockfence_gathered_queued => { enqueue => "$ENQUEUE(\$1, '5 s')", release => $RELEASE_ALL },
+	lockfence_queued          => { enqueue => "$ENQUEUE(\$1, '5 s')", release => $LOCKFENCE{release} },
+	sql                       => \%SQL,
 
 	# Without the yield, a client would often retake its own lock, which is no handoff.
 	sql_waiting => { %SQL, acquire => "SELECT lease_poll(\$1, \$2, $TTL)", yield => undef },
@@ -61,6 +68,28 @@ my %CALLS = (
 
 		# With ever new tokens, a join would be planned as if one row had the token.
 		release => sql_if_held(q{'-infinity'}, 'ANY ($1::text[])'),
+	},
+	sql_gathered => {
+		enqueue => <<~'SQL',
+			WITH wanted AS (
+				SELECT id, names ->> 0 AS name, holder, ttl * interval '1 second' AS ttl, position
+				FROM ROWS FROM (jsonb_to_recordset($1) AS (id text, names jsonb, holder text, ttl float8))
+					WITH ORDINALITY AS request (id, names, holder, ttl, position)),
+			taken AS (
+				UPDATE lease
+				SET holder = wanted.holder, token = nextval('lease_token'), expires_at = now() + ttl
+				FROM wanted WHERE lease.name = wanted.name AND expires_at <= now()
+				RETURNING position, token)
+			SELECT id, 'granted', coalesce(token, lease_create(name, holder, ttl)), NULL
+			FROM wanted LEFT JOIN taken USING (position) ORDER BY position
+			SQL
+		release => <<~'SQL',
+			WITH changed AS (
+				UPDATE lease SET expires_at = '-infinity'
+				FROM unnest($1::text[], $2::bigint[]) AS held (name, token)
+				WHERE lease.name = held.name AND lease.token = held.token AND expires_at > now() RETURNING 1)
+			SELECT count(*) = cardinality($1::text[]) FROM changed
+			SQL
 	},
 	advisory => {
 		acquire => 'SELECT pg_try_advisory_lock(hashtextextended($1, 0))',

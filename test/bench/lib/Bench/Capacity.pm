@@ -8,7 +8,7 @@ use Bench::Calls  qw(cycling renewing);
 use Bench::Format qw(whole milliseconds megabytes ratio_with_spread table);
 use Bench::Load;
 use Bench::Postgres;
-use Bench::Tools qw(read_file now progress interleave);
+use Bench::Tools qw(process_figure cpu_seconds now progress interleave);
 use Carp         qw(croak);
 use List::Util   qw(max pairkeys);
 use POSIX        qw(ceil);
@@ -106,9 +106,7 @@ sub keep_alive {
 sub keeper_figure {
 	my ($postgres, $database, $file, $field) = @_;
 	my $pid = $postgres->keeper_pid($database) or croak 'no keeper is running';
-	my ($figure) = read_file("/proc/$pid/$file") =~ /^$field:\s*(\d+)/m
-	  or croak "/proc/$pid/$file has no $field";
-	return $figure;
+	return process_figure($pid, $file, $field);
 }
 
 # The time of one client's cycles in the database "postgres" over that in "control".  They are not
@@ -228,12 +226,6 @@ sub old_snapshot {
 			whole($hot->{count})),
 		$slowdown
 	];
-}
-
-sub cpu_seconds {
-	my ($pid) = @_;
-	my ($nanoseconds) = split q{ }, read_file("/proc/$pid/schedstat");
-	return $nanoseconds / 1e9;
 }
 
 sub idle {

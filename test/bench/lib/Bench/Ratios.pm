@@ -75,7 +75,7 @@ sub run_row {
 			milliseconds(quantile(0.5, map { $_->{p99} } @rounds)),
 			$i ? ratio_with_spread(@ratios) : q{},
 		  ];
-		progress(sprintf '%-11s %d  %-24s %9s/s  p99 %5s ms  %s',
+		progress(sprintf '%-11s %d  %-30s %9s/s  p99 %5s ms  %s',
 			$row->{name}, $options->{nodes}, $sides[$i]{title}, @{ $cells[-1] });
 	}
 	return @cells;

@@ -17,9 +17,10 @@ use Bench::Format qw(whole);
 use Exporter      qw(import);
 use POSIX         qw(ceil);
 
-our @EXPORT_OK = qw(peer_rows feature_rows);
+our @EXPORT_OK = qw(peer_rows gathered_rows feature_rows);
 
-my $TABLE_ROWS = 100_000;
+my $TABLE_ROWS  = 100_000;
+my $CONNECTIONS = 3;
 
 my %PEER = (
 	lockfence => { title => 'lockfence' },
@@ -58,6 +59,64 @@ sub own_locks {
 		length => $clients > 64 ? 3 : 1,
 		sides  => [ peers(\&cycling, q{}, qw(lockfence sql redis zookeeper), @more_peers) ],
 	};
+}
+
+# The side with its clients on three connections, so many of them at most in a round trip.
+sub gathered {
+	my ($side, $how, $most) = @_;
+	return {
+		%{$side},
+		title => "$side->{title}, $how",
+		load  => { %{ $side->{load} }, connections => $CONNECTIONS, gather => $most },
+	};
+}
+
+# Which is faster, thirds that overlap or one flush for all, depends on the side and on the disk.
+sub gathered_locks {
+	my ($clients) = @_;
+	my $third = ceil($clients / $CONNECTIONS);
+	my ($lockfence, $sql) = peers(\&cycling, '_gathered', qw(lockfence sql));
+	my ($redis, $zookeeper, $ungathered) = peers(\&cycling, q{}, qw(redis zookeeper lockfence));
+	return {
+		name   => "gathered$clients",
+		title  => "$clients clients, own locks, three connections (cycles)",
+		load   => { clients => $clients },
+		length => $clients > 64 ? 3 : 1,
+		sides  => [
+			gathered($lockfence, 'gathered',            $clients),
+			gathered($lockfence, 'gathered in thirds',  $third),
+			gathered($redis,     'pipelined',           $clients),
+			gathered($redis,     'pipelined in thirds', $third),
+			gathered($sql,       'gathered',            $clients),
+			gathered($zookeeper, 'pipelined in thirds', $third),
+			map { +{ %{$_}, title => "$_->{title}, a connection each" } } $redis, $ungathered,
+		],
+	};
+}
+
+sub queued_handoffs {
+	my ($name, $title, $side, @peers) = @_;
+	return {
+		name   => $name,
+		title  => "16 queued waiters, $title (handoffs)",
+		load   => { clients => 16, names => 'shared', handoffs => undef },
+		length => 3,
+		sides  => [
+			$side,
+			lockfence_side('lockfence, blocking', { cycling('lockfence_waiting') }),
+			peers(\&cycling, '_waiting', @peers),
+		],
+	};
+}
+
+sub gathered_rows {
+	my ($together, $alone) = map { peers(\&cycling, $_, 'lockfence') } qw(_gathered_queued _queued);
+	return (
+		gathered_locks(64),
+		gathered_locks(256),
+		queued_handoffs('queued', 'three connections', gathered($together, 'gathered', 16), qw(sql redis zookeeper)),
+		queued_handoffs('retrying', 'a connection each', { %{$alone}, title => 'lockfence, obeying `retry_in`' }),
+	);
 }
 
 sub batches {

@@ -11,7 +11,7 @@ use IPC::Run    ();
 use Time::HiRes qw(clock_gettime sleep CLOCK_MONOTONIC);
 
 our @EXPORT_OK = qw(output_of read_file append_file free_ports start_daemon stop_daemons now
-  wait_until progress quantile interleave);
+  process_figure cpu_seconds wait_until progress quantile interleave);
 
 my $PATIENCE = 120;
 
@@ -62,6 +62,19 @@ sub stop_daemons {
 	$_->signal('KILL') for @daemons;
 	$_->finish         for @daemons;
 	return;
+}
+
+sub process_figure {
+	my ($pid, $file, $field) = @_;
+	my ($figure) = read_file("/proc/$pid/$file") =~ /^$field:\s*(\d+)/m
+	  or croak "/proc/$pid/$file has no $field";
+	return $figure;
+}
+
+sub cpu_seconds {
+	my ($pid) = @_;
+	my ($nanoseconds) = split q{ }, read_file("/proc/$pid/schedstat");
+	return $nanoseconds / 1e9;
 }
 
 sub now {
