@@ -80,7 +80,6 @@ suggest_grant(PGconn *conn, const char *refusal)
 	} grants[] = {
 		{"permission denied for schema ", "USAGE ON SCHEMA "},
 		{"permission denied for function ", "EXECUTE ON FUNCTION lockfence."},
-		{"permission denied for procedure ", "EXECUTE ON PROCEDURE lockfence."},
 		{"permission denied for view ", "SELECT ON lockfence."},
 	};
 	char *role = PQescapeIdentifier(conn, PQuser(conn), strlen(PQuser(conn)));

@@ -1,65 +1,64 @@
 /*
  * Queueing for the lock.
  *
- * Every try carries the same request id, so a grant whose reply was lost is
- * found again instead of being waited for.
- *
- * With --once, acquire_once is asked before the wait and after it, but does not
- * do the waiting: as a function, it would hold back vacuum for all that time.
+ * The place belongs to the request, and each call keeps it for a while longer.
+ * Between calls the connection is closed, so that waiters leave the server's
+ * connections, and a pooler's, to the holders.  The server lets a few calls
+ * sleep, those nearest the front, and tells the others when to come back.
  */
-#include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "cli/common/duration.h"
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
 #include "cli/run/grants.h"
-#include "cli/run/lease.h"
 #include "cli/run/nesting.h"
+#include "cli/run/request.h"
 #include "cli/run/schedule.h"
 #include "cli/run/signals.h"
 
 /* Even --no-wait retries through an outage this long, or as long as a lease if that is less. */
 #define OUTAGE_PATIENCE 10000
 #define LAST_TRY_TIME 500
-#define WITHDRAW_TIME 1000
 #define MOST_WASTED_GRANTS 3
 
 /* Without -w, a database that has not been there for this long is taken for a mistake. */
 #define CONNECT_PATIENCE 60000
 
+/* Calls are short, so that a frozen server is noticed and vacuum is not held back. */
+#define LONGEST_SLEEP 3000
+
+/* The connection is kept only over a pause this short, which means that the turn is near. */
+#define LONGEST_CONNECTED_PAUSE 20
+
+/* The server keeps a place for this long after a call. */
+#define PLACE_LIFETIME 10000
+
+/* After a failure. */
 #define FIRST_PAUSE 250
+#define LONGEST_PAUSE_WITH_PLACE 1000
 #define LONGEST_PAUSE 5000
 
-typedef struct Request
+typedef struct Waiter
 {
-	Lease *lease;
-	RandomId id;
+	Request request;
 	Millis wait_until;
-	Millis retry_until;
-	Millis pause;		  /* before the next try */
+	Millis answered_at;	  /* of the last answer, or of the first connection */
+	Millis pause;		  /* after the next failure */
 	Millis failing_since; /* NEVER unless the database has been away since then */
+	bool must_look;
+	DbError obstacle; /* what the look found, until the user has been told */
 	bool has_complained;
-	bool has_announced;
-} Request;
+} Waiter;
 
 typedef enum Outcome
 {
 	OUTCOME_GRANTED,
+	OUTCOME_WAITING,
+	OUTCOME_BUSY,	  /* and there is no time left to wait */
 	OUTCOME_DONE,	  /* the run of --once is complete */
-	OUTCOME_HELD,	  /* of acquire_once only */
 	OUTCOME_DEADLOCK, /* an enclosing run is in the way, and the user has been told */
 	OUTCOME_FAILED	  /* see the lease's error */
 } Outcome;
-
-static DbLimit
-limit_or_signal(Millis deadline)
-{
-	return (DbLimit){.deadline = deadline,
-					 .interrupt_count = 1,
-					 .interrupts = {{.fd = signals_fd(), .events = POLLIN}}};
-}
 
 /* Cron would mail a message, so news that is no failure goes only to a terminal or a log. */
 static bool
@@ -72,7 +71,7 @@ static bool
 connect_by(Lease *lease, Millis deadline)
 {
 	Millis patience = db_target_connect_time(lease->db.target);
-	DbLimit limit = limit_or_signal(millis_min(deadline, clock_now() + patience));
+	DbLimit limit = run_limit_or_signal(millis_min(deadline, clock_now() + patience));
 	DbStatus status;
 
 	/* Only while waiting.  A holder has its lease to lose, so it tries whatever the error. */
@@ -82,180 +81,190 @@ connect_by(Lease *lease, Millis deadline)
 	return status == DB_OK;
 }
 
+/* Runs that cron starts together would otherwise all come back together, time after time. */
+static Millis
+scattered(Millis pause)
+{
+	uint16_t random_bits = 0;
+
+	if (getentropy(&random_bits, sizeof(random_bits)) != 0)
+		return pause;
+	return pause - pause * random_bits / UINT16_MAX / 4;
+}
+
+/* Returns false if a signal has come. */
+static bool
+pause_between_calls(Lease *lease, Millis pause, Millis deadline)
+{
+	Millis duration = millis_min(scattered(pause), deadline - clock_now());
+
+	if (duration > LONGEST_CONNECTED_PAUSE)
+		db_close(&lease->db);
+	return signals_caught() == 0 && signals_sleep(duration);
+}
+
 /* A wait that has no limit would otherwise keep an outage to itself for ever. */
 static void
-complain_once(Request *request, Millis last_try)
+complain_once(Waiter *waiter, Millis last_try)
 {
-	const Lease *lease = request->lease;
-	bool is_endless = last_try == NEVER && clock_now() - request->failing_since >= CONNECT_PATIENCE;
+	const Lease *lease = waiter->request.lease;
+	bool is_endless = last_try == NEVER && clock_now() - waiter->failing_since >= CONNECT_PATIENCE;
 
-	if (request->has_complained || !(is_talkative(lease) || is_endless))
+	if (waiter->has_complained || !(is_talkative(lease) || is_endless))
 		return;
 	message("still trying for lock \"%s\", after: %s", lease->name, lease->error.message);
-	request->has_complained = true;
+	waiter->has_complained = true;
 }
 
 /* Returns false, rather than sleep, if the last error is final or there is no time left. */
 static bool
-await_next_try(Request *request, Millis last_try)
+pause_after_failure(Waiter *waiter, Millis last_try)
 {
+	Lease *lease = waiter->request.lease;
 	Millis now = clock_now();
-	Millis pause = request->pause;
+	Millis pause = waiter->pause;
+	bool has_place = waiter->request.place > 0 && now < waiter->answered_at + PLACE_LIFETIME;
 
-	if (signals_caught() != 0 || !db_error_is_transient(&request->lease->error) || now >= last_try)
+	if (signals_caught() != 0 || !db_error_is_transient(&lease->error) || now >= last_try)
 		return false;
-	request->failing_since = millis_min(request->failing_since, now);
-	request->pause = millis_min(2 * pause, LONGEST_PAUSE);
-	complain_once(request, last_try);
-	return signals_sleep(millis_min(pause, last_try - now));
+	waiter->failing_since = millis_min(waiter->failing_since, now);
+	waiter->pause = millis_min(2 * pause, has_place ? LONGEST_PAUSE_WITH_PLACE : LONGEST_PAUSE);
+	complain_once(waiter, last_try);
+	return pause_between_calls(lease, pause, last_try);
 }
 
 static bool
-connect_at_start(Request *request)
+connect_at_start(Waiter *waiter)
 {
 	Millis last_try =
-		request->wait_until == NEVER ? clock_now() + CONNECT_PATIENCE : request->wait_until;
+		waiter->wait_until == NEVER ? clock_now() + CONNECT_PATIENCE : waiter->wait_until;
 
-	while (!connect_by(request->lease, NEVER))
-		if (!await_next_try(request, last_try))
+	while (!connect_by(waiter->request.lease, NEVER))
+		if (!pause_after_failure(waiter, last_try))
 			return false;
 	return true;
 }
 
-/* One call of the statement wait or try_once, on an open connection. */
-static Outcome
-call_acquire(const Request *request, const char *sql, Millis wait_until)
-{
-	Lease *lease = request->lease;
-	const RunOptions *options = lease->options;
-	bool has_run = sql == lease->sql.try_once;
-	Millis now = clock_now();
-	Millis wait = millis_max(wait_until - now, 0);
-	const DurationText ttl_text = duration_format(options->ttl);
-	const DurationText wait_text = duration_format(wait);
-	const char *const values[] = {lease->sql.lock,	options->holder,
-								  ttl_text.text,	wait_until == NEVER ? NULL : wait_text.text,
-								  request->id.text, options->run};
-	DbLimit limit = limit_or_signal(now + wait + DB_ANSWER_TIME);
-	PGresult *result = NULL;
-	Outcome outcome = OUTCOME_GRANTED;
-
-	if (db_send(&lease->db, sql, has_run ? 6 : 5, values, &limit, &lease->error) != DB_OK ||
-		db_await_turn(&lease->db, &limit, WITHDRAW_TIME, &result, &lease->error) != DB_OK)
-		return OUTCOME_FAILED;
-
-	if (has_run && strcmp(PQgetvalue(result, 0, 1), "granted") != 0)
-		outcome = strcmp(PQgetvalue(result, 0, 1), "done") == 0 ? OUTCOME_DONE : OUTCOME_HELD;
-	else
-	{
-		snprintf(lease->token, sizeof(lease->token), "%s", PQgetvalue(result, 0, 0));
-		lease->sent_at = now;
-	}
-	PQclear(result);
-	return outcome;
-}
-
-static Outcome
-try_to_acquire(const Request *request, Millis wait_until)
-{
-	const Lease *lease = request->lease;
-	Outcome outcome;
-
-	if (lease->options->run == NULL)
-		return call_acquire(request, lease->sql.wait, wait_until);
-
-	/* After the wait, its request id brings the same grant, unless the run is done by then. */
-	while ((outcome = call_acquire(request, lease->sql.try_once, 0)) == OUTCOME_HELD)
-	{
-		if (call_acquire(request, lease->sql.wait, wait_until) == OUTCOME_GRANTED)
-			continue;
-		if (!db_error_is(&lease->error, SQLSTATE_LOCK_HELD))
-			return OUTCOME_FAILED;
-		outcome = call_acquire(request, lease->sql.try_once, 0);
-		return outcome == OUTCOME_HELD ? OUTCOME_FAILED : outcome;
-	}
-	return outcome;
-}
-
 static void
-describe_holder(Lease *lease)
+describe_obstacle(Lease *lease)
 {
-	DbLimit limit = limit_or_signal(clock_now() + DB_ANSWER_TIME);
+	DbLimit limit = run_limit_or_signal(clock_now() + DB_ANSWER_TIME);
 
-	grants_describe_holder(lease, &limit);
+	grants_describe_obstacle(lease, &limit);
 }
 
-/* Asks without waiting first, if there is something to check or to say before a wait. */
-static Outcome
-look_and_queue(Request *request)
+/* Only a try is told what is in the way, so one comes first if that is to be announced. */
+static RequestState
+look_and_queue(Waiter *waiter, bool may_sleep)
 {
-	Lease *lease = request->lease;
-	bool announces = is_talkative(lease) && !request->has_announced;
+	Request *request = &waiter->request;
+	Millis left = waiter->wait_until - clock_now();
 
-	if (request->wait_until > clock_now() && (announces || nesting_is_inner_run()))
+	if (left <= 0)
+		return request_try(request);
+	if (waiter->must_look)
 	{
-		Outcome outcome = try_to_acquire(request, 0);
-		DbLimit limit = limit_or_signal(clock_now() + DB_ANSWER_TIME);
-		Answer would_deadlock;
+		RequestState state = request_try(request);
 
-		if (outcome != OUTCOME_FAILED || signals_caught() != 0 ||
-			!db_error_is(&lease->error, SQLSTATE_LOCK_HELD))
-			return outcome;
-		would_deadlock = nesting_would_deadlock(lease, &limit);
-		if (would_deadlock != ANSWER_FALSE)
-			return would_deadlock == ANSWER_TRUE ? OUTCOME_DEADLOCK : OUTCOME_FAILED;
-		if (announces)
-		{
-			describe_holder(lease);
-			message("waiting for lock \"%s\": %s", lease->name, lease->error.detail);
-			request->has_announced = true;
-		}
+		if (state != REQUEST_HELD)
+			return state;
+		describe_obstacle(request->lease);
+		waiter->obstacle = request->lease->error;
+		waiter->must_look = false;
 	}
-	return try_to_acquire(request, request->wait_until);
+	return request_queue(request, may_sleep ? millis_min(left, LONGEST_SLEEP) : 0);
+}
+
+/* The order can change at a restart or a failover, so every answer is checked. */
+static Outcome
+check_place(Waiter *waiter)
+{
+	Lease *lease = waiter->request.lease;
+	DbLimit limit = run_limit_or_signal(clock_now() + DB_ANSWER_TIME);
+	Answer would_deadlock = nesting_would_deadlock(lease, waiter->request.place, &limit);
+
+	if (would_deadlock == ANSWER_FALSE)
+		return OUTCOME_WAITING;
+	return would_deadlock == ANSWER_TRUE ? OUTCOME_DEADLOCK : OUTCOME_FAILED;
 }
 
 /* One try, on an open connection. */
 static Outcome
-ask_for_grant(Request *request)
+ask_for_grant(Waiter *waiter, bool may_sleep)
 {
-	Millis asked_at = clock_now();
-	Outcome outcome = look_and_queue(request);
-	DbLimit limit = limit_or_signal(clock_now() + DB_ANSWER_TIME);
+	RequestState state = look_and_queue(waiter, may_sleep);
+	DbLimit limit = run_limit_or_signal(clock_now() + DB_ANSWER_TIME);
 
-	/* A wait that was broken off, as by a statement_timeout, is taken up again promptly. */
-	if (clock_now() - asked_at >= FIRST_PAUSE)
-		request->pause = FIRST_PAUSE;
-	if (clock_now() - asked_at > DB_ANSWER_TIME)
-		request->failing_since = NEVER;
-	if (outcome == OUTCOME_GRANTED && !grants_read_grace(request->lease, &limit))
-		return OUTCOME_FAILED;
-	return outcome;
-}
-
-/* Until there is an answer, a refusal, a signal, or an outage that lasts too long. */
-static Outcome
-obtain_grant(Request *request)
-{
-	Lease *lease = request->lease;
-
-	do
+	switch (state)
 	{
-		Outcome outcome = connect_by(lease, request->retry_until + LAST_TRY_TIME)
-							  ? ask_for_grant(request)
-							  : OUTCOME_FAILED;
-
-		if (outcome != OUTCOME_FAILED)
-		{
-			lease->error = (DbError){DB_OK};
-			return outcome;
-		}
-	} while (await_next_try(request, request->retry_until));
+		case REQUEST_GRANTED:
+			return grants_read_grace(waiter->request.lease, &limit) ? OUTCOME_GRANTED
+																	: OUTCOME_FAILED;
+		case REQUEST_WAITING:
+			return check_place(waiter);
+		case REQUEST_HELD:
+			return OUTCOME_BUSY;
+		case REQUEST_DONE:
+			return OUTCOME_DONE;
+		case REQUEST_FAILED:
+			break;
+	}
 	return OUTCOME_FAILED;
 }
 
+static void
+note_answer(Waiter *waiter)
+{
+	waiter->answered_at = clock_now();
+	waiter->pause = FIRST_PAUSE;
+	waiter->failing_since = NEVER;
+}
+
+/* Returns false if a signal has come. */
+static bool
+pause_in_queue(Waiter *waiter)
+{
+	Lease *lease = waiter->request.lease;
+
+	note_answer(waiter);
+	if (waiter->obstacle.status != DB_OK)
+		message("waiting for lock \"%s\": %s", lease->name, waiter->obstacle.detail);
+	waiter->obstacle.status = DB_OK;
+	return pause_between_calls(lease, waiter->request.retry_in, waiter->wait_until);
+}
+
 /*
- * After a wait, all that is known is that the lease began at some time since
- * the request.  A renewal gives it a start that can be counted from.
+ * Until there is a decision, a refusal, a signal, or an outage that lasts too
+ * long.  A call sleeps only after one that was answered, so a statement_timeout
+ * never looks like an outage.
+ */
+static Outcome
+obtain_grant(Waiter *waiter)
+{
+	Lease *lease = waiter->request.lease;
+	Millis patience = millis_min(millis_max(lease->options->ttl, 1000), OUTAGE_PATIENCE);
+	Outcome outcome = OUTCOME_FAILED;
+
+	note_answer(waiter);
+	for (;;)
+	{
+		Millis trying_since = millis_min(waiter->failing_since, clock_now());
+		Millis last_try = millis_max(waiter->wait_until, trying_since + patience);
+
+		outcome = connect_by(lease, last_try + LAST_TRY_TIME)
+					  ? ask_for_grant(waiter, outcome == OUTCOME_WAITING)
+					  : OUTCOME_FAILED;
+		if (outcome != OUTCOME_WAITING && outcome != OUTCOME_FAILED)
+			return outcome;
+		if (outcome == OUTCOME_WAITING ? !pause_in_queue(waiter)
+									   : !pause_after_failure(waiter, last_try))
+			return OUTCOME_FAILED;
+	}
+}
+
+/*
+ * After a call that slept, all that is known is that the lease began at some time
+ * since it was sent.  A renewal gives it a start that can be counted from.
  */
 static Answer
 make_lease_fresh(Lease *lease)
@@ -279,19 +288,14 @@ make_lease_fresh(Lease *lease)
 }
 
 static int
-explain_failure(Lease *lease)
+explain_busy(Lease *lease)
 {
 	const RunOptions *options = lease->options;
-
-	if (signals_caught() != 0)
-		return EXIT_SIGNAL_BASE + signals_caught();
-	if (!db_error_is(&lease->error, SQLSTATE_LOCK_HELD))
-		return db_error_report(&lease->db, &lease->error);
 
 	/* Who calls a busy lock success wants no mail from cron about it. */
 	if (options->busy_code != EXIT_OK || options->verbose)
 	{
-		describe_holder(lease);
+		describe_obstacle(lease);
 		db_error_report(&lease->db, &lease->error);
 	}
 	return options->busy_code;
@@ -302,8 +306,12 @@ explain_outcome(Lease *lease, Outcome outcome)
 {
 	const RunOptions *options = lease->options;
 
+	if (signals_caught() != 0 && outcome != OUTCOME_DONE)
+		return EXIT_SIGNAL_BASE + signals_caught();
 	if (outcome == OUTCOME_FAILED)
-		return explain_failure(lease);
+		return db_error_report(&lease->db, &lease->error);
+	if (outcome == OUTCOME_BUSY)
+		return explain_busy(lease);
 
 	/* This is a mistake in a script, which -E 0 must not hide. */
 	if (outcome == OUTCOME_DEADLOCK)
@@ -316,37 +324,32 @@ explain_outcome(Lease *lease, Outcome outcome)
 bool
 run_lease_acquire(Lease *lease, int *exit_code)
 {
-	const RunOptions *options = lease->options;
-	Request request = {.lease = lease, .pause = FIRST_PAUSE, .failing_since = NEVER};
+	Waiter waiter = {.request.lease = lease,
+					 .wait_until = millis_min(clock_now() + lease->options->wait, NEVER),
+					 .pause = FIRST_PAUSE,
+					 .failing_since = NEVER,
+					 .must_look = is_talkative(lease)};
 
-	if (!make_random_id(&request.id))
+	if (!make_random_id(&waiter.request.id))
 	{
 		message("could not get random bytes for the request id");
 		*exit_code = EXIT_SYSTEM;
 		return false;
 	}
-	request.wait_until = millis_min(clock_now() + options->wait, NEVER);
-
-	if (!connect_at_start(&request))
+	if (!connect_at_start(&waiter))
 	{
-		*exit_code = explain_failure(lease);
+		*exit_code = explain_outcome(lease, OUTCOME_FAILED);
 		return false;
 	}
 
 	for (int wasted = 0; wasted < MOST_WASTED_GRANTS; wasted++)
 	{
-		Millis patience = millis_min(millis_max(options->ttl, 1000), OUTAGE_PATIENCE);
-		Outcome outcome;
+		Outcome outcome = obtain_grant(&waiter);
 
-		request.retry_until = millis_max(request.wait_until, clock_now() + patience);
-		outcome = obtain_grant(&request);
 		if (outcome != OUTCOME_GRANTED)
 		{
 			*exit_code = explain_outcome(lease, outcome);
-
-			/* An earlier statement may have brought a grant. */
-			if (*lease->token != '\0')
-				run_lease_release(lease, 0, clock_now() + RELEASE_PATIENCE);
+			request_give_up(&waiter.request);
 			return false;
 		}
 		if (make_lease_fresh(lease) == ANSWER_TRUE || signals_caught() != 0)

@@ -13,13 +13,17 @@ static const char grace_of_grant[] =
 	"SELECT (extract(epoch FROM grace) * 1000)::bigint || 'ms' FROM lockfence.grants"
 	" WHERE name = $1 AND token = $2";
 
-/* The server names the busy lock of a set only in its message, which is $2. */
+/*
+ * The busy lock of a set is named only in the message, $2.  The detail, $3, names
+ * no holder if a queue is in the way, and a lock that is kept back has no grant.
+ */
 static const char newest_holder[] =
-	"SELECT holder, count(*) OVER (PARTITION BY name),"
-	" to_char(acquired_at AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS\"Z\"'),"
+	"SELECT holder, holders, to_char(acquired_at AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS\"Z\"'),"
 	" greatest(extract(epoch FROM clock_timestamp() - acquired_at) * 1000, 0)::bigint"
-	" FROM lockfence.grants WHERE name = ANY ($1::text[]) AND strpos($2, '\"' || name || '\"') > 0"
-	" ORDER BY token DESC LIMIT 1";
+	" FROM lockfence.locks AS busy,"
+	" LATERAL (SELECT count(*) FROM lockfence.grants WHERE name = busy.name) AS live (holders)"
+	" WHERE name = ANY ($1::text[]) AND strpos($2, '\"' || name || '\"') > 0"
+	" AND strpos($3, '\"' || holder || '\"') > 0 LIMIT 1";
 
 bool
 grants_read_grace(Lease *lease, const DbLimit *limit)
@@ -54,27 +58,35 @@ rough_duration(Millis duration)
 	return duration_format(duration - duration % unit);
 }
 
+static void
+describe_holders(DbError *busy, const PGresult *row)
+{
+	long holders = strtol(PQgetvalue(row, 0, 1), NULL, 10);
+	char company[48] = "";
+
+	if (holders == 0)
+	{
+		snprintf(busy->hint, sizeof(busy->hint),
+				 "That grant has ended, but a min_hold or a policy's delay keeps the lock back.");
+		return;
+	}
+	if (holders > 1)
+		snprintf(company, sizeof(company), ", beside %ld more", holders - 1);
+	snprintf(busy->detail, sizeof(busy->detail), "\"%s\" holds it, since %s (%s ago)%s.",
+			 PQgetvalue(row, 0, 0), PQgetvalue(row, 0, 2),
+			 rough_duration(strtoll(PQgetvalue(row, 0, 3), NULL, 10)).text, company);
+}
+
 void
-grants_describe_holder(Lease *lease, const DbLimit *limit)
+grants_describe_obstacle(Lease *lease, const DbLimit *limit)
 {
 	DbError *busy = &lease->error;
-	const char *const values[] = {lease->sql.names, busy->message};
+	const char *const values[] = {lease->sql.names, busy->message, busy->detail};
 	PGresult *row = NULL;
 	DbError ignored;
 
-	/* An error with a hint is about a queue, a min_hold or a delay, and not about a holder. */
-	if (*busy->hint == '\0' &&
-		db_query(&lease->db, newest_holder, 2, values, limit, &row, &ignored) == DB_OK &&
+	if (db_query(&lease->db, newest_holder, 3, values, limit, &row, &ignored) == DB_OK &&
 		PQntuples(row) > 0)
-	{
-		long others = strtol(PQgetvalue(row, 0, 1), NULL, 10) - 1;
-		char company[48] = "";
-
-		if (others > 0)
-			snprintf(company, sizeof(company), ", beside %ld more", others);
-		snprintf(busy->detail, sizeof(busy->detail), "\"%s\" holds it, since %s (%s ago)%s.",
-				 PQgetvalue(row, 0, 0), PQgetvalue(row, 0, 2),
-				 rough_duration(strtoll(PQgetvalue(row, 0, 3), NULL, 10)).text, company);
-	}
+		describe_holders(busy, row);
 	PQclear(row);
 }

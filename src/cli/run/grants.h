@@ -8,10 +8,10 @@
 extern bool grants_read_grace(Lease *lease, const DbLimit *limit);
 
 /*
- * The server's error for a busy lock gives the time left of the lease, which
+ * The server's detail for a busy lock gives the time left of the lease, which
  * says nothing of when the job will be done.  This puts in its place since when
  * the lock is held, if that can be found out.
  */
-extern void grants_describe_holder(Lease *lease, const DbLimit *limit);
+extern void grants_describe_obstacle(Lease *lease, const DbLimit *limit);
 
 #endif

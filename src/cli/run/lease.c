@@ -22,6 +22,14 @@ typedef struct Call
 	Millis sent_at; /* 0 until it has been sent */
 } Call;
 
+DbLimit
+run_limit_or_signal(Millis deadline)
+{
+	return (DbLimit){.deadline = deadline,
+					 .interrupt_count = 1,
+					 .interrupts = {{.fd = signals_fd(), .events = POLLIN}}};
+}
+
 static DbLimit
 limit_of_try(const Lease *lease, const Call *call)
 {

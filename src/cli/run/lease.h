@@ -34,6 +34,9 @@ typedef enum Answer
  */
 extern bool run_lease_acquire(Lease *lease, int *exit_code);
 
+/* Ends a wait on the database at the deadline, or at a signal. */
+extern DbLimit run_limit_or_signal(Millis deadline);
+
 /* Past this the lock is lost, or not worth waiting for. */
 extern Millis run_lease_end_of_grace(const Lease *lease);
 

@@ -7,6 +7,7 @@
  */
 #include "cli/run/nesting.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "cli/common/message.h"
@@ -15,12 +16,18 @@
 /* Each is "TOKEN HOLDER".  Another database may have given the same token to someone else. */
 #define ENCLOSING_GRANTS "('{' || $2 || '}')::text[]"
 
-/* A waiting set stands in the queue of each of its names, so it ties ours to the others. */
+/*
+ * A set ahead of us stands in the queue of each of its names, so it ties ours to
+ * the others.  The view has no request ids.  Our place is at most the one that we
+ * were told, $3, and at most the last that has our holder, $4.
+ */
 static const char find_in_views[] =
-	"SELECT name FROM lockfence.grants WHERE name = ANY ($1::text[] || ARRAY("
-	"SELECT other.name FROM lockfence.waiters AS ahead"
-	" JOIN lockfence.waiters AS other USING (holder, waiting_since)"
-	" WHERE ahead.name = ANY ($1::text[])))"
+	"WITH queue AS (TABLE lockfence.waiters),"
+	" own AS (SELECT name, least(max(place), $3) AS place FROM queue"
+	" WHERE name = ANY ($1::text[]) AND holder = $4 GROUP BY name)"
+	" SELECT name FROM lockfence.grants WHERE name = ANY ($1::text[] || ARRAY("
+	"SELECT other.name FROM own JOIN queue AS ahead USING (name)"
+	" JOIN queue AS other USING (holder, waiting_since) WHERE ahead.place < own.place))"
 	" AND token || ' ' || holder = ANY (" ENCLOSING_GRANTS ")";
 
 /* For a role that may take locks, but not read the views. */
@@ -28,8 +35,8 @@ static const char find_by_token[] =
 	"SELECT name FROM unnest($1::text[]) AS name, unnest(" ENCLOSING_GRANTS ") AS enclosing"
 	" WHERE lockfence.is_held(name, split_part(enclosing, ' ', 1)::bigint)";
 
-bool
-nesting_is_inner_run(void)
+static bool
+is_inner_run(void)
 {
 	const char *grants = getenv(NESTING_VARIABLE);
 
@@ -41,8 +48,8 @@ nesting_add_grant(const char *token, const char *holder)
 {
 	char *grant = format_text("%s %s", token, holder);
 	char *element = text_array_element(grant);
-	char *grants = nesting_is_inner_run() ? format_text("%s,%s", getenv(NESTING_VARIABLE), element)
-										  : format_text("%s", element);
+	char *grants = is_inner_run() ? format_text("%s,%s", getenv(NESTING_VARIABLE), element)
+								  : format_text("%s", element);
 
 	free(grant);
 	free(element);
@@ -50,17 +57,20 @@ nesting_add_grant(const char *token, const char *holder)
 }
 
 Answer
-nesting_would_deadlock(Lease *lease, const DbLimit *limit)
+nesting_would_deadlock(Lease *lease, int place, const DbLimit *limit)
 {
-	const char *const values[] = {lease->sql.names, getenv(NESTING_VARIABLE)};
+	char place_text[12];
+	const char *const values[] = {lease->sql.names, getenv(NESTING_VARIABLE), place_text,
+								  lease->options->holder};
 	PGresult *rows = NULL;
 	DbError error;
 	DbStatus status;
 	bool found;
 
-	if (!nesting_is_inner_run())
+	if (!is_inner_run())
 		return ANSWER_FALSE;
-	status = db_query(&lease->db, find_in_views, 2, values, limit, &rows, &error);
+	snprintf(place_text, sizeof(place_text), "%d", place);
+	status = db_query(&lease->db, find_in_views, 4, values, limit, &rows, &error);
 	if (status == DB_REFUSED && db_error_is(&error, SQLSTATE_NOT_ALLOWED))
 		status = db_query(&lease->db, find_by_token, 2, values, limit, &rows, &error);
 	if (status != DB_OK && db_error_is_transient(&error))

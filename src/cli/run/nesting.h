@@ -10,12 +10,10 @@
 /* The value of that variable for a command under this grant, for the caller to free. */
 extern char *nesting_add_grant(const char *token, const char *holder);
 
-extern bool nesting_is_inner_run(void);
-
 /*
- * For a lock that was found busy: whether to wait for it would be to wait for an
+ * For a request that has this place in the queue: whether it is waiting for an
  * enclosing run.  If so, it has told the user.
  */
-extern Answer nesting_would_deadlock(Lease *lease, const DbLimit *limit);
+extern Answer nesting_would_deadlock(Lease *lease, int place, const DbLimit *limit);
 
 #endif

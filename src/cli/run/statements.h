@@ -1,4 +1,4 @@
-/* The SQL for the lock that the options ask for: exclusive, shared, or a set. */
+/* The SQL that renews and releases the lock that the options ask for: one name, or a set. */
 #ifndef LOCKFENCE_CLI_RUN_STATEMENTS_H
 #define LOCKFENCE_CLI_RUN_STATEMENTS_H
 
@@ -9,8 +9,6 @@ typedef struct Statements
 {
 	char *names;		 /* an array of all the names */
 	char *lock;			 /* $1 of each: a name, or an array of names */
-	char *wait;			 /* (lock, holder, ttl, wait, request_id): token */
-	char *try_once;		 /* (lock, holder, ttl, wait, request_id, run): token, state */
 	const char *renew;	 /* (lock, token, ttl): rows of name, renewed */
 	const char *release; /* (lock, token, min_hold): rows of name, released */
 } Statements;

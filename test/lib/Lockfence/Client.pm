@@ -19,7 +19,7 @@ use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
 our @EXPORT_OK = qw(
   use_node lockfence start_lockfence start_job queue_job prepare_job start_line processes
-  is_listed lease_end await_renewal await_waiters freeze_node thaw_nodes
+  is_listed lease_end await_renewal await_waiters freeze_node thaw_nodes start_pooler
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
 
@@ -227,6 +227,26 @@ sub await_renewal {
 sub await_waiters {
 	my ($node, $name, $count) = @_;
 	return wait_for_sql($node, "SELECT count(*) FROM lockfence.waiters WHERE name = '$name'", $count);
+}
+
+# Starts PgBouncer before a node, with its defaults but for the given lines of settings.
+# Returns the directory of its socket.  The port is the node's.
+sub start_pooler {
+	my ($node, @settings) = @_;
+	my $dir = PostgreSQL::Test::Utils::tempdir_short();
+	my ($host, $port, $user) = ($node->host, $node->port, sql($node, 'SELECT current_user'));
+
+	append_to_file("$dir/pgbouncer.ini", <<~"INI" . join "\n", @settings, q{});
+		[databases]
+		* = host=$host port=$port user=$user
+		[pgbouncer]
+		unix_socket_dir = $dir
+		listen_port = $port
+		auth_type = any
+		INI
+	spawn($dir, 'pgbouncer', "$dir/pgbouncer.ini");
+	wait_until('PgBouncer listens', sub { -S "$dir/.s.PGSQL.$port" });
+	return $dir;
 }
 
 # Stops the postmaster and its clients' backends: connections stay open, and nothing answers.

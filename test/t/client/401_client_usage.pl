@@ -166,7 +166,7 @@ subtest 'the statement that is missing' => sub {
 		is(lockfence(@arguments)->code, $code, "$grant is the cure");
 	}
 
-	for my $case ([ 'EXECUTE ON PROCEDURE lockfence.wait_for', qw(run a -- true) ], [ 'SELECT ON lockfence.health', 'status' ]) {
+	for my $case ([ 'EXECUTE ON FUNCTION lockfence.enqueue', qw(run a -- true) ], [ 'SELECT ON lockfence.health', 'status' ]) {
 		my ($right, $command, @rest) = @{$case};
 		sql($node, "REVOKE $right FROM PUBLIC");
 		fails_with(69, qr/GRANT \Q$right\E TO "New User";$/, $command, '-d', q{user='New User'}, @rest);

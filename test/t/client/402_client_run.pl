@@ -91,20 +91,6 @@ subtest 'a busy lock' => sub {
 	is(slurp_file("$dir/order"), "1\n3\n4\n", 'in order of arrival');
 };
 
-subtest 'a signal and the grant together' => sub {
-	my $holder = start_job('a', @long);
-	my $waiter = queue_job('a', @long);
-	await_waiters($node, 'a', 1);
-	my $backend = sql($node, 'SELECT pid FROM lockfence.waiters');
-	$waiter->signal('STOP');
-	$holder->finish_command->code;
-	wait_for_sql($node, "SELECT state = 'idle' FROM pg_stat_activity WHERE pid = $backend");
-
-	is($waiter->signal('TERM')->signal('CONT')->code, 143, 'the signal wins');
-	ok(!$waiter->has_started, 'the command does not start');
-	is(is_listed($node, 'a'), 0, 'the grant is given back');
-};
-
 subtest 'signals are passed on' => sub {
 	my $job   = start_job('a', @long);
 	my @names = qw(HUP INT QUIT TERM USR1 USR2 ALRM WINCH);
@@ -151,7 +137,8 @@ subtest '--min-hold' => sub {
 	is(is_listed($node, 'a'),                         0, 'leaves the lock free');
 	my @machines = map { start_lockfence(qw(run -n --min-hold 1h once -- echo ran)) } 1 .. 3;
 	is(join(q{ }, sort map { $_->code . $_->out } @machines), "0ran\n 75 75", 'of three, one runs');
-	is(lockfence(qw(run -n once -- true))->code,              75,             'and a latecomer does not');
+	my $late = lockfence(qw(run -n once -- true));
+	like($late->code . $late->err, qr/\A75\N*"once" is held\N*\n\N*min_hold/, 'a latecomer does not, and is told why');
 };
 
 subtest '--progress-timeout' => sub {

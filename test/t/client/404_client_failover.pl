@@ -21,13 +21,17 @@ sub rides_out {
 	my ($name, $fail_over) = @_;
 	my $job     = start_job($name, @database, qw(--ttl 18s --holder first));
 	my $waiter  = queue_job($name, @database, qw(--holder second));
+	my $quitter = queue_job($name, @database, qw(--holder third));
 	my $watcher = start_lockfence('watch', @database, $name);
-	await_waiters($cluster->primary, $name, 1);
+	await_waiters($cluster->primary, $name, 2);
 	wait_until('the watcher has begun', sub { $watcher->out });
 	my $end = lease_end($cluster->primary, $name);
 
 	$fail_over->();
 	wait_until('the new primary renews', sub { lease_end($cluster->primary, $name) > $end + 1 });
+	ok(await_waiters($cluster->primary, $name, 2), 'the waiters queue anew there');
+	is($quitter->signal('TERM')->code . $quitter->err . sql($cluster->primary, 'SELECT holder FROM lockfence.waiters'),
+		'143second', 'and one that gives up leaves that queue');
 	is($job->finish_command->code . $job->signals . $job->err, 0, 'the command is not disturbed');
 	cmp_ok($waiter->await_start->{token}, '>', $job->{token}, 'the waiter follows, with a higher token');
 

@@ -2,35 +2,20 @@
 use strict;
 use warnings;
 
-use IPC::Run          ();
 use JSON::PP          qw(decode_json);
 use Lockfence::Client qw(:all);
 use Lockfence::Serve  qw(outcome);
 use Lockfence::Test   qw(:all);
-use PostgreSQL::Test::Utils qw(append_to_file);
 use Test::More;
 
 my $node = new_node('main');
-my ($host, $port) = ($node->host, $node->port);
 my ($major) = lockfence('--version')->out =~ /(\d+)/;
 my $next    = $major + 1;
 my $NEEDS   = qr/needs version $major of the lockfence extension/;
 my $UPDATE  = qr/ALTER EXTENSION lockfence UPDATE;/;
 use_node($node);
 
-my $pooler_directory = PostgreSQL::Test::Utils::tempdir_short();
-append_to_file("$pooler_directory/pgbouncer.ini", <<~"INI");
-	[databases]
-	* = host=$host port=$port user=@{[ sql($node, 'SELECT current_user') ]}
-	[pgbouncer]
-	unix_socket_dir = $pooler_directory
-	listen_port = $port
-	auth_type = any
-	pool_mode = transaction
-	INI
-my $pooler = IPC::Run::start([ 'pgbouncer', "$pooler_directory/pgbouncer.ini" ], '>&', "$pooler_directory/log");
-END { local $? = $?; $pooler->kill_kill if $pooler; }
-wait_until('PgBouncer listens', sub { -S "$pooler_directory/.s.PGSQL.$port" });
+my $pooler_directory = start_pooler($node, 'pool_mode = transaction');
 
 # Those that would wait or retry are given longer than the test's patience.
 sub every_command_says {
@@ -52,7 +37,7 @@ sub status_of {
 	return { map { $_->{item} => $_ } @{ decode_json($status->out) } };
 }
 
-for my $case ([ '1.0.0', 'directly', $host ], [ '1.1.0', 'through PgBouncer', $pooler_directory ]) {
+for my $case ([ '1.0.0', 'directly', $node->host ], [ '1.1.0', 'through PgBouncer', $pooler_directory ]) {
 	my ($version, $way, $socket) = @{$case};
 	my $db       = 'has_' . $version =~ tr/./_/r;
 	my $conninfo = "host=$socket dbname=$db";

@@ -26,7 +26,7 @@ subtest 'a set' => sub {
 	is(sql($node, 'SELECT DISTINCT token FROM lockfence.grants'), $job->{token}, 'under one token');
 
 	my $busy = lockfence(qw(run -n free --also {d} -- true));
-	like($busy->code . $busy->err, qr/\A75.*"\{d\}" is held/, 'one held lock refuses another set');
+	like($busy->code . $busy->err, qr/\A75lockfence: lock "\{d\}" is held: "\S+" holds it, since/, 'one held lock refuses another set');
 	is(is_listed($node, 'free'), 0, 'which takes nothing');
 
 	my $waiter = start_lockfence(qw(run free --also first -- printenv LOCKFENCE_NAME));
@@ -68,7 +68,8 @@ subtest 'shared locks' => sub {
 
 	my $writer = queue_job('data', @long);
 	await_waiters($node, 'data', 1);
-	is(try_lock(qw(data -s)), 75, 'a waiting writer keeps later readers out');
+	my $later = lockfence(qw(run -n -s data -- true));
+	like($later->code . $later->err, qr/\A75.*"data" is held: An earlier call is waiting/, 'a waiting writer keeps later readers out');
 	is($readers[0]->finish_command->code . $readers[0]->err, 0, 'one reader leaves');
 	ok(!$writer->has_started && held() eq 'data', 'and the other stays');
 	$readers[1]->finish_command->code;

@@ -44,8 +44,8 @@ subtest 'a queue' => sub {
 	like(once('queue', 'echo ran', @{$_}), qr/\A75:lockfence: .*holds it/, "a run under way is busy: @{$_}")
 	  for ['-n'], [qw(-w 100ms)];
 	is(once('b', 'echo ran', '-n'), '0:', 'a complete one is not, whoever holds the lock');
-	is(sql($node, 'SELECT count(backend_xmin) FROM pg_stat_activity JOIN lockfence.waiters USING (pid)'),
-		0, 'the waiters do not hold back vacuum');
+	is(sqlstate($node, 'CREATE TABLE migrated (n int); CREATE INDEX CONCURRENTLY ON migrated (n)'),
+		'00000', 'no waiter keeps a snapshot that a migration would wait for');
 
 	is($jobs[0]->finish_command(1)->code,           1, 'the first fails');
 	is($jobs[1]->await_start->finish_command->code, 0, 'the second succeeds');
@@ -54,17 +54,14 @@ subtest 'a queue' => sub {
 	is(is_listed($node, 'job'), 0,               'the lock is free');
 };
 
-subtest 'a failure between the grant and the last look at the run' => sub {
+subtest 'a failure between the grant and the command' => sub {
 	sql($node, 'CREATE ROLE worker LOGIN; GRANT USAGE ON SCHEMA lockfence TO worker');
-	my $holder = start_job('job', qw(--ttl 1h));
-	my $waiter = queue_job('job', qw(--ttl 1h --once unseen -d user=worker));
+	sql($node, 'REVOKE EXECUTE ON FUNCTION pg_catalog.current_setting(text, boolean) FROM PUBLIC; REVOKE SELECT ON lockfence.grants FROM PUBLIC');
+	my $job = queue_job('job', qw(--ttl 1h --once unseen -d user=worker));
 
-	await_waiters($node, 'job', 1);
-	sql($node, 'REVOKE EXECUTE ON FUNCTION lockfence.acquire_once FROM PUBLIC');
-	$holder->finish_command->code;
-	is($waiter->code . $waiter->has_started, 69, 'starts nothing');
-	is(is_listed($node, 'job'),              0,  'and gives the grant back');
-	sql($node, q{SELECT lockfence.force_release('job')});
+	like($job->code . $job->has_started . $job->err, qr/\A69lockfence: .*current_setting/, 'a grace that cannot be read starts nothing');
+	is(is_listed($node, 'job'), 0, 'and the grant is given back');
+	sql($node, 'GRANT EXECUTE ON FUNCTION pg_catalog.current_setting(text, boolean) TO PUBLIC; GRANT SELECT ON lockfence.grants TO PUBLIC');
 };
 
 subtest 'a command that completes the run itself' => sub {

@@ -61,8 +61,14 @@ subtest 'behind others' => sub {
 	my $holder = start_job('y', qw(--ttl 1h));
 	my $job    = nested(0, 'x', 'y');
 	await_waiters($node, 'y', 1);
+	my $behind = start_lockfence(qw(run y --also x -- true));
+	await_waiters($node, 'y', 2);
+	my $checked = q{SELECT max(query_start) FROM pg_stat_activity JOIN lockfence.waiters USING (pid) WHERE name = 'y' AND place = 1};
+	my $queued  = sql($node, 'SELECT now()');
+	wait_until('the inner run has checked again', sub { !$job->is_running || sql($node, "SELECT ($checked) > '$queued'") eq 't' });
 	$holder->finish_command;
-	is(said($job), "0ran\n", "a stranger's grant is waited for");
+	is(said($job),    "0ran\n", "a stranger's grant is waited for, whatever set queues later");
+	is($behind->code, 0,       'and that set follows');
 };
 
 subtest 'a role that may not read the views' => sub {

@@ -75,7 +75,7 @@ subtest 'an error that waiting cannot cure' => sub {
 	my $holder = start_job('a', qw(--ttl 1h));
 	my $waiter = start_lockfence(qw(run -d user=blind a -- echo ran));
 	await_waiters($node, 'a', 1);
-	sql($node, q{ALTER ROLE blind NOLOGIN; SELECT pg_terminate_backend(pid) FROM lockfence.waiters});
+	sql($node, q{ALTER ROLE blind NOLOGIN; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'blind'});
 	like(said($waiter), qr/\A69.*not permitted/, 'also one that comes later');
 	sql($node, 'ALTER ROLE blind LOGIN');
 	$holder->finish_command->code;
