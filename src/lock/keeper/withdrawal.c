@@ -81,7 +81,7 @@ Outcome
 withdraw_request(Batch *batch, Call *call)
 {
 	Grant **grants = palloc(call->count * sizeof(Grant *));
-	bool stands = false;
+	int64 standing = 0; /* the token that somebody may have been told */
 
 	withdraw_claims(batch, call);
 	if (!claim_remember_withdrawn(batch, call))
@@ -91,7 +91,8 @@ withdraw_request(Batch *batch, Call *call)
 		grants[i] = grant_of_request(call, &call->items[i]);
 		if (grants[i] != NULL && lease_is_over(&grants[i]->lease, batch->at))
 			return OUTCOME_NONE; /* it is in doubt, which a later batch will settle */
-		stands |= grants[i] != NULL && !grants[i]->lease.unclaimed;
+		if (grants[i] != NULL && !grants[i]->lease.unclaimed)
+			standing = Max(standing, grants[i]->lease.token);
 	}
 
 	/* A deposed primary must not say that there is no grant, since its successor may have one. */
@@ -100,14 +101,14 @@ withdraw_request(Batch *batch, Call *call)
 	{
 		CallItem *item = &call->items[i];
 
-		if (grants[i] != NULL && stands)
+		if (grants[i] != NULL && grants[i]->lease.token == standing)
 		{
 			item->token = grants[i]->lease.token;
 			item->succeeded = true;
 			grant_report(batch, call, item->lock, grants[i], PROOF_NEW_COMMIT);
 		}
-		else if (grants[i] != NULL)
+		else if (grants[i] != NULL && grants[i]->lease.unclaimed)
 			grant_end(batch, item->lock, grants[i], END_WITHDRAWN, call);
 	}
-	return stands ? OUTCOME_NO : OUTCOME_YES;
+	return standing != 0 ? OUTCOME_NO : OUTCOME_YES;
 }
