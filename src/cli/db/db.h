@@ -19,8 +19,6 @@
 #define SQLSTATE_NEEDS_UPDATE "0A000"
 #define SQLSTATE_CLASS_BAD_VALUE "22"
 
-#define DB_MAX_INTERRUPTS 3
-
 /* Time for an answer: a little over the default lockfence.timeout, whose error says more. */
 #define DB_ANSWER_TIME 6000
 
@@ -37,12 +35,12 @@ typedef struct Db
 	PGresult *answer;		/* what db_receive has read of a statement that has not ended yet */
 } Db;
 
-/* What ends a wait: the deadline, or an event on one of the descriptors. */
+/* What ends a wait: the deadline, or a descriptor that becomes readable. */
 typedef struct DbLimit
 {
 	Millis deadline;
-	int interrupt_count;
-	struct pollfd interrupts[DB_MAX_INTERRUPTS];
+	bool has_interrupt;
+	int interrupt_fd;
 } DbLimit;
 
 typedef enum DbStatus
@@ -110,9 +108,8 @@ extern DbStatus db_fall_back_to_standby(Db *db, const DbLimit *limit, DbError *e
 /*
  * Runs one statement with text parameters, connecting first if db is closed.
  * DB_OK says that it has committed, and the caller then clears *result.  After a
- * timeout or an interrupt db is closed, which withdraws a waiting call; so it is
- * after an error that another host might not give (no quorum, a standby, a broken
- * connection).
+ * timeout or an interrupt db is closed; so it is after an error that another host
+ * might not give (no quorum, a standby, a broken connection).
  */
 extern DbStatus db_query(Db *db, const char *sql, int count, const char *const *values,
 						 const DbLimit *limit, PGresult **result, DbError *error);
@@ -121,17 +118,6 @@ extern DbStatus db_query(Db *db, const char *sql, int count, const char *const *
 extern DbStatus db_send(Db *db, const char *sql, int count, const char *const *values,
 						const DbLimit *limit, DbError *error);
 extern DbStatus db_receive(Db *db, const DbLimit *limit, PGresult **result, DbError *error);
-
-/* queue.c */
-
-/*
- * db_receive for a call that queues.  It gives up, with DB_UNREACHABLE, once
- * another host is the primary.  An interrupt withdraws the call, but a grant
- * that arrives within withdraw_time is still returned, to be given back.  Any
- * end but an answer closes db.  The limit must have room for one more interrupt.
- */
-extern DbStatus db_await_turn(Db *db, const DbLimit *limit, Millis withdraw_time, PGresult **result,
-							  DbError *error);
 
 /* history.c */
 

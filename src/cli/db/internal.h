@@ -19,7 +19,6 @@ struct DbTarget
 	char **conninfos;			 /* a complete connection string for each host */
 	atomic_int first_host;		 /* where the next connection starts looking */
 	atomic_bool has_own_version; /* db_check_version has found the program's major version */
-	_Atomic(Millis) next_look;	 /* when a queued call may next check which host is the primary */
 };
 
 /* What a failure to connect says of the next try.  Of several hosts', the highest counts. */

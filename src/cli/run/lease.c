@@ -25,9 +25,7 @@ typedef struct Call
 DbLimit
 run_limit_or_signal(Millis deadline)
 {
-	return (DbLimit){.deadline = deadline,
-					 .interrupt_count = 1,
-					 .interrupts = {{.fd = signals_fd(), .events = POLLIN}}};
+	return (DbLimit){.deadline = deadline, .has_interrupt = true, .interrupt_fd = signals_fd()};
 }
 
 static DbLimit
@@ -36,8 +34,8 @@ limit_of_try(const Lease *lease, const Call *call)
 	Millis try_time = millis_min(schedule_try_time(lease->options->ttl), DB_ANSWER_TIME);
 
 	return (DbLimit){.deadline = millis_min(call->deadline, clock_now() + try_time),
-					 .interrupt_count = 1,
-					 .interrupts = {{.fd = call->interrupt_fd, .events = POLLIN}}};
+					 .has_interrupt = true,
+					 .interrupt_fd = call->interrupt_fd};
 }
 
 /* The rows are of a name and a boolean. */
