@@ -217,6 +217,8 @@ take_back(Mailbox *mailbox, Call *call)
 {
 	if (!call_has_failed(call))
 		call->failure = OUTCOME_NO_ANSWER;
+	if (call->arguments.keeps_place && call->stage == STAGE_POSTED && !call_has_claim(call))
+		mailbox->unheard_at = lf_clock_now();
 
 	/* The keeper must hear of it only if the call is in its hands, or has a claim to leave. */
 	if (call->stage != STAGE_OPEN && !call_has_claim(call))
@@ -272,7 +274,6 @@ copy_reply(const Call *call, Request *request)
 	request->reply = call->reply;
 	request->confirmation = call->confirmation;
 	request->untied = call->untied;
-	request->was_at_fault = call->failure == OUTCOME_KEEPER_FAILED;
 	strlcpy(request->keeper_error, call->keeper_error, KEEPER_ERROR_SIZE);
 	for (int i = 0; i < request->count; i++)
 		request->items[i].succeeded = call->items[i].succeeded;
@@ -349,6 +350,52 @@ sleep_watching_client(long timeout, LfWait wait)
 		note_client_gone();
 }
 
+/* Gives every request that reply, and takes the calls back. */
+static void
+fail_together(Pending *pending, Request **requests, Outcome outcome, Quorum quorum)
+{
+	for (int i = 0; i < pending->count; i++)
+	{
+		requests[i]->reply = (Reply){.outcome = outcome};
+		requests[i]->confirmation.quorum = quorum;
+		requests[i]->is_unserved = true;
+	}
+	give_up(0, PointerGetDatum(pending));
+}
+
+/*
+ * Finds a call that has lacked the keeper or the quorum, and not merely been at fault
+ * itself. It fails its whole visit, so no token of the others would reach the client.
+ */
+static const Call *
+find_unserved(const Pending *pending)
+{
+	for (int i = 0; pending->calls[0]->visit != 0 && i < pending->count; i++)
+	{
+		const Call *call = pending->calls[i];
+		Outcome outcome = call->reply.outcome;
+
+		if (outcome == OUTCOME_UNCONFIRMED || outcome == OUTCOME_NO_ANSWER ||
+			(outcome == OUTCOME_KEEPER_FAILED && call->failure != outcome))
+			return call;
+	}
+	return NULL;
+}
+
+static void
+take_replies_or_fail(Pending *pending, Request **requests)
+{
+	const Call *unserved = find_unserved(pending);
+
+	if (unserved == NULL)
+	{
+		take_replies(pending, requests);
+		return;
+	}
+	strlcpy(requests[0]->keeper_error, unserved->keeper_error, KEEPER_ERROR_SIZE);
+	fail_together(pending, requests, unserved->reply.outcome, unserved->confirmation.quorum);
+}
+
 static void
 await_replies(Pending *pending, Request **requests)
 {
@@ -373,7 +420,7 @@ await_replies(Pending *pending, Request **requests)
 		CHECK_FOR_INTERRUPTS();
 		if (answered)
 		{
-			take_replies(pending, requests);
+			take_replies_or_fail(pending, requests);
 			return;
 		}
 
@@ -383,12 +430,7 @@ await_replies(Pending *pending, Request **requests)
 			continue;
 		if (now >= deadline.at)
 		{
-			for (int i = 0; i < pending->count; i++)
-			{
-				requests[i]->reply = (Reply){.outcome = deadline.outcome};
-				requests[i]->confirmation.quorum = deadline.quorum;
-			}
-			give_up(0, PointerGetDatum(pending));
+			fail_together(pending, requests, deadline.outcome, deadline.quorum);
 			return;
 		}
 

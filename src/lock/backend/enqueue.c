@@ -50,23 +50,6 @@ window_of(Request *const *requests, int count)
 	return taken;
 }
 
-/* Without the keeper or the quorum, no request has an answer that its caller could go by. */
-static bool
-fails_statement(const Request *request)
-{
-	switch (request->reply.outcome)
-	{
-		case OUTCOME_UNCONFIRMED:
-		case OUTCOME_NO_ANSWER:
-		case OUTCOME_NO_WORKER_SLOT:
-			return true;
-		case OUTCOME_KEEPER_FAILED:
-			return !request->was_at_fault || request->arguments.operation == OP_WITHDRAW;
-		default:
-			return request->arguments.operation == OP_WITHDRAW;
-	}
-}
-
 static void
 ask(Request **requests, int count, int64 wait, uint64 *visit)
 {
@@ -78,7 +61,7 @@ ask(Request **requests, int count, int64 wait, uint64 *visit)
 		call_keeper_together(&requests[first], size, visit);
 		for (int i = first; i < first + size; i++)
 		{
-			if (fails_statement(requests[i]))
+			if (requests[i]->is_unserved || requests[i]->arguments.operation == OP_WITHDRAW)
 				raise_problem(failure_of(requests[i]));
 		}
 	}

@@ -151,7 +151,7 @@ failure_of(const Request *request)
 				psprintf("no room to remember that request \"%s\" is withdrawn", request_id),
 				psprintf("A database remembers %d such requests, each for %d seconds.",
 						 LF_MAX_WITHDRAWN, WITHDRAWN_SECONDS),
-				"Its place is given up. Retry to be sure that it has no grant."};
+				"It has no place and no grant now, but a late enqueue would not be refused."};
 		case OUTCOME_TOO_MANY_SHARED:
 			return (Problem){
 				ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,

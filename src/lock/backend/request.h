@@ -36,8 +36,8 @@ typedef struct Request
 	Problem problem; /* with its arguments, so that it is not sent */
 	Reply reply;
 	char keeper_error[KEEPER_ERROR_SIZE];
-	bool untied;	   /* as in its call */
-	bool was_at_fault; /* the keeper's error was this request's alone */
+	bool untied;	  /* as in its call */
+	bool is_unserved; /* it has failed together with the rest of its visit */
 	Confirmation confirmation;
 } Request;
 

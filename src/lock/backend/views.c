@@ -32,7 +32,8 @@ lockfence_lease_epoch(PG_FUNCTION_ARGS)
 											   : mailbox_of(lf_current_install())->epoch);
 }
 
-/* Takes a row's epoch, expires_at, last_ttl_us and, unless it is released, grace_us. */
+/* Takes a row's epoch, expires_at, last_ttl_us and, unless it is released or unclaimed, grace_us.
+ */
 PG_FUNCTION_INFO_V1(lockfence_lease_end);
 Datum
 lockfence_lease_end(PG_FUNCTION_ARGS)
@@ -45,7 +46,7 @@ lockfence_lease_end(PG_FUNCTION_ARGS)
 	lease.expires_at = PG_GETARG_TIMESTAMPTZ(1);
 	lease.last_ttl = PG_GETARG_INT64(2);
 	lease.terms.grace = PG_GETARG_INT64(3);
-	lease.released = false;
+	lease.released = lease.unclaimed = false;
 	if (RecoveryInProgress())
 		epoch = at.now = GetCurrentTimestamp();
 	else

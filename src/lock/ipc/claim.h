@@ -72,9 +72,10 @@ typedef struct Claim
 	uint64 identity; /* a hash of its request_id and names, once an enqueue has named it */
 	Wish wish;
 
-	int64 token;   /* 0 until its grant is committed */
-	int32 granted; /* how many locks the token is for */
-	bool reported; /* somebody has been told of the token, so the grant stands */
+	int64 token;		/* 0 until its grant is committed */
+	uint64 withdrawals; /* Mailbox.withdrawals at that time */
+	int32 granted;		/* how many locks the token is for */
+	bool reported;		/* somebody has been told of the token, so the grant stands */
 
 	bool lasts; /* its place, or its unreported grant, outlasts its calls */
 	bool has_caused_error;

@@ -36,6 +36,7 @@ typedef struct Mailbox
 	pg_atomic_uint64 generation; /* rises after each of the keeper's commits */
 	TimestampTz counter_rose_at; /* only the keeper uses it; see keeper/tokens.c */
 	uint64 withdrawals;			 /* only the keeper uses it; see keeper/confirm.c */
+	TimestampTz last_batch_at;	 /* only the keeper uses it; see keeper/claims.c */
 	Bell bell;
 
 	slock_t service_mutex; /* the keeper may read well_at without it, as its only writer */
@@ -46,6 +47,8 @@ typedef struct Mailbox
 	dsa_pointer roster[ROSTER_PARTS]; /* the claims that outlast their calls; see claim.c */
 	uint64 arrivals;
 	uint64 batches; /* how often the keeper has collected what was posted */
+	TimestampTz
+		unheard_at; /* when a call that keeps a place last gave up before the keeper saw it */
 	Gathering gathering;
 
 	PGPROC *keeper;

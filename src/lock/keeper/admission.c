@@ -75,9 +75,15 @@ prospect_of_repeat(Keeper *keeper, Claim *claim, int64 token)
 
 	foreach_place(place, claim)
 	{
+		const Grant *grant = holders_find_live(&place->lock->holders, token);
+
 		if (place->lock->has_doubt)
 			return PROSPECT_IN_DOUBT;
-		found += holders_find_live(&place->lock->holders, token) != NULL;
+
+		/* The maker has taken over only a part of the set, and could not take this one back. */
+		if (grant != NULL && grant->lease.unclaimed && maker != NULL && !maker->reported)
+			return PROSPECT_STALLED;
+		found += grant != NULL;
 	}
 	if (maker != NULL && !maker->reported && Min(found, most_wanted(claim)) < maker->granted)
 		return PROSPECT_STALLED;
@@ -235,7 +241,7 @@ report_grants(Batch *batch, Call *call, int64 token)
 		grant->lease.terms.durable |= asked->durable;
 		untie(&grant->lease.terms.session, call);
 		if (grant->lease.unclaimed)
-			grant_claim(batch, item->lock, grant, asked);
+			grant_claim(batch, item->lock, grant, asked->ttl);
 		grant_renew(batch, grant, asked->ttl);
 		grant_report(batch, call, item->lock, grant, proof_of_change(grant));
 	}

@@ -103,6 +103,25 @@ claim_is_wanted(Claim *claim, TimestampTz now)
 									 now < claim->lapses_at && !claim->has_caused_error);
 }
 
+/* The keeper cannot tell whose calls it has missed, so that time counts against no place. */
+void
+claims_allow_for_stall(Batch *batch)
+{
+	Mailbox *mailbox = batch->keeper->mailbox;
+	TimestampTz stalled_at = mailbox->last_batch_at;
+	TimestampTz unheard_at = ((volatile Mailbox *) mailbox)->unheard_at;
+
+	mailbox->last_batch_at = batch->at.now;
+	for (int part = 0; unheard_at >= stalled_at + SHORTEST_OUTAGE && part < ROSTER_PARTS; part++)
+	{
+		foreach_on_roster(claim, mailbox, part)
+		{
+			if (claim->wish.operation == OP_ACQUIRE && claim->lapses_at > stalled_at)
+				claim->lapses_at += unheard_at - stalled_at;
+		}
+	}
+}
+
 void
 claim_find_locks(Keeper *keeper, Claim *claim)
 {
@@ -248,13 +267,22 @@ claim_remember_withdrawn(Batch *batch, const Call *call)
 	return true;
 }
 
-/* Claims that share a request_id but not all their names may be repeats of the new grant. */
+/* Claims that share a request_id, but not all their names or their kind, may be repeats of a new
+ * grant. */
 static void
-wake_possible_repeats(Batch *batch)
+wake_possible_repeats(Batch *batch, Claim *claim)
 {
-	const List *claims = claims_with_request_id(batch->keeper, &batch->terms);
+	List *claims = claims_with_request_id(batch->keeper, &batch->terms);
 	const ListCell *cell;
 
+	if (claim->identity == 0 && claim_has_call(claim))
+	{
+		Claim *enqueued =
+			claim_with_identity(batch->keeper, call_of_link(dlist_head_node(&claim->calls)));
+
+		if (enqueued != NULL)
+			claims = lappend(claims, enqueued);
+	}
 	foreach(cell, claims)
 	{
 		Claim *other = lfirst(cell);
@@ -271,9 +299,10 @@ claim_note_token(Batch *batch, Claim *claim, int64 token, bool is_new)
 
 	leave_queues(batch, claim);
 	if (is_new)
-		wake_possible_repeats(batch);
+		wake_possible_repeats(batch, claim);
 	if (is_new && claim_has_call(claim))
 	{
+		claim->withdrawals = batch->keeper->mailbox->withdrawals;
 		index_by_token(batch->keeper, claim, token);
 		return;
 	}
@@ -336,14 +365,15 @@ claims_note_taken(Keeper *keeper)
 	}
 }
 
+/* A grant that has been taken back since the decision may be on a later claim by now. */
 static bool
-is_unreported(Keeper *keeper, int64 token, bool report)
+is_unreported(Keeper *keeper, const Call *call, int64 token, bool report)
 {
 	Claim *claim = claim_with_token(keeper, token);
 
 	if (claim != NULL && report)
 		claim->reported = true;
-	return claim != NULL;
+	return claim != NULL && claim->withdrawals <= call->confirmation.withdrawals;
 }
 
 int
@@ -354,9 +384,9 @@ claims_unreported_in(Keeper *keeper, const Call *call, bool report)
 	if (call->reply.token == 0)
 		return 0;
 	if (call->arguments.operation == OP_WATCH)
-		return is_unreported(keeper, call->reply.token, report);
+		return is_unreported(keeper, call, call->reply.token, report);
 	foreach_item(item, call)
-		count += item->succeeded && is_unreported(keeper, item->token, report);
+		count += item->succeeded && is_unreported(keeper, call, item->token, report);
 	return count;
 }
 

@@ -19,6 +19,9 @@ extern void claim_leave(Batch *batch, Call *call, Outcome outcome);
 /* Whether it has a call, or a place that has yet to lapse. */
 extern bool claim_is_wanted(Claim *claim, TimestampTz now);
 
+/* Keeps places from lapsing whose calls could not reach the keeper. Each batch begins with this. */
+extern void claims_allow_for_stall(Batch *batch);
+
 /* It must have no call. It does nothing if the claim has left the queues already. */
 extern void claim_give_up_place(Batch *batch, Claim *claim);
 

@@ -246,9 +246,9 @@ grant_unclaim(Batch *batch, Lock *lock, Grant *grant, TimestampTz until)
 }
 
 void
-grant_claim(Batch *batch, Lock *lock, Grant *grant, const Terms *asked)
+grant_claim(Batch *batch, Lock *lock, Grant *grant, int64 ttl)
 {
-	lease_claim(&grant->lease, asked, batch->at.now);
+	lease_claim(&grant->lease, ttl, batch->at.now);
 	note_new_lease(batch, lock, grant);
 }
 

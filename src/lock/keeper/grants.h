@@ -24,7 +24,7 @@ extern Grant *grant_make(Batch *batch, Lock *lock, const Terms *terms, int64 tok
 
 /* A grant that nobody has been told of waits until then for a call to claim it. */
 extern void grant_unclaim(Batch *batch, Lock *lock, Grant *grant, TimestampTz until);
-extern void grant_claim(Batch *batch, Lock *lock, Grant *grant, const Terms *asked);
+extern void grant_claim(Batch *batch, Lock *lock, Grant *grant, int64 ttl);
 
 /* These take a grant that is not released. The call is the one that ends it. */
 extern void grant_renew(Batch *batch, Grant *grant, int64 ttl);

@@ -116,6 +116,7 @@ run_batch(Keeper *keeper, Job job)
 	claims_note_taken(keeper);
 	batch = batch_begin(keeper, lf_clock_now(), GetCurrentTimestamp());
 	batch->serves_callers = job == JOB_SERVE;
+	claims_allow_for_stall(batch);
 	tokens_review(batch);
 
 	foreach(cell, calls)

@@ -60,6 +60,7 @@ static void
 free_rows(Lock *lock)
 {
 	list_free_deep(lock->holders.grants);
+	list_free(lock->holders.request_hashes);
 	list_free_deep(lock->spare_rows);
 	lock->holders = (Holders){0};
 	lock->spare_rows = NIL;

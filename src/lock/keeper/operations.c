@@ -63,8 +63,8 @@ deny(Call *call, const CallItem *item)
 static void
 note_unreported(const Batch *batch, Call *call)
 {
-	call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
 	call->confirmation.withdrawals = batch->keeper->mailbox->withdrawals;
+	call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
 	if (call->confirmation.unreported > 0)
 		require_proof(call, tokens_proof(batch));
 }

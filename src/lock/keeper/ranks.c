@@ -20,9 +20,11 @@
 #define FASTEST_PACE 200
 #define SLOWEST_PACE (10 * USECS_PER_SEC)
 
-/* One slow turn says little of the next, so the pace falls at once and rises only by this factor.
+/*
+ * The pace falls at once, but rises only by this part of itself. A turn is also slow
+ * when its waiter has stayed away too long, which must not send the others away for longer.
  */
-#define PACE_GROWTH 4
+#define PACE_GROWTH_DIVISOR 4
 
 typedef struct Ranks
 {
@@ -103,7 +105,7 @@ ranks_note_leave(const Place *place, TimestampTz now)
 
 	if (is_head(place) && now > lock->moved_at)
 	{
-		int64 slowest = Min(lock->pace * PACE_GROWTH, SLOWEST_PACE);
+		int64 slowest = Min(lock->pace + lock->pace / PACE_GROWTH_DIVISOR, SLOWEST_PACE);
 
 		lock->pace = Max(FASTEST_PACE, Min(now - lock->moved_at, slowest));
 		lock->moved_at = now;

@@ -86,6 +86,9 @@ retry_in(const Batch *batch, const Visit *visit, const Claim *claim, Standing st
 	int64 delay = Max(time_before_turn(standing), SHORTEST_RETRY);
 	int64 standstill = batch->at.now - Max(claim->since, standing.lock->moved_at);
 
+	/* Its grant is there, and only something brief is in the way. */
+	if (claim->may_repeat)
+		return time_before_turn((Standing){.rank = 1});
 	if (!visit->was_allowed)
 		delay = Max(delay, standstill / STANDSTILL_DIVISOR);
 	return Min(delay, LONGEST_RETRY);

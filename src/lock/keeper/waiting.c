@@ -15,17 +15,19 @@
 
 /* A grant that is held back bars everyone, so that is the obstacle. Otherwise it is the newest. */
 static const Lease *
-obstacle_among(const Holders *holders)
+obstacle_among(Holders *holders)
 {
-	const Grant *grant = NULL;
 	const ListCell *cell;
 
-	foreach(cell, holders->grants)
+	if (holders_capacity(holders) == 0)
 	{
-		if (grant == NULL || !grant->lease.released)
-			grant = lfirst(cell);
+		foreach(cell, holders->grants)
+		{
+			if (((const Grant *) lfirst(cell))->lease.released)
+				return &((const Grant *) lfirst(cell))->lease;
+		}
 	}
-	return &grant->lease;
+	return &((const Grant *) llast(holders->grants))->lease;
 }
 
 /* Names a lock that is held if there is one, and otherwise one that others are waiting for. */

@@ -3,8 +3,8 @@
  *		Takes back places, and grants that nobody has been told of.
  *
  * A grant's row loses its "unclaimed" in the commit that a reply with its token
- * waits for. So on this server and on its successors, a grant that is unclaimed has
- * never been reported, and withdraw may end it.
+ * waits for. So a grant that is unclaimed has never been reported, and withdraw may
+ * end it. For a durable grant that also holds on this server's successors.
  */
 #include "postgres.h"
 
@@ -82,10 +82,10 @@ withdraw_request(Batch *batch, Call *call)
 {
 	Grant **grants = palloc(call->count * sizeof(Grant *));
 	int64 standing = 0; /* the token that somebody may have been told */
+	bool is_remembered;
 
 	withdraw_claims(batch, call);
-	if (!claim_remember_withdrawn(batch, call))
-		return OUTCOME_TOO_MANY_WITHDRAWN;
+	is_remembered = claim_remember_withdrawn(batch, call);
 	for (int i = 0; i < call->count; i++)
 	{
 		grants[i] = grant_of_request(call, &call->items[i]);
@@ -110,5 +110,7 @@ withdraw_request(Batch *batch, Call *call)
 		else if (grants[i] != NULL && grants[i]->lease.unclaimed)
 			grant_end(batch, item->lock, grants[i], END_WITHDRAWN, call);
 	}
-	return standing != 0 ? OUTCOME_NO : OUTCOME_YES;
+	if (standing != 0)
+		return OUTCOME_NO;
+	return is_remembered ? OUTCOME_YES : OUTCOME_TOO_MANY_WITHDRAWN;
 }

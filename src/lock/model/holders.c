@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
+
 #include "lock/model/holders.h"
 
 static Grant *
@@ -40,11 +42,23 @@ capacity_of(const Grant *grant)
 	return grant->lease.released ? 0 : terms_capacity(&grant->lease.terms);
 }
 
+static int
+request_hash(const Terms *terms)
+{
+	if (terms->request_id[0] == '\0')
+		return 0;
+	return (int) hash_combine(string_hash(terms->request_id, sizeof(terms->request_id)),
+							  string_hash(terms->holder, sizeof(terms->holder)));
+}
+
 void
 holders_add(Holders *holders, Grant *grant)
 {
-	holders->grants =
-		list_insert_nth(holders->grants, position_of(holders, grant->lease.token), grant);
+	int position = position_of(holders, grant->lease.token);
+
+	holders->grants = list_insert_nth(holders->grants, position, grant);
+	holders->request_hashes =
+		list_insert_nth_int(holders->request_hashes, position, request_hash(&grant->lease.terms));
 	holders->capacity = Min(holders->capacity, capacity_of(grant));
 }
 
@@ -57,6 +71,7 @@ holders_remove(Holders *holders, const Grant *grant)
 	while (grant_at(holders, position) != grant)
 		position++;
 	holders->grants = list_delete_nth_cell(holders->grants, position);
+	holders->request_hashes = list_delete_nth_cell(holders->request_hashes, position);
 	holders->knows_capacity = false;
 }
 
@@ -111,10 +126,15 @@ holders_find_live(const Holders *holders, int64 token)
 Grant *
 holders_find_repeated(const Holders *holders, const Terms *terms)
 {
+	int hash = request_hash(terms);
+
 	for (int position = list_length(holders->grants) - 1; position >= 0; position--)
 	{
-		Grant *grant = grant_at(holders, position);
+		Grant *grant;
 
+		if (list_nth_int(holders->request_hashes, position) != hash)
+			continue;
+		grant = grant_at(holders, position);
 		if (!grant->lease.released && terms_repeat(terms, &grant->lease.terms))
 			return grant;
 	}

@@ -12,12 +12,13 @@
 /* A zeroed struct has no holder. Its owner removes each grant when that lease is over. */
 typedef struct Holders
 {
-	List *grants; /* live or held back, by token */
+	List *grants;		  /* live or held back, by token */
+	List *request_hashes; /* one for each grant, so that a search among thousands is quick */
 	bool knows_capacity;
 	int capacity;
 } Holders;
 
-/* The list is made in the current memory context. */
+/* The lists are made in the current memory context. */
 extern void holders_add(Holders *holders, Grant *grant);
 extern void holders_remove(Holders *holders, const Grant *grant);
 

@@ -21,7 +21,8 @@
 bool
 lease_has_grace(const Lease *lease)
 {
-	return lease->terms.grace > 0 && !lease->released && lease->expires_at != LEASE_ENDED;
+	return lease->terms.grace > 0 && !lease->released && !lease->unclaimed &&
+		   lease->expires_at != LEASE_ENDED;
 }
 
 static int64
@@ -134,20 +135,18 @@ void
 lease_unclaim(Lease *lease, TimestampTz until, TimestampTz now)
 {
 	lease->unclaimed = true;
-	lease->terms.grace = 0;
 	lease->expires_at = until;
 	lease->last_ttl = until - now;
 }
 
 void
-lease_claim(Lease *lease, const Terms *asked, TimestampTz now)
+lease_claim(Lease *lease, int64 ttl, TimestampTz now)
 {
 	Assert(lease->unclaimed);
 	lease->unclaimed = lease->predates_start = false;
-	lease->terms.grace = asked->grace;
 	lease->acquired_at = now;
-	lease->expires_at = now + asked->ttl;
-	lease->last_ttl = asked->ttl;
+	lease->expires_at = now + ttl;
+	lease->last_ttl = ttl;
 }
 
 void

@@ -111,11 +111,11 @@ extern int terms_capacity(const Terms *terms);
 
 extern void lease_grant(Lease *lease, const Terms *terms, int64 token, TimestampTz now);
 
-/* An unclaimed lease has no grace, and lasts only until then. */
+/* An unclaimed lease gets no grace, and lasts only until then. */
 extern void lease_unclaim(Lease *lease, TimestampTz until, TimestampTz now);
 
-/* Starts an unclaimed lease over, with the ttl and the grace that are asked for now. */
-extern void lease_claim(Lease *lease, const Terms *asked, TimestampTz now);
+/* Starts an unclaimed lease over, with the ttl that is asked for now. */
+extern void lease_claim(Lease *lease, int64 ttl, TimestampTz now);
 
 /* The grant must be live. A ttl of 0 means the grant's own. */
 extern void lease_renew(Lease *lease, int64 ttl, Moment at);

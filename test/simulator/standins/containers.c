@@ -39,9 +39,15 @@ lappend(List *list, void *datum)
 }
 
 List *
+list_insert_nth_int(List *list, int pos, int datum)
+{
+	return insert_cell(list, T_IntList, pos, (ListCell){.int_value = datum});
+}
+
+List *
 lappend_int(List *list, int datum)
 {
-	return insert_cell(list, T_IntList, list_length(list), (ListCell){.int_value = datum});
+	return list_insert_nth_int(list, list_length(list), datum);
 }
 
 bool

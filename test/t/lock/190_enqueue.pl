@@ -102,7 +102,7 @@ subtest 'a blocking retry and an enqueue share a place' => sub {
 
 subtest 'withdraw' => sub {
 	my $token = $server->hold('given up');
-	my ($placed, $unclaimed, $claimed, $seen) = map { request($_, 'given up') } qw(placed unclaimed claimed seen);
+	my ($placed, $unclaimed, $claimed, $seen) = map { request($_, 'given up', grace => 60) } qw(placed unclaimed claimed seen);
 
 	$server->run(q{SELECT lockfence.set_policy('given up', delay => '1 hour')});
 	ask_for($client, $placed, $unclaimed, $claimed, $seen);
@@ -119,6 +119,7 @@ subtest 'withdraw' => sub {
 	$token = $server->run(q{SELECT token FROM lockfence.locks WHERE name = 'given up'});
 	is($server->is_held('given up', $token), 't',    'is_held confirms an unclaimed token from the view');
 	is(has_full_lease('given up'),           'f',    'and starts no lease');
+	is($server->run(q{SELECT grace FROM lockfence.grants WHERE name = 'given up'}), '00:01:00', 'nor takes its grace');
 	is(withdraw($client, $seen),             $token, 'but that grant stands too');
 	$server->release('given up', $token);
 

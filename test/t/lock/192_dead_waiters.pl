@@ -47,6 +47,22 @@ subtest 'a place lapses' => sub {
 	is(ask_for($other, request('new', 'a'), request('dead', 'a')), 'place 1, place 2', 'and its request queues anew');
 };
 
+subtest 'the keeper is stuck for longer than a place lasts' => sub {
+	my $impatient = $server->session(options => '-c lockfence.timeout=500ms');
+	my $keeper    = $server->keeper;
+
+	$server->hold('stuck');
+	ask_for($client, request('first', 'stuck'));
+	my $later = $server->enqueue('stuck', 'later');
+	my $until = $server->run($CLOCK) + 10;
+
+	$server->freeze($keeper);
+	wait_until('that time is over', sub { ask_for($impatient, request('first', 'stuck')); $server->run($CLOCK) > $until });
+	$server->thaw($keeper);
+	$server->run('SELECT lockfence.ping()');
+	is(ask_for($client, request('first', 'stuck')), 'place 1', 'a waiter that went on calling keeps its place');
+};
+
 subtest 'a withdrawn request is forgotten' => sub {
 	wait_until('it is granted', sub { ask_for($client, request('late', 'free')) =~ $TOKEN });
 	cmp_ok($server->run($CLOCK), '>=', $withdrawn_at + 30, 'after 30 s');

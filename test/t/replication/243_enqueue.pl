@@ -3,9 +3,10 @@
 use strict;
 use warnings;
 
-use Lockfence::Calls qw(acquire $IMPATIENT);
+use Lockfence::Calls qw(acquire await_locked $IMPATIENT);
 use Lockfence::Cluster;
-use Lockfence::Requests qw(request ask_for withdraw);
+use Lockfence::Requests qw(request ask_for start_asking withdraw);
+use Lockfence::Server;
 use Lockfence::Test     qw(session);
 use Test::More;
 
@@ -37,6 +38,31 @@ subtest 'without the quorum' => sub {
 	like($token = ask_for($admin, $queued), $TOKEN, 'or claimed');
 	is(long_leases(), 'held', 'which starts its lease');
 	release('held', $token);
+};
+
+subtest 'a grant is taken back and claimed again under an unconfirmed renewal' => sub {
+	my $server  = Lockfence::Server->around($cluster->primary);
+	my $request = request('a', 'renewed', ttl => 600);
+	my ($first, $retry, $renewer) = map { session($cluster->primary) } 1 .. 3;
+
+	$cluster->freeze($cluster->standbys);
+	start_asking($first, '0', $request);
+	my $token = await_locked($admin, 'renewed');
+	$renewer->start(q{SELECT lockfence.renew('renewed', $1, '1 hour')}, $token);
+	$admin->await(q{SELECT expires_in > '11 minutes' FROM lockfence.locks WHERE name = 'renewed'});
+
+	# The failure and the retry share a batch.
+	my $keeper = $server->keeper;
+	$server->freeze($keeper);
+	$admin->run('SELECT pg_cancel_backend($1)', $first->pid);
+	$first->finish;
+	$server->await_sleep(start_asking($retry, '0', $request), 'Extension');
+	$server->thaw($keeper);
+	$cluster->thaw;
+
+	is($retry->finish . q{ } . $renewer->finish, "$token t", 'both succeed');
+	is($admin->run(q{SELECT expires_in > '11 minutes' FROM lockfence.locks WHERE name = 'renewed'}), 't', 'and the renewal stands');
+	release('renewed', $token);
 };
 
 subtest 'a failover' => sub {
