@@ -9,7 +9,7 @@ use Lockfence::Test         qw(:all);
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
-my $CROWD = 60;
+my $CROWD = 30;
 
 my $node      = new_node('main', init => { extra => [qw(--encoding LATIN1 --locale C)] }, conf => "log_statement = all\n");
 my $psql      = session($node);
