@@ -210,18 +210,6 @@ call_json(json_t *value)
 	return text;
 }
 
-/* Two names can become one in the database's encoding. That counts as a bad value. */
-bool
-call_has_rows(const PGresult *result, int count, DbError *error)
-{
-	if (PQntuples(result) == count)
-		return true;
-	*error = (DbError){.status = DB_REFUSED,
-					   .sqlstate = SQLSTATE_CLASS_BAD_VALUE "000",
-					   .message = "the database gave no answer for each request"};
-	return false;
-}
-
 static void
 pass_on(Answer *answer, Problem problem, const DbError *error)
 {

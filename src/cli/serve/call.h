@@ -53,9 +53,6 @@ extern DbStatus call_prepare(Db *db, const Role *role, const DbLimit *limit, DbE
 /* A parameter's text, for the caller to free. Takes over the value. */
 extern char *call_json(json_t *value);
 
-/* Checks that there is a row for each request, since rows are told apart by position. */
-extern bool call_has_rows(const PGresult *result, int count, DbError *error);
-
 /* Logs a failure, and has the pool turn from a failed host. True if another try may work. */
 extern bool call_failed(const Db *db, const Role *role, const DbError *error);
 

@@ -59,9 +59,7 @@ has_room_for(const Batch *batch, const Part *part)
 		return false;
 	for (int i = 0; batch->gathering->separates_repeats && i < batch->count; i++)
 	{
-		const Request *other = batch->members[i]->part.request;
-
-		if (other->token == part->request->token && strcmp(other->name, part->request->name) == 0)
+		if (batch->members[i]->part.request->token == part->request->token)
 			return false;
 	}
 	return true;
@@ -168,7 +166,7 @@ call_for(const Batch *batch, Member *const *members, int count, Db *db, const Db
 	rows = call_on(db, batch->role,
 				   &(Statement){.sql = batch->gathering->sql, .values = {array, batch->argument}},
 				   limit, error);
-	has_rows = rows != NULL && call_has_rows(rows, count, error);
+	has_rows = rows != NULL;
 	for (int i = 0; has_rows && i < count; i++)
 		members[i]->row = copy_row(rows, i);
 	PQclear(rows);

@@ -19,7 +19,7 @@ typedef struct Gathering
 {
 	const char *sql;
 	CallKind kind;
-	bool separates_repeats; /* Requests with the same name and token go into separate calls. */
+	bool separates_repeats; /* Requests with the same token go into separate calls. */
 } Gathering;
 
 /* What one request adds to a call. */

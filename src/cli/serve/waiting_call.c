@@ -121,7 +121,7 @@ waiting_call(Acquisition *const *group, int count, Millis until)
 	else if (error.status != DB_TIMED_OUT)
 		rows = call_database(&group[0]->request->role, CALL_SHORT, &statement, &error);
 
-	if (rows != NULL && call_has_rows(rows, count, &error))
+	if (rows != NULL)
 		take_rows(group, count, rows);
 	else
 	{

@@ -118,10 +118,12 @@ subtest 'releases' => sub {
 	is_deeply(outcomes($answers), [ ('204') x ($CROWD - 10) ], 'each is released');
 	ok($calls >= 2 && $calls <= 3, 'in a call for each connection, and one more') or diag $calls;
 
-	($answers) = together('release_all', @requests, delete_request($first, 'foreign', $foreign), $requests[-1]);
+	($answers) = together('release_all', splice(@requests, 5), delete_request($first, 'foreign', $foreign));
+	is_deeply(outcomes($answers), [ ('204') x 5, '403 forbidden' ], "another's token fails alone");
+
+	($answers) = together('release_all', @requests[ 0 .. 3, 3, 4 ]);
 	my @outcomes = @{ outcomes($answers) };
-	is_deeply([ @outcomes[ 0 .. 8, 10 ] ], [ ('204') x 9, '403 forbidden' ], "another's token fails alone");
-	is_deeply([ sort @outcomes[ 9, 11 ] ], [ '204', '409 lock-lost' ], 'and one token is released once');
+	is_deeply([ (sort splice @outcomes, 3, 2), @outcomes ], [ '204', '409 lock-lost', ('204') x 4 ], 'and one token is released once');
 };
 
 subtest 'waiters of more roles than there are connections' => sub {
