@@ -57,7 +57,10 @@ answer_outcome(const Acquisition *wanted)
 		answer_problem(&request->answer, PROBLEM_RUN_COMPLETE,
 					   "there is nothing left to do; skip the run");
 	else if (wanted->outcome == OUTCOME_FAILED)
+	{
+		acquisition_undo_failure(wanted);
 		call_answer_failure(&request->answer, &request->role, &wanted->error);
+	}
 	else
 		answer_held(request);
 }

@@ -211,21 +211,35 @@ end_place_of_key(Acquisition *wanted)
 	free(array);
 }
 
+static void
+withdraw_and_release(const Acquisition *wanted)
+{
+	DbError ignored;
+	PGresult *row = call_about(wanted, &withdraw, &ignored);
+
+	wanted->request->token = call_integer(row, 0);
+	PQclear(row);
+	if (wanted->request->token != 0)
+		PQclear(lease_release(wanted->request, &ignored));
+}
+
 /* A grant with the client's own key stays, since a retry through any server may have its token. */
 void
 acquisition_give_up(Acquisition *wanted)
 {
-	Request *request = wanted->request;
-
 	if (wanted->outcome == OUTCOME_WAITING && wanted->key != NULL)
 		end_place_of_key(wanted);
 	else if (wanted->outcome == OUTCOME_WAITING)
-	{
-		PGresult *row = call_about(wanted, &withdraw, &wanted->error);
+		withdraw_and_release(wanted);
+	else if (wanted->outcome == OUTCOME_GRANTED && wanted->key == NULL)
+		PQclear(lease_release(wanted->request, &wanted->error));
+}
 
-		request->token = call_integer(row, 0);
-		PQclear(row);
-	}
-	if (request->token != 0 && wanted->key == NULL)
-		PQclear(lease_release(request, &wanted->error));
+/* A database that did not answer would only delay the client's answer again. */
+void
+acquisition_undo_failure(const Acquisition *wanted)
+{
+	if (wanted->key == NULL && wanted->error.status == DB_REFUSED &&
+		db_error_is_transient(&wanted->error))
+		withdraw_and_release(wanted);
 }

@@ -62,4 +62,7 @@ extern void acquisition_wake_call(const Acquisition *wanted);
 /* For a client that has left. Gives up its place, and any grant that nobody can know of. */
 extern void acquisition_give_up(Acquisition *wanted);
 
+/* A failed call leaves its place or grant for a retry. Takes that back if none can come. */
+extern void acquisition_undo_failure(const Acquisition *wanted);
+
 #endif

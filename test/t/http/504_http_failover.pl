@@ -51,9 +51,8 @@ subtest 'no quorum' => sub {
 	is(outcome(past_keeper(sub { $server->complete('leader', $token, 'r') })), '503 no-quorum', 'or completed');
 
 	$cluster->thaw;
-	is(outcome(with_retries(\&health)), '200', 'it recovers by itself');
-	is(sql($cluster->primary, q{SELECT count(*) FROM lockfence.grants WHERE name = 'unconfirmed' AND expires_in > '10 s'}),
-		0, 'and the unconfirmed grant does not get its lease');
+	is(outcome(with_retries(\&health)),       '200', 'it recovers by itself');
+	is(outcome(keyed_acquire('unconfirmed')), '201', 'and no grant was left behind');
 };
 
 subtest 'a deposed primary that still runs' => sub {
