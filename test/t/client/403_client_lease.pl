@@ -96,7 +96,8 @@ subtest 'a dropped connection and a restart' => sub {
 	my $job    = start_job('kept', qw(--ttl 15s));
 	my $waiter = queue_job('kept');
 	await_waiters($node, 'kept', 1);
-	sql($node, q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'lockfence'});
+	my $others = q{pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()};
+	is(sql($node, "SELECT bool_or(pg_terminate_backend(pid, 60000)) FROM $others"), 't', 'the connections are dropped');
 	await_waiters($node, 'kept', 1);
 
 	my $due = lease_end($node, 'kept') - 10;

@@ -23,8 +23,9 @@ sub queue_for {
 # Its connection is dropped, so it has to find a free one among the waiters.
 sub holder_survives {
 	my ($holder, $name) = @_;
+	my $drop = q{SELECT bool_or(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE query LIKE 'SELECT $1::text, lockfence.renew%'};
 
-	$watcher->run(q{SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'SELECT $1::text, lockfence.renew%'});
+	wait_until('its connection is dropped', sub { $watcher->run($drop) eq 't' });
 	await_renewal($watcher, $name) for 1 .. 3;
 	is($holder->finish_command->code . $holder->signals . $holder->err, 0, 'the holder is not disturbed');
 	return;
