@@ -82,6 +82,14 @@ is_durable_for(const SqlCall *call, const Entry *entry)
 	return true;
 }
 
+static void
+mark_reported(Entry *entry)
+{
+	if (!entry->is_reported)
+		entry->reported_at = present;
+	entry->is_reported = true;
+}
+
 /* The call has said that the token was live at some time since it began. */
 Entry *
 note_report(const SqlCall *call, int name, int64 token)
@@ -104,11 +112,11 @@ note_report(const SqlCall *call, int name, int64 token)
 
 		if (kin == NULL || kin->stored.unclaimed_until == NEVER)
 			continue;
-		kin->is_reported = true;
+		mark_reported(kin);
 		if (kin->stored.ended != NULL)
 			check_ending(kin);
 	}
-	entry->is_reported = true;
+	mark_reported(entry);
 	return entry;
 }
 
@@ -165,6 +173,41 @@ was_live_throughout(const SqlCall *call, const Entry *entry)
 		   entry->is_reported && entry->stored.lease->terms.request_id[0] != '\0';
 }
 
+/* A repeat waits for leases in doubt, for bulk releases, and for the rest of an unreported set. */
+static bool
+may_be_put_off(const SqlCall *call, const Entry *repeated)
+{
+	for (int i = 0; i < call->count; i++)
+	{
+		foreach_entry(entry, call->names[i])
+		{
+			if (entry->stored.made != NULL && entry->stored.lease->terms.grace > 0 &&
+				entry->stored.lease->expires_at <= present &&
+				(is_live(entry) || entry->stored.ended->visible_at >= call->began_at))
+				return true;
+		}
+	}
+	return shape_has_bulk() ||
+		   (call->attempt->is_varied && repeated->reported_at >= call->began_at);
+}
+
+/* A request that is enqueued need not notice what its id then gets for another set of names. */
+static bool
+may_be_of_other_request(const SqlCall *call, const Entry *entry)
+{
+	bool was_enqueued = false;
+	bool has_other = false;
+
+	foreach_try(other, call->attempt)
+	{
+		if (other->began_at > entry->stored.made->visible_at)
+			continue;
+		was_enqueued |= other->visit != NULL && is_same_request(call, other);
+		has_other |= call_names(other, entry->name) && !is_same_request(call, other);
+	}
+	return was_enqueued && has_other;
+}
+
 /* For an acquire that was refused, or given a new token. */
 static void
 check_no_grant_to_repeat(const SqlCall *call)
@@ -176,11 +219,10 @@ check_no_grant_to_repeat(const SqlCall *call)
 		for (int i = 0; stands && i < call->count; i++)
 			stands = was_live_throughout(call, find_entry(call->names[i], entry->token));
 
-		/* A repeat may be left waiting while its lease is in doubt, or its set is unreported. */
-		if (stands && call->answer == ANSWER_WAITING)
-			stands = entry->stored.lease->expires_at > present && !call->attempt->is_varied;
-		check(!stands || call->follows_own_release, RETRY_FINDS_GRANT, "a retry misses %s",
-			  describe_entry(entry));
+		check(!stands || may_be_of_other_request(call, entry) ||
+				  (call->answer == ANSWER_WAITING && may_be_put_off(call, entry)) ||
+				  call->follows_own_release,
+			  RETRY_FINDS_GRANT, "a retry misses %s", describe_entry(entry));
 	}
 }
 

@@ -22,7 +22,8 @@ may_be_reported(const Entry *entry, TimestampTz settled_at)
 	foreach_sql_call(call)
 	{
 		if (call->attempt == entry->attempt &&
-			(call->ended_at >= settled_at || was_returned_by(entry, call)))
+			(call->ended_at >= settled_at || was_returned_by(entry, call) ||
+			 (call->verb == VERB_WITHDRAW && call->returned == entry->token)))
 			return true;
 		if (call->verb == VERB_WATCH && call->ended_at >= made_at &&
 			find_entry(call->names[0], entry->token) != NULL)
@@ -90,7 +91,7 @@ audit_waiter(const SqlCall *call, TimestampTz since)
 {
 	int free = 0;
 
-	if (call->run != NO_RUN && database.run_done[call->run] != NULL)
+	if (call->padding > 0 || (call->run != NO_RUN && database.run_done[call->run] != NULL))
 		return;
 	for (int i = 0; i < call->count; i++)
 		free += has_been_free(call, call->names[i], since);

@@ -10,6 +10,10 @@
 #include "test/simulator/clients/clients.h"
 #include "test/simulator/world/database.h"
 
+/* The manual draws its line at a second. Between these two, the keeper may judge either way. */
+#define CLEARLY_AN_OUTAGE MILLISECONDS(1500)
+#define CLEARLY_NO_OUTAGE MILLISECONDS(400)
+
 /* What the manual promises of enqueue and withdraw. */
 #define PLACE_LIFE SECONDS(10)
 #define REFUSAL_LIFE SECONDS(30)
@@ -52,6 +56,7 @@ typedef struct Entry
 
 	/* What clients have asked and been told. */
 	bool is_reported;
+	TimestampTz reported_at; /* for the first time */
 	TimestampTz promised_until;
 	bool may_be_released;
 	const Session *released_by; /* whose transaction has ended with a release of it pending */
@@ -96,11 +101,21 @@ names_in_common(const SqlCall *a, const SqlCall *b)
 	return count;
 }
 
-/* A request is a holder, an id and a set of names. */
+/* A blocking call goes without its id if it would repeat a grant that its transaction has released.
+ */
+static inline bool
+may_lose_id(const SqlCall *call)
+{
+	return call->follows_own_release && call->visit == NULL;
+}
+
+/* A request is a holder, an id and a set of names. Only in visits is its padding always the same.
+ */
 static inline bool
 is_same_request(const SqlCall *a, const SqlCall *b)
 {
-	return a->attempt == b->attempt && a->count == b->count && a->padding == 0 && b->padding == 0 &&
+	return a->attempt == b->attempt && a->count == b->count &&
+		   (a->padding == 0 ? b->padding == 0 : a->visit != NULL && b->visit != NULL) &&
 		   names_in_common(a, b) == a->count;
 }
 
@@ -143,6 +158,7 @@ extern void transaction_has_ended(Session *session);
 
 /* queues.c */
 extern void call_sleeps(SqlCall *call, bool is_waiting);
+extern void call_wakes(SqlCall *call);
 extern void inherit_place(SqlCall *call);
 extern void note_places(const SqlCall *answered);
 extern void check_turn(const SqlCall *call);

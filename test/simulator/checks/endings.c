@@ -89,6 +89,8 @@ check_ending(const Entry *entry)
 			  seconds(ending->at));
 	check(may_end_as(entry, ending->reason), reasons[ending->reason].check, "%s must not end as %s",
 		  describe_entry(entry), reasons[ending->reason].word);
+	check(!entry->stored.lease->unclaimed || ending->at <= entry->stored.lease->expires_at,
+		  PLACE_LAPSES, "%s gets grace while it is unclaimed", describe_entry(entry));
 	if (ending->reason == END_WITHDRAWN && entry->stored.ended->visible_at == present)
 		check_place_is_not_cut_short(entry);
 }

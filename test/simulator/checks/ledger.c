@@ -45,15 +45,13 @@ note_token_returned(int64 token)
 }
 
 static bool
-was_asked_for(const Entry *entry, const Lease *lease)
+was_asked_for(const Entry *entry, const Terms *terms)
 {
-	const Terms *terms = &lease->terms;
 
 	foreach_try(call, entry->attempt)
 	{
 		if (call_names(call, entry->name) && terms->shared == (call->form == FORM_SHARED) &&
-			(!terms->shared || terms->max_holders == call->limit) &&
-			(terms->grace == call->grace || lease->unclaimed))
+			(!terms->shared || terms->max_holders == call->limit) && terms->grace == call->grace)
 			return true;
 	}
 	return false;
@@ -68,7 +66,7 @@ check_new_grant(const Entry *entry, const Lease *lease)
 		  lease->unclaimed ? ", unclaimed" : "");
 	check(entry->token > highest_returned, TOKENS_RISE, "%s is granted after %lld was returned",
 		  describe_entry(entry), (long long) highest_returned);
-	check(was_asked_for(entry, lease), ONE_HOLDER, "nobody asked for the terms of %s",
+	check(was_asked_for(entry, &lease->terms), ONE_HOLDER, "nobody asked for the terms of %s",
 		  describe_entry(entry));
 	check(run == NO_RUN || database.run_done[run] == NULL, RUN_ONCE,
 		  "%s is granted for a run that is complete", describe_entry(entry));
@@ -89,8 +87,7 @@ check_change(const Entry *entry, const Lease *lease)
 	check(entry->stored.ended == NULL, ENDED_STAYS_ENDED, "%s comes back", describe_entry(entry));
 	check(lease->expires_at >= before->expires_at || may_start_over, LEASE_IS_KEPT,
 		  "%s is shortened", describe_entry(entry));
-	check(lease->terms.ttl == before->terms.ttl &&
-			  (lease->terms.grace == before->terms.grace || may_start_over) &&
+	check(lease->terms.ttl == before->terms.ttl && lease->terms.grace == before->terms.grace &&
 			  lease->terms.max_holders == before->terms.max_holders,
 		  FIRST_TERMS_STAND, "the terms of %s change", describe_entry(entry));
 	check(lease->terms.session == 0 || lease->terms.session == before->terms.session,

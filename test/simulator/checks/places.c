@@ -85,12 +85,29 @@ may_be_given_up(const SqlCall *call, TimestampTz by)
 		   (call->run != NO_RUN && database.run_done[call->run] != NULL);
 }
 
+/* The time in which a later call has waited for the keeper in vain counts against no place. */
+static TimestampTz
+earliest_lapse(const SqlCall *call)
+{
+	TimestampTz lapse = call->ended_at + PLACE_LIFE - leeway(call->began_at, call->ended_at);
+	TimestampTz latest = lapse;
+
+	foreach_try(later, call->attempt)
+	{
+		int64 unheard_for = later->waited_until - later->posted_by;
+
+		if (later->answer == ANSWER_FAILED && later->visit != NULL && !later->visit->is_split &&
+			later->posted_by < lapse && unheard_for >= CLEARLY_AN_OUTAGE &&
+			is_same_wish(call, later))
+			latest = Max(latest, Min(lapse + unheard_for, later->began_at + PLACE_LIFE));
+	}
+	return latest;
+}
+
 static bool
 is_still_wanted(const SqlCall *call, TimestampTz at)
 {
-	return call->answer == ANSWER_WAITING && call->ended_at <= at &&
-		   at < call->ended_at + PLACE_LIFE &&
-		   at < call->ended_at + PLACE_LIFE - leeway(call->began_at, call->ended_at) &&
+	return call->answer == ANSWER_WAITING && call->ended_at <= at && at < earliest_lapse(call) &&
 		   !may_be_given_up(call, present);
 }
 
@@ -128,7 +145,8 @@ is_counted(const SqlCall *call, const SqlCall *waiter,
 	for (const SqlCall *later = call->attempt->latest_call; later != call;
 		 later = later->previous_of_attempt)
 	{
-		if (is_same_wish(later, call) && counts(later, waiter))
+		if (is_same_wish(later, call) && !may_lose_id(later) && !may_lose_id(call) &&
+			counts(later, waiter))
 			return false;
 	}
 	return true;
@@ -156,7 +174,7 @@ worst_place(const SqlCall *waiter, bool (*is_ahead)(const SqlCall *, const SqlCa
 	foreach_sql_call(call)
 	{
 		if (call->verb != VERB_ACQUIRE || names_in_common(call, waiter) == 0 ||
-			(waiter->attempt->has_id && is_same_wish(call, waiter)) ||
+			(is_same_wish(call, waiter) && !may_lose_id(call)) ||
 			!is_counted(call, waiter, is_ahead))
 			continue;
 		for (int name = 0; name < BUSY_NAMES; name++)

@@ -36,6 +36,14 @@ call_sleeps(SqlCall *call, bool is_waiting)
 	call->is_asleep = is_waiting;
 }
 
+void
+call_wakes(SqlCall *call)
+{
+	if (call->is_asleep)
+		call->waited_until = present;
+	call->is_asleep = false;
+}
+
 static bool
 is_retry_of_waiter(const SqlCall *call, const SqlCall *original, const Process *process)
 {

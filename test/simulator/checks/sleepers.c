@@ -13,10 +13,13 @@ static TimestampTz
 cause_to_return(const SqlCall *call)
 {
 	TimestampTz since = call->is_last_try ? call->began_at : NEVER;
+	TimestampTz posted_by = shape_has_large_calls()
+								? call->began_at + leeway(call->began_at, present)
+								: call->posted_by;
 
 	foreach_try(later, call->attempt)
 	{
-		if (later->began_at > call->posted_by && later->answer != ANSWER_FAILED &&
+		if (later->began_at > posted_by && later->answer != ANSWER_FAILED &&
 			is_same_wish(call, later) && !later->follows_own_release)
 			since = Min(since, later->ended_at);
 	}

@@ -10,10 +10,6 @@
 #include "test/simulator/checks/checks.h"
 #include "common/settings.h"
 
-/* The manual draws its line at a second. Between these two, the keeper may judge either way. */
-#define CLEARLY_AN_OUTAGE MILLISECONDS(1500)
-#define CLEARLY_NO_OUTAGE MILLISECONDS(400)
-
 /* By so much, the keeper may misplace the start or the end of an outage. */
 #define TOLERANCE MILLISECONDS(50)
 
@@ -91,11 +87,12 @@ check_failure_has_cause(const SqlCall *call, const char *message)
 		  LIVENESS, "%s fails while all is well", describe_call(call));
 }
 
-/* The manual's formula, over the true outages. */
+/* The manual's formula, over the true outages. Those before a grant was claimed do not count. */
 static TimestampTz
-end_with_grace(const Lease *lease)
+end_with_grace(const Stored *stored)
 {
-	TimestampTz renewed_at = lease->expires_at - lease->last_ttl;
+	const Lease *lease = stored->lease;
+	TimestampTz renewed_at = Max(lease->expires_at - lease->last_ttl, stored->unclaimed_until);
 	TimestampTz end = lease->expires_at;
 
 	for (const Period *period = first_period; period != NULL; period = period->next)
@@ -118,7 +115,7 @@ check_end(const Entry *entry)
 {
 	const Lease *lease = entry->stored.lease;
 	TimestampTz at = entry->stored.ending.at;
-	TimestampTz due = end_with_grace(lease);
+	TimestampTz due = end_with_grace(&entry->stored);
 	TimestampTz renewed_at = lease->expires_at - lease->last_ttl;
 
 	/* If its grace is used up before an outage can be known, it lasts but has an earlier end. */

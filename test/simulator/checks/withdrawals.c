@@ -31,8 +31,8 @@ may_be_withdrawn(const SqlCall *call, TimestampTz by)
 bool
 is_withdrawn_by(const SqlCall *call, const SqlCall *withdrawal)
 {
-	if (!has_answered(withdrawal) || withdrawal->began_at < server.started_at ||
-		!is_same_request(call, withdrawal))
+	if (!has_answered(withdrawal) || may_lose_id(call) ||
+		withdrawal->began_at < server.started_at || !is_same_request(call, withdrawal))
 		return false;
 	if (call->visit != NULL && Min(call->ended_at, present) < withdrawal->began_at + REFUSAL_LIFE)
 		return true;
@@ -60,7 +60,7 @@ check_nothing_is_left(const SqlCall *call, int name)
 	foreach_entry(entry, name)
 	{
 		if (entry->attempt != call->attempt || entry->stored.made == NULL ||
-			may_be_for_later_call(entry, call))
+			entry->stored.lease->terms.request_id[0] == '\0' || may_be_for_later_call(entry, call))
 			continue;
 		check(!is_live(entry), WITHDRAW_IS_FINAL, "%s outlives its withdraw",
 			  describe_entry(entry));

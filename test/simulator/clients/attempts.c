@@ -110,6 +110,17 @@ new_acquire(Form form)
 	return call;
 }
 
+/* Calls mostly pad with different names, so that each costs the keeper a search. */
+int
+padding_name(const SqlCall *call, int position)
+{
+	int owner = call->visit != NULL ? call->attempt->number : call->session->id;
+
+	if (call->attempt != NULL && position == call->padding - 1)
+		return NAME_HELD_FOR_GOOD;
+	return MAX_NAMES + 1 + owner * call->padding + position;
+}
+
 SqlCall *
 copy_of(const SqlCall *original)
 {

@@ -96,6 +96,8 @@ typedef struct Attempt
 typedef struct Visit
 {
 	int64 wait;
+	int names;
+	bool is_split; /* it has too many names to be posted at once */
 	struct SqlCall *first;
 } Visit;
 
@@ -139,6 +141,7 @@ typedef struct SqlCall
 	TimestampTz ended_at;
 	TimestampTz posted_by;	  /* when it first slept, or NEVER */
 	int long_batches_before;  /* that time */
+	TimestampTz waited_until; /* when it last woke, before it gave up */
 	TimestampTz place;		  /* it is ahead of the attempts that began after this */
 	bool is_asleep;			  /* it waits for its answer, and has not given up */
 	bool is_deferred;		  /* it is a release in a transaction that has work */
@@ -201,6 +204,7 @@ extern void make(SqlCall *call);
 /* attempts.c */
 extern Attempt *attempt_of(const char *holder);
 extern const Attempt *recent_attempt(void); /* one that has an id, or NULL */
+extern int padding_name(const SqlCall *call, int position);
 extern SqlCall *new_call(Verb verb);
 extern SqlCall *new_acquire(Form form);
 extern SqlCall *new_retry(const Attempt *attempt);

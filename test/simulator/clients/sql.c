@@ -95,15 +95,11 @@ add_names(const SqlCall *call)
 
 	for (int i = 0; i < call->count; i++)
 		names[i] = CStringGetTextDatum(lock_name(call->names[i]));
-
-	/* Sessions mostly pad with different names, so that each costs the keeper a search. */
-	for (int i = 1; i <= call->padding; i++)
+	for (int i = 0; i < call->padding; i++)
 	{
-		bool is_held = call->verb == VERB_ACQUIRE && i == call->padding;
-		int name = is_held ? NAME_HELD_FOR_GOOD : MAX_NAMES + call->session->id * call->padding + i;
 		char buffer[16];
 
-		names[call->count + i - 1] = CStringGetTextDatum(spell(buffer, 'n', name));
+		names[call->count + i] = CStringGetTextDatum(spell(buffer, 'n', padding_name(call, i)));
 	}
 	add(takes_array(call) ? PointerGetDatum(array) : names[0], true);
 }

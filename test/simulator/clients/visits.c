@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "lock/backend/caller.h"
 #include "test/simulator/clients/clients.h"
 #include "test/simulator/world/arena.h"
 #include "test/simulator/world/random.h"
@@ -21,6 +22,19 @@ add_request(Visit *visit, SqlCall *call)
 	call->visit = visit;
 	call->next_request = visit->first;
 	visit->first = call;
+	visit->names += call->count + call->padding;
+	visit->is_split = visit->names > MOST_CALLS_TOGETHER && call->next_request != NULL;
+}
+
+/* One with padding fills a window, so those before and after it are posted separately. */
+static SqlCall *
+new_request(void)
+{
+	bool is_padded = one_in(shape.padding_odds);
+	SqlCall *call = new_acquire(is_padded ? FORM_ALL : weighted(shape.forms, FORM_COUNT));
+
+	call->padding = is_padded ? MOST_CALLS_TOGETHER : 0;
+	return call;
 }
 
 /* A new request, or a recent one of any session. The same may come twice in a visit. */
@@ -32,9 +46,9 @@ draw_visit(Verb verb, int odds_of_new)
 	for (int left = (int) spread(1, shape.most_requests); left > 0; left--)
 	{
 		const Attempt *attempt = one_in(odds_of_new) ? NULL : recent_attempt();
-		SqlCall *call = attempt != NULL && attempt->draft->padding == 0
+		SqlCall *call = attempt != NULL && attempt->draft->padding <= MOST_CALLS_TOGETHER
 							? new_retry(attempt)
-							: new_acquire(weighted(shape.forms, FORM_COUNT));
+							: new_request();
 
 		call->verb = verb;
 		add_request(visit, call);

@@ -8,6 +8,17 @@
 #include "test/simulator/clients/clients.h"
 
 static void
+read_names(Request *request, const SqlCall *call)
+{
+	request->count = call->count + call->padding;
+	request->items = palloc0(request->count * sizeof(RequestItem));
+	for (int i = 0; i < call->count; i++)
+		request->items[i].name = lock_name(call->names[i]);
+	for (int i = 0; i < call->padding; i++)
+		request->items[call->count + i].name = psprintf("n%d", padding_name(call, i));
+}
+
+static void
 read_wish(Arguments *arguments, const SqlCall *call)
 {
 	arguments->terms.ttl = call->ttl;
@@ -37,9 +48,7 @@ requests_from_json(Datum json, Operation operation)
 		sprintf(terms->holder, "a%d", call->attempt->number);
 		sprintf(terms->request_id, "i%d", id_of(call->attempt));
 		all.ids[all.count++] = terms->request_id;
-		request->items = palloc0(call->count * sizeof(RequestItem));
-		for (; request->count < call->count; request->count++)
-			request->items[request->count].name = lock_name(call->names[request->count]);
+		read_names(request, call);
 		if (operation == OP_ACQUIRE)
 			read_wish(&request->arguments, call);
 	}

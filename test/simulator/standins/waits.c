@@ -105,7 +105,7 @@ await(const void *channel, TimestampTz until)
 	check(held_count == 0, NO_CRASH, "a process sleeps with a lightweight lock");
 	foreach_request(request, call) call_sleeps(request, InterruptHoldoffCount == 0);
 	sleep_interruptibly(channel, until);
-	foreach_request(request, call) request->is_asleep = false;
+	foreach_request(request, call) call_wakes(request);
 }
 
 int

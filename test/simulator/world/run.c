@@ -200,7 +200,8 @@ add_visits(void)
 	shape.last_try_odds = one_in(2) ? 0 : (int) spread(3, 16);
 	shape.sleep_odds = draw_odds();
 	shape.max_blocked_calls = one_in(2) ? MAX_CLIENTS : below(3);
-	shape.calls = Min(shape.calls, 150);
+	shape.padding_odds = one_in(16) ? 8 : 0;
+	shape.calls = Min(shape.calls, shape.padding_odds > 0 ? 40 : 150);
 }
 
 /* Waits, pauses and leases that are as long as a place, or even as the refusal of a late call. */
@@ -211,10 +212,77 @@ favour_long_waits(void)
 	shape.shortest_ttl = spread(MILLISECONDS(500), SECONDS(8));
 	shape.longest_ttl = shape.shortest_ttl * spread(1, 4);
 	shape.longest_wait = SECONDS(7);
-	shape.timeout_ms = 5000;
+	shape.timeout_ms = (int) between(2000, 5000);
+	shape.longest_fault = SECONDS(6);
+	shape.faults[FAULT_TABLE_LOCKED] += one_in(3) ? 4 : 0;
 	shape.actions[ACTION_AUDIT] += 4;
 	shape.most_steps_between_faults *= 10;
 	shape.stall_odds *= 10;
+}
+
+/* One id for sets that overlap, in visits that are often cancelled. */
+static void
+favour_overlaps(void)
+{
+	favour_withdrawals();
+	shape.actions[ACTION_ENQUEUE] = 12;
+	shape.actions[ACTION_WITHDRAW] = below(3);
+	shape.actions[ACTION_RELEASE] = 8;
+	shape.oldest_retried = (int) between(1, 3);
+	shape.most_requests = MAX_REQUESTS;
+	shape.forms[FORM_ANY] += 8;
+	shape.faults[FAULT_CANCEL] = (int) spread(10, 200);
+}
+
+/* Visits of which one request needs no standby, while another waits for one in vain. */
+static void
+favour_mixed_fates(void)
+{
+	shape.standbys = shape.synchronous_standbys = 1;
+	shape.names = BUSY_NAMES;
+	shape.forms[FORM_ONE] += 32;
+	shape.volatile_odds = 2;
+	shape.most_requests = MAX_REQUESTS;
+	shape.timeout_ms = (int) spread(10, 40);
+	shape.longest_fault = MILLISECONDS(100);
+	shape.faults[FAULT_STANDBY_LOST] += 40;
+	shape.actions[ACTION_AUDIT] += 8;
+	shape.actions[ACTION_RELEASE] += 32;
+}
+
+/* Grants that are renewed, taken back and claimed again, all before the quorum has any of it. */
+static void
+favour_second_claims(void)
+{
+	memset(shape.actions, 0, sizeof(shape.actions));
+	shape.actions[ACTION_ENQUEUE] = 2;
+	shape.actions[ACTION_CALL_AGAIN] = shape.actions[ACTION_RELEASE] = 4;
+	shape.actions[ACTION_RENEW] = 8;
+	shape.clients = MAX_CLIENTS;
+	shape.standbys = shape.synchronous_standbys = 1;
+	shape.shortest_ttl = MILLISECONDS(100);
+	shape.longest_ttl = SECONDS(1);
+	shape.longest_pause = MILLISECONDS(1);
+	shape.longest_fault = MILLISECONDS(10);
+	shape.timeout_ms = 5000;
+	shape.faults[FAULT_STANDBY_LOST] += 20;
+	shape.faults[FAULT_CANCEL] += 100;
+	shape.most_steps_between_faults = 100;
+}
+
+static void
+favour_some_visits(void)
+{
+	if (shape_has_bulk())
+		return;
+	if (one_in(3))
+		favour_long_waits();
+	else if (one_in(3))
+		favour_overlaps();
+	else if (one_in(8))
+		favour_mixed_fates();
+	else if (one_in(8))
+		favour_second_claims();
 }
 
 static void
@@ -303,9 +371,10 @@ run_seed(long seed)
 	else if (one_in(60))
 		favour_large_calls();
 	if (one_in(3))
+	{
 		add_visits();
-	if (shape_has_visits() && !shape_has_large_calls() && one_in(3))
-		favour_long_waits();
+		favour_some_visits();
+	}
 	run_processes(direct);
 	return calls_made;
 }

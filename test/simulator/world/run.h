@@ -31,6 +31,7 @@ typedef struct Shape
 	int oldest_retried; /* of the attempts, counting from the newest */
 	int most_requests;	/* in a visit */
 	int last_try_odds;
+	int padding_odds;
 	int sleep_odds; /* that an enqueue has a wait */
 	int max_blocked_calls;
 
@@ -50,11 +51,17 @@ typedef struct Shape
 
 extern Shape shape;
 
+static inline bool
+shape_has_bulk(void)
+{
+	return shape.actions[ACTION_BULK] > 0 || shape.actions[ACTION_LARGE] > 0;
+}
+
 /* Small calls may overtake large ones that the keeper has yet to collect. */
 static inline bool
 shape_has_large_calls(void)
 {
-	return shape.actions[ACTION_BULK] > 0 || shape.actions[ACTION_LARGE] > 0;
+	return shape_has_bulk() || shape.padding_odds > 0;
 }
 
 static inline bool
