@@ -111,7 +111,7 @@ claims_allow_for_stall(Batch *batch)
 	TimestampTz stalled_at = mailbox->last_batch_at;
 	TimestampTz unheard_at = ((volatile Mailbox *) mailbox)->unheard_at;
 
-	mailbox->last_batch_at = batch->at.now;
+	mailbox->last_batch_at = Max(batch->at.now, unheard_at);
 	for (int part = 0; unheard_at >= stalled_at + SHORTEST_OUTAGE && part < ROSTER_PARTS; part++)
 	{
 		foreach_on_roster(claim, mailbox, part)
