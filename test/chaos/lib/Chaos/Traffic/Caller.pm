@@ -13,7 +13,7 @@ use POSIX ();
 
 use Chaos::History;
 use Chaos::System qw(nap);
-use Chaos::Traffic::Requests qw(enqueue pursue);
+use Chaos::Traffic::Requests qw(enqueue give_up pursue);
 use Lockfence::Session;
 
 # How long a client waits for an answer, beyond the wait that it asked for.
@@ -250,7 +250,13 @@ sub _acquire_by_enqueue
 	my %request = (request => $self->new_label, %facts, lock => $lock, shared => ($function // '') eq 'acquire_shared');
 	my $answer;
 	if ($wait) { pursue([$self], $wait, sub { (undef, $answer) = @_ }, \%request) }
-	else { ($answer) = enqueue($self, 0, { %request, last_try => 1 }) }
+	else
+	{
+		($answer) = enqueue($self, 0, { %request, last_try => 1 });
+
+		# An unclaimed grant would stop this lock's traffic for 10 s. An aborted transaction can call nothing.
+		give_up($self, \%request) if $self->was_unknown && !$facts{rolled_back};
+	}
 	return ($answer // '') eq 'refused' ? undef : $answer;
 }
 
