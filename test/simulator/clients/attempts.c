@@ -62,7 +62,7 @@ static int
 draw_limit(Form form)
 {
 	if (form == FORM_SHARED)
-		return below(4);
+		return (int) between(0, shape.largest_limit);
 	return form == FORM_ANY ? 1 + below(2) : 0;
 }
 

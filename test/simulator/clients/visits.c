@@ -69,7 +69,7 @@ enqueue(Visit *visit)
 void
 enqueue_requests(void)
 {
-	enqueue(draw_visit(VERB_ACQUIRE, 2));
+	enqueue(draw_visit(VERB_ACQUIRE, shape.newcomer_odds));
 }
 
 /* The requests that the session's latest enqueue has left undecided. */
@@ -94,7 +94,7 @@ call_again(void)
 {
 	Visit *visit = open_requests(VERB_ACQUIRE);
 
-	enqueue(visit->first != NULL ? visit : draw_visit(VERB_ACQUIRE, 1));
+	enqueue(visit->first != NULL ? visit : draw_visit(VERB_ACQUIRE, shape.newcomer_odds));
 }
 
 /* A request that is withdrawn while it is unknown may be enqueued late. */

@@ -65,6 +65,7 @@ draw_clients(void)
 	shape.volatile_odds = one_in(2) ? 0 : draw_odds();
 	shape.variation_odds = draw_odds();
 	shape.min_hold_odds = one_in(2) ? 0 : draw_odds();
+	shape.largest_limit = 3;
 	shape.oldest_retried = 4;
 }
 
@@ -197,10 +198,11 @@ add_visits(void)
 	shape.actions[ACTION_WITHDRAW] = one_in(3) ? 0 : (int) spread(2, 32);
 	shape.oldest_retried = (int) spread(2, 16);
 	shape.most_requests = (int) spread(1, MAX_REQUESTS);
+	shape.newcomer_odds = (int) spread(2, 8);
 	shape.last_try_odds = one_in(2) ? 0 : (int) spread(3, 16);
 	shape.sleep_odds = draw_odds();
 	shape.max_blocked_calls = one_in(2) ? MAX_CLIENTS : below(3);
-	shape.padding_odds = one_in(16) ? 8 : 0;
+	shape.padding_odds = one_in(24) ? 8 : 0;
 	shape.calls = Min(shape.calls, shape.padding_odds > 0 ? 40 : 150);
 }
 
@@ -220,13 +222,29 @@ favour_long_waits(void)
 	shape.stall_odds *= 10;
 }
 
+/* Visits that sleep on one window, while a request of another is withdrawn. */
+static void
+favour_split_sleepers(void)
+{
+	favour_long_waits();
+	memset(shape.actions, 0, sizeof(shape.actions));
+	shape.actions[ACTION_ENQUEUE] = shape.actions[ACTION_WITHDRAW] = 1;
+	shape.clients = shape.most_requests = shape.oldest_retried = MAX_REQUESTS;
+	shape.calls = 20;
+	shape.max_blocked_calls = MAX_CLIENTS;
+	shape.newcomer_odds = shape.sleep_odds = 1;
+	shape.last_try_odds = 0;
+	shape.padding_odds = 2;
+	shape.longest_pause = MILLISECONDS(500);
+}
+
 /* One id for sets that overlap, in visits that are often cancelled. */
 static void
 favour_overlaps(void)
 {
 	favour_withdrawals();
 	shape.actions[ACTION_ENQUEUE] = 12;
-	shape.actions[ACTION_WITHDRAW] = below(3);
+	shape.actions[ACTION_WITHDRAW] = below(3) * 2;
 	shape.actions[ACTION_RELEASE] = 8;
 	shape.oldest_retried = (int) between(1, 3);
 	shape.most_requests = MAX_REQUESTS;
@@ -246,28 +264,52 @@ favour_mixed_fates(void)
 	shape.timeout_ms = (int) spread(10, 40);
 	shape.longest_fault = MILLISECONDS(100);
 	shape.faults[FAULT_STANDBY_LOST] += 40;
-	shape.actions[ACTION_AUDIT] += 8;
-	shape.actions[ACTION_RELEASE] += 32;
+	shape.shortest_ttl = shape.longest_ttl = MILLISECONDS(200);
+	shape.longest_pause = MILLISECONDS(10);
+	shape.newcomer_odds = shape.last_try_odds = 1;
+	memset(shape.actions, 0, sizeof(shape.actions));
+	shape.actions[ACTION_ENQUEUE] = shape.actions[ACTION_RELEASE] = 2;
+	shape.actions[ACTION_AUDIT] = 1;
 }
 
-/* Grants that are renewed, taken back and claimed again, all before the quorum has any of it. */
+/* A grant that one batch takes back and gives again, while a renewal of it awaits the quorum. */
 static void
 favour_second_claims(void)
 {
 	memset(shape.actions, 0, sizeof(shape.actions));
-	shape.actions[ACTION_ENQUEUE] = 2;
-	shape.actions[ACTION_CALL_AGAIN] = shape.actions[ACTION_RELEASE] = 4;
+	memset(shape.forms, 0, sizeof(shape.forms));
+	memset(shape.faults, 0, sizeof(shape.faults));
+	shape.actions[ACTION_ENQUEUE] = shape.actions[ACTION_CALL_AGAIN] = 4;
 	shape.actions[ACTION_RENEW] = 8;
-	shape.clients = MAX_CLIENTS;
+	shape.forms[FORM_SHARED] = shape.names = shape.oldest_retried = shape.variation_odds = 1;
+	shape.clients = (int) between(3, MAX_CLIENTS);
 	shape.standbys = shape.synchronous_standbys = 1;
-	shape.shortest_ttl = MILLISECONDS(100);
-	shape.longest_ttl = SECONDS(1);
-	shape.longest_pause = MILLISECONDS(1);
-	shape.longest_fault = MILLISECONDS(10);
+	shape.shortest_ttl = MILLISECONDS(10);
+	shape.longest_ttl = MILLISECONDS(160);
+	shape.longest_pause = shape.longest_delay = 10;
 	shape.timeout_ms = 5000;
-	shape.faults[FAULT_STANDBY_LOST] += 20;
-	shape.faults[FAULT_CANCEL] += 100;
-	shape.most_steps_between_faults = 100;
+	shape.standby_lag = MILLISECONDS(2);
+	shape.longest_flush = MILLISECONDS(1);
+	shape.largest_limit = 0;
+	shape.newcomer_odds = 2;
+	shape.most_requests = 1;
+	shape.faults[FAULT_CANCEL] = 8;
+	shape.most_steps_between_faults = (int) spread(20, 100);
+}
+
+/* One request that waits twice, with a count and without. */
+static void
+favour_two_kinds(void)
+{
+	favour_retries();
+	memset(shape.forms, 0, sizeof(shape.forms));
+	shape.forms[FORM_ANY] = shape.names = shape.variation_odds = 1;
+	shape.actions[ACTION_RELEASE] += 16;
+	shape.actions[ACTION_ACQUIRE] = 8;
+	shape.actions[ACTION_WITHDRAW] = shape.actions[ACTION_CALL_AGAIN] = 0;
+	shape.newcomer_odds = 0;
+	shape.most_requests = 1;
+	shape.oldest_retried = 2;
 }
 
 static void
@@ -281,8 +323,12 @@ favour_some_visits(void)
 		favour_overlaps();
 	else if (one_in(8))
 		favour_mixed_fates();
-	else if (one_in(8))
+	else if (one_in(4))
 		favour_second_claims();
+	else if (one_in(16))
+		favour_split_sleepers();
+	else if (one_in(8))
+		favour_two_kinds();
 }
 
 static void

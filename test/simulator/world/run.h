@@ -28,8 +28,10 @@ typedef struct Shape
 	int volatile_odds;	/* of durable => false */
 	int variation_odds; /* that a retry changes one of its arguments */
 	int min_hold_odds;
+	int largest_limit;	/* of max_holders, which may also be absent */
 	int oldest_retried; /* of the attempts, counting from the newest */
 	int most_requests;	/* in a visit */
+	int newcomer_odds;	/* that a request of enqueue is new */
 	int last_try_odds;
 	int padding_odds;
 	int sleep_odds; /* that an enqueue has a wait */
@@ -39,6 +41,7 @@ typedef struct Shape
 	int standbys;
 	int synchronous_standbys;
 	int64 longest_flush;
+	int64 standby_lag; /* each way */
 	int64 longest_delay;
 	int longest_turn; /* in steps */
 	int stall_odds;	  /* at the end of a turn */

@@ -109,7 +109,7 @@ wal_await_standbys(XLogRecPtr position)
 static void
 travel(Standby *standby)
 {
-	sleep_for(spread(1, shape.longest_flush));
+	sleep_for(shape.standby_lag + spread(1, shape.longest_flush));
 	while (present < standby->lost_until)
 		sleep_on(NULL, standby->lost_until);
 }
