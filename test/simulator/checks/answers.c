@@ -173,6 +173,22 @@ was_live_throughout(const SqlCall *call, const Entry *entry)
 		   entry->is_reported && entry->stored.lease->terms.request_id[0] != '\0';
 }
 
+static bool
+may_have_been_in_doubt(const Entry *entry, TimestampTz since)
+{
+	if (entry->stored.made == NULL || entry->stored.lease->terms.grace == 0 ||
+		(!is_live(entry) && entry->stored.ended->visible_at < since))
+		return false;
+	for (const Term *term = entry->stored.terms; term != NULL; term = term->earlier)
+	{
+		if (term->expires_at <= present)
+			return true;
+		if (wal_record(term->position)->visible_at < since)
+			break;
+	}
+	return false;
+}
+
 /* A repeat waits for leases in doubt, for bulk releases, and for the rest of an unreported set. */
 static bool
 may_be_put_off(const SqlCall *call, const Entry *repeated)
@@ -181,9 +197,7 @@ may_be_put_off(const SqlCall *call, const Entry *repeated)
 	{
 		foreach_entry(entry, call->names[i])
 		{
-			if (entry->stored.made != NULL && entry->stored.lease->terms.grace > 0 &&
-				entry->stored.lease->expires_at <= present &&
-				(is_live(entry) || entry->stored.ended->visible_at >= call->began_at))
+			if (may_have_been_in_doubt(entry, call->began_at))
 				return true;
 		}
 	}

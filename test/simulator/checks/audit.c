@@ -13,6 +13,17 @@
 
 TimestampTz guarded_commit_ended_at;
 
+/* A withdraw may fail after its answer, as may a visit after it has had those of its first window.
+ */
+static bool
+may_make_stand(const SqlCall *call, const Entry *entry)
+{
+	if (call->answer != ANSWER_FAILED)
+		return call->verb == VERB_WITHDRAW && call->returned == entry->token;
+	return (call->verb == VERB_WITHDRAW || (call->visit != NULL && call->visit->is_split)) &&
+		   call->ended_at >= entry->stored.made->written_at;
+}
+
 /* Whether a call can have been answered with the token, or may yet be. */
 static bool
 may_be_reported(const Entry *entry, TimestampTz settled_at)
@@ -23,7 +34,7 @@ may_be_reported(const Entry *entry, TimestampTz settled_at)
 	{
 		if (call->attempt == entry->attempt &&
 			(call->ended_at >= settled_at || was_returned_by(entry, call) ||
-			 (call->verb == VERB_WITHDRAW && call->returned == entry->token)))
+			 may_make_stand(call, entry)))
 			return true;
 		if (call->verb == VERB_WATCH && call->ended_at >= made_at &&
 			find_entry(call->names[0], entry->token) != NULL)

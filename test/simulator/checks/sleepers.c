@@ -20,7 +20,8 @@ cause_to_return(const SqlCall *call)
 	foreach_try(later, call->attempt)
 	{
 		if (later->began_at > posted_by && later->answer != ANSWER_FAILED &&
-			is_same_wish(call, later) && !later->follows_own_release)
+			later->answer != ANSWER_REFUSED && is_same_wish(call, later) &&
+			!later->follows_own_release)
 			since = Min(since, later->ended_at);
 	}
 	foreach_withdrawal(withdrawal, call->attempt)
