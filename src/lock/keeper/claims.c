@@ -173,6 +173,16 @@ find_enqueued(Batch *batch, const Call *call)
 static void
 note_visit(Batch *batch, Claim *claim, Call *call)
 {
+	dlist_iter iter;
+
+	/* A batch that was rolled back may have noted this visit already, so the calls are asked too. */
+	dlist_foreach(iter, &claim->calls)
+	{
+		const Call *other = call_of_link(iter.cur);
+
+		if (other->visit != call->visit)
+			visit_end(batch->keeper, other->process, other->visit);
+	}
 	if (claim->visit != call->visit)
 		visit_end(batch->keeper, claim->process, claim->visit);
 	claim->visit = call->visit;
