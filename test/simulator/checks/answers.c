@@ -14,10 +14,28 @@
 SqlCall *latest_call;
 
 static void
+add_to_attempt(SqlCall *call, Attempt *attempt)
+{
+	attempt->is_varied |= !is_same_wish(call, attempt->draft);
+	if (call->verb == VERB_WITHDRAW)
+	{
+		call->previous_of_attempt = attempt->latest_withdrawal;
+		attempt->latest_withdrawal = call;
+	}
+	else
+	{
+		call->previous_of_attempt = attempt->latest_call;
+		attempt->latest_call = call;
+		attempt->is_enqueued |= call->visit != NULL;
+		if (attempt->first_call == NULL)
+			attempt->first_call = call;
+	}
+}
+
+static void
 call_begins(SqlCall *call)
 {
 	Session *session = me->session;
-	Attempt *attempt = call->attempt;
 
 	trace("%s", describe_call(call));
 	note_call_size(call);
@@ -28,21 +46,8 @@ call_begins(SqlCall *call)
 	call->ended_at = call->posted_by = call->place = NEVER;
 	call->is_deferred = call->verb == VERB_RELEASE && session->has_work;
 	call->follows_own_release = session->releases != NIL;
-	if (attempt != NULL)
-		attempt->is_varied |= !is_same_wish(call, attempt->draft);
-	if (call->verb == VERB_WITHDRAW)
-	{
-		call->previous_of_attempt = attempt->latest_withdrawal;
-		attempt->latest_withdrawal = call;
-	}
-	else if (call->verb == VERB_ACQUIRE)
-	{
-		call->previous_of_attempt = attempt->latest_call;
-		attempt->latest_call = call;
-		attempt->is_enqueued |= call->visit != NULL;
-		if (attempt->first_call == NULL)
-			attempt->first_call = call;
-	}
+	if (call->attempt != NULL)
+		add_to_attempt(call, call->attempt);
 	for (int i = 0; call->verb == VERB_RELEASE && !call->is_deferred && i < call->count; i++)
 		find_entry(call->names[i], call->token)->may_be_released = true;
 }
