@@ -136,15 +136,16 @@ audit_watcher(const SqlCall *call, TimestampTz since)
 		  LIVENESS, "%s misses the end of that grant", describe_call(call));
 }
 
-static bool
-guard_may_be_in_way(TimestampTz since)
+/* A guarded commit, or a lock on the table of runs, keeps even a free lock from its waiters. */
+bool
+may_be_held_up(TimestampTz since)
 {
 	foreach_process(process)
 	{
 		if (process->kind == PROCESS_BACKEND && process->session->guarded != NULL)
 			return true;
 	}
-	return guarded_commit_ended_at >= since;
+	return guarded_commit_ended_at >= since || server.locked_until[LF_RUNS] >= since;
 }
 
 void
@@ -160,7 +161,7 @@ audit(TimestampTz settled_at)
 				audit_live_grant(entry, settled_at);
 		}
 	}
-	if (guard_may_be_in_way(since) || server.locked_until[LF_RUNS] >= since)
+	if (may_be_held_up(since))
 		return;
 	foreach_sql_call(call)
 	{

@@ -186,6 +186,7 @@ extern void check_sleep(const Visit *visit);
 
 /* audit.c. The keeper has dealt with all that happened before that time. */
 extern void audit(TimestampTz settled_at);
+extern bool may_be_held_up(TimestampTz since);
 extern bool was_released_by(const Entry *entry, const Session *session);
 extern TimestampTz guarded_commit_ended_at;
 

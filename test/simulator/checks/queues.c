@@ -180,6 +180,8 @@ check_refusal(const SqlCall *call)
 
 	if (call->follows_own_release || call->padding > 0)
 		return;
+	if (call->is_last_try && may_be_held_up(call->began_at))
+		return;
 	check(present >= wait_ends_at(call), ARRIVAL_ORDER, "%s is refused early", describe_call(call));
 	for (int i = 0; i < call->count; i++)
 		held += may_have_been_held(call, call->names[i], wait_ends_at(call));
