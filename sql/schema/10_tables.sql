@@ -55,7 +55,9 @@ CREATE TABLE lockfence.leases (
     grace_us bigint,
     delayed boolean,                  -- held back by a policy, and not by a min_hold
     shared_token bigint,              -- a shared grant's token; NULL in the dump of an earlier version
-    unclaimed boolean                 -- granted between two calls of enqueue, and not yet reported
+    unclaimed boolean,                -- granted between two calls of enqueue, and not yet reported
+    run text COLLATE "C",             -- that a live grant is an attempt at
+    complete_was_called boolean       -- so finish records nothing under this token
 ) USING heap WITH (vacuum_truncate = off);  -- truncation would lock the keeper out
 -- The size of a hash index depends neither on the names nor on their order.
 CREATE INDEX leases_name ON lockfence.leases USING hash (name);

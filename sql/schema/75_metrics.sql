@@ -18,6 +18,11 @@ FROM (
          LATERAL (VALUES ('waiters', waiters), ('longest_wait_seconds', greatest(longest, 0))
                  ) AS gauge (family, value)
     UNION ALL
+    SELECT gauge.family, '', NULL, jsonb_build_object('name', name), gauge.value
+    FROM lockfence.jobs,
+         LATERAL (VALUES ('job_overdue', overdue::integer), ('job_failures', failures)) AS gauge (family, value)
+    WHERE has_table_privilege('lockfence.jobs', 'SELECT')
+    UNION ALL
     SELECT 'health_ok', '', NULL, jsonb_build_object('item', item), (ok IS TRUE)::integer
     FROM lockfence.health
     UNION ALL

@@ -10,6 +10,9 @@ COMMENT ON TRIGGER repack_trigger ON lockfence.completed_runs IS 'never fires: k
 CREATE OR REPLACE TRIGGER repack_trigger AFTER TRUNCATE ON lockfence.lock_policies
 WHEN (false) EXECUTE FUNCTION lockfence.announce_change();
 COMMENT ON TRIGGER repack_trigger ON lockfence.lock_policies IS 'never fires: keep it, so that pg_repack skips this table';
+CREATE TRIGGER repack_trigger AFTER TRUNCATE ON lockfence.expected_jobs
+WHEN (false) EXECUTE FUNCTION lockfence.announce_change();
+COMMENT ON TRIGGER repack_trigger ON lockfence.expected_jobs IS 'never fires: keep it, so that pg_repack skips this table';
 
 -- CREATE RULE locks its table, then parses the rule, and only then checks who owns the table.
 -- Parsing can run the caller's own code, so any role could stop lock calls for as long as it liked.

@@ -2,16 +2,18 @@
 -- Rights
 
 -- ALTER DEFAULT PRIVILEGES is meant for the application's objects, but has just applied to the new
--- table. Take back all that it gave, except the right to read.
+-- tables. Take back all that it gave, except the right to read.
 DO $$
 DECLARE
     revocation text;
 BEGIN
     FOR revocation IN
-        SELECT format('REVOKE %s ON lockfence.standby_memory FROM %s', privilege_type,
+        SELECT format('REVOKE %s ON %s FROM %s', privilege_type, oid::regclass,
                       CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
         FROM pg_class, aclexplode(relacl)
-        WHERE oid = 'lockfence.standby_memory'::regclass AND grantee <> relowner AND privilege_type <> 'SELECT'
+        WHERE relnamespace = 'lockfence'::regnamespace
+          AND relname IN ('standby_memory', 'ended_attempts', 'attempts', 'expected_jobs', 'jobs')
+          AND grantee <> relowner AND privilege_type <> 'SELECT'
     LOOP
         EXECUTE revocation;
     END LOOP;
@@ -64,11 +66,14 @@ BEGIN
                      ('{release_all}', '{try_acquire, release}', '{try_acquire, acquire}'),
                      ('{acquire_all, try_acquire_all, wait_for_all, acquire_any, acquire_shared, try_acquire_shared,
                         wait_for_shared, acquire_once, complete, forget}', '{try_acquire}', '{try_acquire, acquire}'),
-                     ('{enqueue, withdraw}', '{try_acquire}', NULL)
+                     ('{enqueue, withdraw, expect_run}', '{try_acquire}', NULL),
+                     ('{fail}', '{try_acquire, release}', NULL),
+                     ('{finish}', '{try_acquire, complete}', NULL),
+                     ('{attempts, jobs}', '{history, runs}', NULL)
              ) AS kin (names, siblings, witnesses)
         JOIN lockfence.update_access ON name = ANY (names::name[])
         WHERE everyone = ANY (grantees) OR witnesses IS NULL
-        ORDER BY name
+        ORDER BY witnesses IS NULL, name
     LOOP
         -- Where 1.1.0 was installed or restored whole, the administrator chose with all of it in sight.
         -- That choice stands, unless the witnesses show that it was to close this kind of object.

@@ -2,7 +2,8 @@
 -- The keeper's tables
 
 -- An earlier library refuses a lock table with a column that it does not know.
-ALTER TABLE lockfence.leases ADD shared_token bigint, ADD unclaimed boolean;
+ALTER TABLE lockfence.leases
+    ADD shared_token bigint, ADD unclaimed boolean, ADD run text COLLATE "C", ADD complete_was_called boolean;
 UPDATE lockfence.leases SET shared_token = token WHERE shared;
 CREATE INDEX leases_shared_token ON lockfence.leases (shared_token) WHERE shared;
 

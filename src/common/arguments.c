@@ -4,12 +4,17 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "common/int.h"
+#include "utils/fmgrprotos.h"
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
 #include "common/compat.h"
 #include "common/monotonic.h"
+
+#define MAX_PERIOD_YEARS 100
 
 Datum
 lf_required_arg(FunctionCallInfo fcinfo, int position, const char *label)
@@ -66,4 +71,25 @@ lf_duration_arg(FunctionCallInfo fcinfo, int position, const char *label, int mi
 				errhint("Name the unit, as in '10 seconds'. A bare number counts as seconds, and "
 						"some drivers send a duration as nanoseconds."));
 	return duration;
+}
+
+TimestampTz
+lf_period_end_arg(FunctionCallInfo fcinfo, int position, const char *label, TimestampTz now)
+{
+	Datum period = lf_required_arg(fcinfo, position, label);
+	const Interval *span = DatumGetIntervalP(period);
+	double most_days = MAX_PERIOD_YEARS * DAYS_PER_YEAR;
+	double month_days = span->month * DAYS_PER_YEAR / MONTHS_PER_YEAR;
+	double time_days = (double) span->time / USECS_PER_DAY;
+	TimestampTz until = now;
+
+	/* Each field alone too, so that the sum cannot overflow. */
+	if (fabs(month_days) <= most_days && fabs((double) span->day) <= most_days &&
+		fabs(time_days) <= most_days && month_days + span->day + time_days <= most_days)
+		until = DatumGetTimestampTz(
+			DirectFunctionCall2(timestamptz_pl_interval, TimestampTzGetDatum(now), period));
+	if (until < now + USECS_PER_SEC)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("%s must be between 1 second and %d years", label, MAX_PERIOD_YEARS));
+	return until;
 }

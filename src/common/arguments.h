@@ -8,6 +8,7 @@
 #ifndef LOCKFENCE_ARGUMENTS_H
 #define LOCKFENCE_ARGUMENTS_H
 
+#include "datatype/timestamp.h"
 #include "fmgr.h"
 
 #define LF_MAX_NAME_BYTES 512
@@ -24,5 +25,10 @@ extern void lf_text_arg(FunctionCallInfo fcinfo, int position, const char *label
 
 /* An interval of min_ms to 31 days, in microseconds. */
 extern int64 lf_duration_arg(FunctionCallInfo fcinfo, int position, const char *label, int min_ms);
+
+/* An interval of 1 second to 100 years, which may count months. Returns its end, if it starts now.
+ */
+extern TimestampTz lf_period_end_arg(FunctionCallInfo fcinfo, int position, const char *label,
+									 TimestampTz now);
 
 #endif

@@ -21,6 +21,7 @@ background_add(List *calls, const Arguments *arguments, const char *name, int64 
 	int items = last != NULL ? Min(last->count * GROWTH, MOST_ITEMS) : 1;
 
 	if (last != NULL && last->arguments.operation == arguments->operation &&
+		last->arguments.terms.owner == arguments->terms.owner &&
 		last->arguments.min_hold == arguments->min_hold && call_add_item(last, name, token))
 		return calls;
 

@@ -445,10 +445,10 @@ await_replies(Pending *pending, Request **requests)
 	}
 }
 
-static Call *
+Call *
 call_for(const Request *request)
 {
-	size_t name_bytes = 0;
+	size_t name_bytes = request->detail != NULL ? strlen(request->detail) + 1 : 0;
 	Call *call;
 
 	for (int i = 0; i < request->count; i++)
@@ -457,6 +457,8 @@ call_for(const Request *request)
 	for (int i = 0; i < request->count; i++)
 		(void) call_add_item(call, request->items[i].name, request->items[i].token);
 	Assert(call->count == request->count);
+	if (request->detail != NULL)
+		call_add_detail(call, request->detail);
 	return call;
 }
 

@@ -10,6 +10,9 @@
 /* This database's mailbox. Raises 25006 on a standby, and LF004 on another version's catalog. */
 extern Mailbox *call_mailbox(void);
 
+/* Makes the call for a request, with no room to spare. */
+extern Call *call_for(const Request *request);
+
 /* Posts the request as a call, and waits for the reply. An interrupt takes the call back. */
 extern void call_keeper(Request *request);
 

@@ -14,6 +14,7 @@
 
 #include "common/name_map.h"
 #include "lock/backend/background.h"
+#include "lock/backend/caller.h"
 #include "lock/backend/deferred.h"
 #include "lock/backend/guard.h"
 #include "lock/model/store.h"
@@ -61,13 +62,15 @@ at_resource_release(ResourceReleasePhase phase, bool is_commit, bool is_top_leve
 	releases = NULL;
 }
 
+/* What fail was given holds for its one lock, so it shares no call. */
 static void
-defer(Mailbox *mailbox, const Arguments *arguments, const char *name, int64 token)
+defer(const Request *request, const char *name, int64 token)
 {
 	MemoryContext caller_context = MemoryContextSwitchTo(TopTransactionContext);
 
-	calls = background_add(calls, arguments, name, token);
-	calls_mailbox = mailbox;
+	calls = request->arguments.is_failure ? lappend(calls, call_for(request))
+										  : background_add(calls, &request->arguments, name, token);
+	calls_mailbox = request->mailbox;
 	MemoryContextSwitchTo(caller_context);
 }
 
@@ -91,7 +94,7 @@ file_release(NameMap *map, const char *key, DeferredRelease *release)
 }
 
 static void
-defer_release(Mailbox *mailbox, const Arguments *arguments, const RequestItem *item)
+defer_release(const Request *request, const RequestItem *item)
 {
 	const char *key = psprintf("%lld %s", (long long) item->token, item->name);
 	size_t name_size = strlen(item->name) + 1;
@@ -101,7 +104,7 @@ defer_release(Mailbox *mailbox, const Arguments *arguments, const RequestItem *i
 	/* The first call counts, as it would have if it had taken effect at once. */
 	if (name_map_get(releases_by_token, key) != NULL)
 		return;
-	defer(mailbox, arguments, item->name, item->token);
+	defer(request, item->name, item->token);
 
 	caller_context = MemoryContextSwitchTo(TopTransactionContext);
 	release = palloc(offsetof(DeferredRelease, name) + name_size);
@@ -116,7 +119,7 @@ defer_release(Mailbox *mailbox, const Arguments *arguments, const RequestItem *i
 void
 defer_releases(const Request *request)
 {
-	Arguments arguments = request->arguments;
+	Request deferred = *request;
 
 	watch_transactions();
 	if (releases == NULL)
@@ -125,11 +128,11 @@ defer_releases(const Request *request)
 		releases_by_request = name_map_create(TopTransactionContext, 1);
 		releases = name_map_create(TopTransactionContext, request->count);
 	}
-	arguments.operation = OP_DEFERRED_RELEASE;
+	deferred.arguments.operation = OP_DEFERRED_RELEASE;
 	for (int i = 0; i < request->count; i++)
 	{
 		if (request->items[i].succeeded)
-			defer_release(request->mailbox, &arguments, &request->items[i]);
+			defer_release(&deferred, &request->items[i]);
 	}
 }
 
@@ -229,8 +232,11 @@ deferred_release_in_way(const Request *request)
 }
 
 void
-defer_waking_waiters(Mailbox *mailbox, const char *name)
+defer_review_of_completion(const Request *note)
 {
+	Request review = *note;
+
+	review.arguments.operation = OP_REVIEW_COMPLETION;
 	watch_transactions();
-	defer(mailbox, &(Arguments){.operation = OP_WAKE_WAITERS}, name, 0);
+	defer(&review, note->items[0].name, note->items[0].token);
 }

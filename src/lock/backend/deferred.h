@@ -17,7 +17,7 @@ extern bool deferred_release_is_repeated(const Request *request);
 /* A lock that an acquire cannot get before this transaction's own release of it; or NULL. */
 extern const char *deferred_release_in_way(const Request *request);
 
-/* Has the keeper look at the lock's waiters again. */
-extern void defer_waking_waiters(Mailbox *mailbox, const char *name);
+/* Has the keeper look for the run's record, and make the note if this request has failed to. */
+extern void defer_review_of_completion(const Request *note);
 
 #endif

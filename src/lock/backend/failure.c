@@ -33,6 +33,12 @@ name_of(const Request *request)
 	return request->items[request->reply.item].name;
 }
 
+static const char *
+name_of_hold(const Request *request)
+{
+	return request->arguments.is_failure ? "delay" : "min_hold";
+}
+
 static char *
 spell_duration(int64 microseconds)
 {
@@ -58,6 +64,10 @@ detail_unconfirmed(const Request *request)
 		case OP_WATCH:
 		case OP_MAY_RELEASE:
 			return psprintf("The state of lock \"%s\" is not known for sure.", name_of(request));
+		case OP_NOTE_COMPLETE:
+			return "The run is not recorded.";
+		case OP_FINISH:
+			return "The run may or may not be recorded. Another transaction may be completing it.";
 		case OP_PING:
 			return "A grant would have failed.";
 		case OP_ADVANCE_TOKENS:
@@ -99,6 +109,22 @@ role_not_admitted(const char *name, Oid role)
 }
 
 Problem
+stale_token(const char *name, int64 token)
+{
+	return (Problem){ERRCODE_LF_STALE_TOKEN,
+					 psprintf("stale fencing token %lld for lock \"%s\"", (long long) token, name),
+					 "The token is not the lock's live grant, and the run has no record."};
+}
+
+Problem
+already_complete(const char *name, const char *run, const char *detail)
+{
+	return (Problem){ERRCODE_LF_RUN_COMPLETE,
+					 psprintf("run \"%s\" of lock \"%s\" is already complete", run, name), detail,
+					 "Roll back, and do not repeat the work."};
+}
+
+Problem
 failure_of(const Request *request)
 {
 	const Reply *reply = &request->reply;
@@ -121,13 +147,30 @@ failure_of(const Request *request)
 			return (Problem){
 				ERRCODE_INVALID_PARAMETER_VALUE,
 				psprintf("%s is too long for lock \"%s\"",
-						 request->arguments.min_hold > 0 ? "min_hold" : "ttl", name_of(request)),
+						 request->arguments.min_hold > 0 ? name_of_hold(request) : "ttl",
+						 name_of(request)),
 				psprintf("Its policy allows %s at most.", spell_duration(reply->max_ttl)),
 				SEE_POLICIES};
 		case OUTCOME_MIN_HOLD_ON_SHARED:
+			return (Problem){ERRCODE_INVALID_PARAMETER_VALUE,
+							 psprintf("a shared grant of lock \"%s\" cannot have a %s",
+									  name_of(request), name_of_hold(request))};
+		case OUTCOME_RUN_ON_SHARED:
 			return (Problem){
 				ERRCODE_INVALID_PARAMETER_VALUE,
-				psprintf("a shared grant of lock \"%s\" cannot have a min_hold", name_of(request))};
+				psprintf("a shared grant of lock \"%s\" cannot complete a run", name_of(request)),
+				NULL, "Take the lock with lockfence.acquire_once."};
+		case OUTCOME_OTHER_RUN:
+			return (Problem){ERRCODE_INVALID_PARAMETER_VALUE,
+							 psprintf("the grant of lock \"%s\" is not for run \"%s\"",
+									  name_of(request), request->arguments.run),
+							 NULL, "See the view lockfence.attempts."};
+		case OUTCOME_STALE_TOKEN:
+			return stale_token(name_of(request), request->items[0].token);
+		case OUTCOME_COMPLETED_BY_OTHER:
+			return already_complete(
+				name_of(request), request->arguments.run,
+				psprintf("\"%s\" completed it, under another token.", reply->holder));
 		case OUTCOME_WITHDRAWN:
 			return (Problem){
 				ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,

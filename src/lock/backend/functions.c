@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 
 #include "common/arguments.h"
@@ -13,6 +14,7 @@
 #include "lock/backend/ephemeral.h"
 #include "lock/backend/failure.h"
 #include "lock/backend/guard.h"
+#include "lock/model/attempts.h"
 
 /* Returns whether any item has succeeded. */
 static bool
@@ -95,6 +97,28 @@ lockfence_release(PG_FUNCTION_ARGS)
 	request_read_name_and_token(&request, fcinfo);
 	if (!PG_ARGISNULL(2))
 		request.arguments.min_hold = lf_duration_arg(fcinfo, 2, "min_hold", 0);
+	PG_RETURN_BOOL(release(&request));
+}
+
+PG_FUNCTION_INFO_V1(lockfence_fail);
+Datum
+lockfence_fail(PG_FUNCTION_ARGS)
+{
+	Request request;
+
+	request_begin(&request, OP_RELEASE);
+	request_read_run_and_token(&request, fcinfo);
+	request.arguments.is_failure = true;
+	if (!PG_ARGISNULL(3))
+	{
+		const text *detail = PG_GETARG_TEXT_PP(3);
+
+		request.detail = pnstrdup(VARDATA_ANY(detail),
+								  pg_mbcliplen(VARDATA_ANY(detail), (int) VARSIZE_ANY_EXHDR(detail),
+											   LF_MAX_DETAIL_BYTES));
+	}
+	if (!PG_ARGISNULL(4))
+		request.arguments.min_hold = lf_duration_arg(fcinfo, 4, "delay", 0);
 	PG_RETURN_BOOL(release(&request));
 }
 

@@ -63,6 +63,14 @@ request_read_name_and_token(Request *request, FunctionCallInfo fcinfo)
 	request->arguments.has_token = true;
 }
 
+void
+request_read_run_and_token(Request *request, FunctionCallInfo fcinfo)
+{
+	request_read_name(request, fcinfo);
+	lf_text_arg(fcinfo, 1, "run", request->arguments.run, sizeof(request->arguments.run));
+	request->items[0].token = DatumGetInt64(lf_required_arg(fcinfo, 2, "token"));
+}
+
 static ArrayType *
 list_arg(FunctionCallInfo fcinfo, int position, const char *label, int *length)
 {

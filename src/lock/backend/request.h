@@ -33,7 +33,8 @@ typedef struct Request
 	Arguments arguments;
 	int count;
 	RequestItem *items;
-	Problem problem; /* with its arguments, so that it is not sent */
+	const char *detail; /* that fail was given, or NULL */
+	Problem problem;	/* with its arguments, so that it is not sent */
 	Reply reply;
 	char keeper_error[KEEPER_ERROR_SIZE];
 	bool untied;	  /* as in its call */
@@ -51,7 +52,10 @@ extern void request_begin(Request *request, Operation operation);
 extern void request_read_name(Request *request, FunctionCallInfo fcinfo);
 extern void request_read_name_and_token(Request *request, FunctionCallInfo fcinfo);
 
-/* The same for arrays. Repeats are left out, and there may be no item at all. */
+/* The first three are a name, a run and a token. */
+extern void request_read_run_and_token(Request *request, FunctionCallInfo fcinfo);
+
+/* These take arrays of names and tokens. Repeats are left out, and there may be no item at all. */
 extern void request_read_names(Request *request, FunctionCallInfo fcinfo);
 extern void request_read_names_and_tokens(Request *request, FunctionCallInfo fcinfo);
 

@@ -54,6 +54,16 @@ call_add_item(Call *call, const char *name, int64 token)
 }
 
 void
+call_add_detail(Call *call, const char *detail)
+{
+	size_t size = strlen(detail) + 1;
+
+	call->detail_start = call->names_start -= (int32) size;
+	Assert(end_of_items(call->count) <= (size_t) call->names_start);
+	memcpy((char *) call + call->detail_start, detail, size);
+}
+
+void
 call_forget_decision(Call *call)
 {
 	call->reply = (Reply){0};

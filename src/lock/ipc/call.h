@@ -45,6 +45,8 @@ typedef enum Operation
 	OP_MAY_RELEASE, /* the checks of a release that is to follow later */
 	OP_FORCE_RELEASE,
 	OP_IS_HELD,
+	OP_NOTE_COMPLETE, /* complete has been called */
+	OP_FINISH,
 	OP_WATCH,
 	OP_ADVANCE_TOKENS,
 	OP_PING,
@@ -52,7 +54,7 @@ typedef enum Operation
 	/* These are background calls. They have no deadline, and run even if nobody waits. */
 	OP_DEFERRED_RELEASE,
 	OP_END_SESSION,
-	OP_WAKE_WAITERS
+	OP_REVIEW_COMPLETION /* a transaction that has called complete is over */
 } Operation;
 
 /* What holds for all the items of a call. Durations are in microseconds. */
@@ -63,11 +65,12 @@ typedef struct Arguments
 	bool ephemeral;
 	bool keeps_place; /* its claim is to outlast it */
 	int32 wanted;	  /* ALL_ITEMS, or the most items that acquire_any takes */
+	bool is_failure;  /* it is a release by fail, whose min_hold counts from now */
 	int64 min_hold;
 	int64 wait;						/* or WAIT_FOREVER */
 	int64 above;					/* for advance_tokens */
 	Terms terms;					/* owner and session are the caller's in every call */
-	char run[LF_MAX_RUN_BYTES + 1]; /* empty, except in acquire_once */
+	char run[LF_MAX_RUN_BYTES + 1]; /* empty unless the call is about a run */
 } Arguments;
 
 typedef enum Outcome
@@ -83,6 +86,10 @@ typedef enum Outcome
 	OUTCOME_ROLE_NOT_ADMITTED,
 	OUTCOME_OVER_MAX_TTL,
 	OUTCOME_MIN_HOLD_ON_SHARED,
+	OUTCOME_RUN_ON_SHARED,
+	OUTCOME_OTHER_RUN, /* the grant is an attempt at another */
+	OUTCOME_STALE_TOKEN,
+	OUTCOME_COMPLETED_BY_OTHER,
 	OUTCOME_WITHDRAWN,
 	OUTCOME_QUEUED_OTHERWISE, /* the request has a place, with another run, count or mode */
 	OUTCOME_QUEUES_FULL,
@@ -175,7 +182,8 @@ typedef struct Call
 {
 	dsa_pointer self;
 	int32 size;
-	int32 names_start; /* the names fill the memory from its end downwards */
+	int32 names_start;	/* the names fill the memory from its end downwards */
+	int32 detail_start; /* among the names, or 0 for none */
 
 	/* The backend sets these as it posts the call. */
 	uint64 arrival;
@@ -222,6 +230,9 @@ extern void call_free(Call *call);
 /* Returns false if there is no room. */
 extern bool call_add_item(Call *call, const char *name, int64 token);
 
+/* For the text that fail was given. There must be room for it, as for a name. */
+extern void call_add_detail(Call *call, const char *detail);
+
 /* Wipes what an earlier attempt to decide the call has left. */
 extern void call_forget_decision(Call *call);
 
@@ -252,6 +263,12 @@ static inline bool
 call_is_queued(const Call *call)
 {
 	return call->stage == STAGE_OPEN && call_has_claim(call) && !call_has_failed(call);
+}
+
+static inline const char *
+call_detail(const Call *call)
+{
+	return call->detail_start != 0 ? (const char *) call + call->detail_start : NULL;
 }
 
 static inline const char *

@@ -194,6 +194,7 @@ grant_selected(Batch *batch, Claim *claim)
 			continue;
 		claim->granted++;
 		grant = grant_make(batch, place->lock, &batch->terms, token);
+		strlcpy(grant->lease.run, claim_run(claim), sizeof(grant->lease.run));
 		if (!claim_has_call(claim))
 			grant_unclaim(batch, place->lock, grant, claim->lapses_at);
 	}

@@ -37,7 +37,7 @@ batch_begin(Keeper *keeper, TimestampTz now, TimestampTz wall_time)
 					 .lacks_room = now < keeper->no_room_until,
 					 .allowance = SLICE_ITEMS,
 					 .invalidations = SharedInvalidMessageCounter};
-	batch->keeps_history = batch->history_rows > 0 && now >= keeper->no_history_until;
+	batch->writes_journals = now >= keeper->no_history_until;
 	lock_cache_set_version(&keeper->cache, batch->version);
 	PushActiveSnapshot(GetTransactionSnapshot());
 
@@ -134,7 +134,8 @@ static void
 write_rows(Batch *batch)
 {
 	Keeper *keeper = batch->keeper;
-	int appended = batch->history.appended;
+	int ends = batch->history.appended;
+	int attempts = batch->attempts.appended;
 	dlist_iter iter;
 
 	if (batch->lacks_room)
@@ -152,11 +153,15 @@ write_rows(Batch *batch)
 	store_close(&batch->store);
 	keeper->vacuum.dead_rows[LF_LEASES] += batch->store.dead;
 
-	history_close(&batch->history);
+	journal_close(&batch->history);
+	journal_close(&batch->attempts);
 	batch->risk = RISK_HISTORY;
-	if (appended > 0)
+	if (ends > 0)
 		(void) retention_trim_history(&keeper->retention, &keeper->vacuum, batch->history_rows,
-									  appended, batch->at.now);
+									  ends, batch->at.now);
+	if (attempts > 0)
+		(void) retention_trim_attempts(&keeper->retention, &keeper->vacuum, attempts,
+									   batch->at.now);
 	batch->risk = RISK_NONE;
 }
 

@@ -375,6 +375,25 @@ claims_note_taken(Keeper *keeper)
 	}
 }
 
+/* Only the keeper answers a call, so it needs no lock to see that it has not. */
+bool
+claims_are_silent_on(Keeper *keeper, int64 token)
+{
+	Claim *claim = claim_with_token(keeper, token);
+	dlist_iter iter;
+
+	if (claim == NULL || claim->reported)
+		return false;
+	dlist_foreach(iter, &claim->calls)
+	{
+		const Call *call = call_of_link(iter.cur);
+
+		if (call->stage >= STAGE_ANSWERED && !call_has_failed(call))
+			return false;
+	}
+	return true;
+}
+
 /* A grant that has been taken back since the decision may be on a later claim by now. */
 static bool
 is_unreported(Keeper *keeper, const Call *call, int64 token, bool report)

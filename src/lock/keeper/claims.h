@@ -46,6 +46,9 @@ extern void claims_note_taken(Keeper *keeper);
 /* Takes a call off its claim at once. If the claim is still queued, the keeper must then exit. */
 extern void claim_discard(Keeper *keeper, Call *call);
 
+/* Whether it is certain that no call has been answered with this token so far. */
+extern bool claims_are_silent_on(Keeper *keeper, int64 token);
+
 /* Counts the tokens in a reply that may yet be withdrawn. With "report", they no longer may. */
 extern int claims_unreported_in(Keeper *keeper, const Call *call, bool report);
 

@@ -2,13 +2,15 @@
  * grants.c
  *		How grants begin, go on and end, in a batch.
  *
- * Every grant ends in record_end, which writes the history and applies the
- * policy's delay.
+ * Every grant ends in record_end, which writes the history and the attempts, and
+ * applies the policy's delay.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 
+#include "lock/keeper/claims.h"
+#include "lock/keeper/completion.h"
 #include "lock/keeper/grants.h"
 #include "lock/keeper/queue.h"
 #include "lock/model/policies.h"
@@ -38,8 +40,17 @@ grant_lift_hold(Batch *batch, Lock *lock, Grant *grant)
 	hold_back_until(batch, lock, grant, LEASE_ENDED);
 }
 
+/* A grant that nobody was told of is no attempt. */
+static bool
+is_attempt(Keeper *keeper, const Lease *lease, EndReason reason)
+{
+	return lease->run[0] != '\0' && !lease->unclaimed && reason != END_WITHDRAWN &&
+		   (reason != END_EXPIRED || !claims_are_silent_on(keeper, lease->token));
+}
+
+/* After a release, the lock is held back until the given time. */
 static void
-record_end(Batch *batch, Lock *lock, Grant *grant, Ending ending, int64 min_hold)
+record_end(Batch *batch, Lock *lock, Grant *grant, Ending ending, TimestampTz hold_until)
 {
 	const Policy *policy = policy_for(lock->name);
 	Lease *lease = &grant->lease;
@@ -52,27 +63,34 @@ record_end(Batch *batch, Lock *lock, Grant *grant, Ending ending, int64 min_hold
 		ending.reason = END_WITHDRAWN;
 	ending.renewed_at = lease_renewed_at(lease);
 	batch->risk = RISK_HISTORY;
-	if (batch->keeps_history && (!by_holder || policy->full_history))
+	if (batch->writes_journals && batch->history_rows > 0 && (!by_holder || policy->full_history))
 		history_append(&batch->history, grant, &ending);
+	if (batch->writes_journals && is_attempt(batch->keeper, lease, ending.reason))
+	{
+		look_for_completion(grant);
+		attempts_append(&batch->attempts, grant, &ending);
+	}
 	batch->risk = RISK_NONE;
 	batch->counts[ending.reason == END_EXPIRED ? LF_STAT_EXPIRATIONS : LF_STAT_RELEASES]++;
 
 	*token = lease->token;
 	lock->just_ended = lappend(lock->just_ended, token);
 	lease->delayed = !by_holder && delay > 0;
-	hold_back_until(batch, lock, grant,
-					by_holder ? lease_min_hold_end(lease, min_hold, batch->at.now)
-							  : ending.at + delay);
+	hold_back_until(batch, lock, grant, by_holder ? hold_until : ending.at + delay);
 }
 
 void
 grant_end(Batch *batch, Lock *lock, Grant *grant, EndReason reason, const Call *call)
 {
-	Ending ending = {.reason = reason, .at = batch->at.now};
+	const Arguments *arguments = &call->arguments;
+	Ending ending = {.reason = reason, .at = batch->at.now, .detail = call_detail(call)};
 
 	if (reason == END_FORCED)
-		ending.by = GetUserNameFromId(call->arguments.terms.owner, true);
-	record_end(batch, lock, grant, ending, call->arguments.min_hold);
+		ending.by = GetUserNameFromId(arguments->terms.owner, true);
+	record_end(batch, lock, grant, ending,
+			   arguments->is_failure
+				   ? ending.at + arguments->min_hold
+				   : lease_min_hold_end(&grant->lease, arguments->min_hold, ending.at));
 }
 
 void
@@ -113,7 +131,8 @@ expire_grants(Batch *batch, Lock *lock)
 			grant_lift_hold(batch, lock, grant);
 		else
 			record_end(batch, lock, grant,
-					   (Ending){.reason = END_EXPIRED, .at = lease_end(lease, batch->at)}, 0);
+					   (Ending){.reason = END_EXPIRED, .at = lease_end(lease, batch->at)},
+					   LEASE_ENDED);
 	}
 	if (lock->has_doubt)
 		lock->next_end = batch->at.now + 1;
@@ -140,7 +159,7 @@ withdraw_surplus(Batch *batch, Lock *lock)
 		}
 		else
 			record_end(batch, lock, grant, (Ending){.reason = END_WITHDRAWN, .at = batch->at.now},
-					   0);
+					   LEASE_ENDED);
 	}
 }
 

@@ -93,6 +93,7 @@ keep_house(Batch *batch)
 	batch->risk = RISK_HISTORY;
 	has_more =
 		retention_trim_history(&keeper->retention, &keeper->vacuum, batch->history_rows, 0, now);
+	has_more |= retention_trim_attempts(&keeper->retention, &keeper->vacuum, 0, now);
 	has_more |= retention_purge_runs(&keeper->retention, &keeper->vacuum, now);
 	batch->risk = RISK_NONE;
 	if (has_more)

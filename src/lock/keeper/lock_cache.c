@@ -14,7 +14,7 @@
 #include "lock/ipc/call.h"
 #include "lock/keeper/lock_cache.h"
 
-/* So many take about 25 MB. They cover the largest call, and the busy locks beside it. */
+/* So many take about 30 MB. They cover the largest call, and the busy locks beside it. */
 #define MAX_IDLE_ROWS 32768
 
 void
@@ -22,6 +22,10 @@ lock_cache_start(LockCache *cache)
 {
 	cache->context =
 		AllocSetContextCreate(CurrentMemoryContext, "lockfence locks", ALLOCSET_DEFAULT_SIZES);
+
+	/* An ordinary context would round each grant up to a kilobyte. */
+	cache->grants = SlabContextCreate(cache->context, "lockfence grants", SLAB_DEFAULT_BLOCK_SIZE,
+									  sizeof(Grant));
 	cache->locks = name_map_create(cache->context, 256);
 	cache->hints.context = cache->context;
 	dlist_init(&cache->idle_locks);
@@ -154,7 +158,7 @@ keep(LockCache *cache, Lock *lock, Grant *grant)
 void
 lock_read_rows(LockCache *cache, Lock *lock, Store *store, uint64 version)
 {
-	Grant *grant = MemoryContextAlloc(cache->context, sizeof(Grant));
+	Grant *grant = MemoryContextAlloc(cache->grants, sizeof(Grant));
 
 	free_rows(lock);
 	lock->version = version;
@@ -170,7 +174,7 @@ lock_read_rows(LockCache *cache, Lock *lock, Store *store, uint64 version)
 	while (store_next(store, grant))
 	{
 		keep(cache, lock, grant);
-		grant = MemoryContextAlloc(cache->context, sizeof(Grant));
+		grant = MemoryContextAlloc(cache->grants, sizeof(Grant));
 	}
 	pfree(grant);
 }
@@ -188,11 +192,12 @@ lock_add_grant(LockCache *cache, Lock *lock, const Terms *terms, int64 token, Ti
 	}
 	else
 	{
-		grant = MemoryContextAlloc(cache->context, sizeof(Grant));
+		grant = MemoryContextAlloc(cache->grants, sizeof(Grant));
 		grant->name = lock->name;
 		grant->changed = false;
 		ItemPointerSetInvalid(&grant->row);
 	}
+	grant->completed_at = 0;
 	lease_grant(&grant->lease, terms, token, now);
 	keep(cache, lock, grant);
 	return grant;

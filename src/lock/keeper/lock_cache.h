@@ -41,6 +41,7 @@ typedef struct Lock
 typedef struct LockCache
 {
 	MemoryContext context;
+	MemoryContext grants;
 	NameMap *locks;
 	dlist_head idle_locks; /* the longest idle first */
 	int idle_rows;

@@ -8,6 +8,7 @@
 
 #include "lock/keeper/admission.h"
 #include "lock/keeper/claims.h"
+#include "lock/keeper/completion.h"
 #include "lock/keeper/grants.h"
 #include "lock/keeper/operations.h"
 #include "lock/keeper/policy_checks.h"
@@ -71,9 +72,10 @@ note_unreported(const Batch *batch, Call *call)
 
 /* Whether the caller may renew or release the grant. If not, the call has been decided. */
 static bool
-may_change(Batch *batch, Call *call, const CallItem *item, const Terms *terms)
+may_change(Batch *batch, Call *call, const CallItem *item, const Lease *lease)
 {
 	const Arguments *arguments = &call->arguments;
+	const Terms *terms = &lease->terms;
 	int64 ttl = arguments->terms.ttl != 0 ? arguments->terms.ttl : terms->ttl;
 	Outcome outcome;
 
@@ -81,6 +83,9 @@ may_change(Batch *batch, Call *call, const CallItem *item, const Terms *terms)
 		outcome = OUTCOME_NOT_OWNER;
 	else if (arguments->min_hold > 0 && terms->shared)
 		outcome = OUTCOME_MIN_HOLD_ON_SHARED;
+	else if (arguments->is_failure && lease->run[0] != '\0' &&
+			 strcmp(lease->run, arguments->run) != 0)
+		outcome = OUTCOME_OTHER_RUN;
 	else
 		return passes_policy(batch, call, item,
 							 arguments->operation == OP_RENEW ? ttl : arguments->min_hold);
@@ -130,7 +135,7 @@ act_on_tokens(Batch *batch, Call *call)
 			return;
 		}
 		if (call->arguments.operation != OP_IS_HELD &&
-			!may_change(batch, call, item, &grant->lease.terms))
+			!may_change(batch, call, item, &grant->lease))
 			return;
 	}
 	foreach_item(item, call)
@@ -224,8 +229,8 @@ run_in_background(Batch *batch, Call *call)
 	{
 		Grant *grant = live_grant_of(item);
 
-		if (operation == OP_WAKE_WAITERS)
-			queue_wake_all(batch->keeper, &item->lock->waiters);
+		if (operation == OP_REVIEW_COMPLETION)
+			review_completion(batch, call, item);
 		else if (operation == OP_END_SESSION)
 			is_finished = is_finished && end_session(batch, call, item->lock);
 		else if (grant != NULL)
@@ -237,11 +242,10 @@ run_in_background(Batch *batch, Call *call)
 		put_off(batch, call);
 }
 
+/* For the calls that another module works out, and whose reply may have a token. */
 static void
-withdraw(Batch *batch, Call *call)
+decide_reporting(Batch *batch, Call *call, Outcome outcome)
 {
-	Outcome outcome = withdraw_request(batch, call);
-
 	note_unreported(batch, call);
 	batch_decide(batch, call, outcome);
 }
@@ -256,7 +260,13 @@ apply_new_call(Batch *batch, Call *call)
 				claim_join(batch, call);
 			break;
 		case OP_WITHDRAW:
-			withdraw(batch, call);
+			decide_reporting(batch, call, withdraw_request(batch, call));
+			break;
+		case OP_NOTE_COMPLETE:
+			decide_reporting(batch, call, note_complete(batch, call));
+			break;
+		case OP_FINISH:
+			decide_reporting(batch, call, finish_run(batch, call));
 			break;
 		case OP_WATCH:
 			claim_join(batch, call);
@@ -279,7 +289,7 @@ apply_new_call(Batch *batch, Call *call)
 			break;
 		case OP_DEFERRED_RELEASE:
 		case OP_END_SESSION:
-		case OP_WAKE_WAITERS:
+		case OP_REVIEW_COMPLETION:
 			run_in_background(batch, call);
 			break;
 	}

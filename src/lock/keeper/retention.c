@@ -1,8 +1,9 @@
 /*
  * retention.c
- *		Removes the oldest history, and the records of runs that have been kept long enough.
+ *		Removes the oldest history and attempts, and the records of runs that have been kept long
+ *enough.
  *
- * Both walk an index from its low end. Each slice starts where the last one
+ * Each walks an index from its low end. Each slice starts where the last one
  * stopped, since an old snapshot can keep any number of dead rows in the way.
  * Now and then one starts over, for rows that were locked or have come late.
  */
@@ -16,7 +17,7 @@
 
 #include "common/compat.h"
 #include "lock/keeper/retention.h"
-#include "lock/model/history.h"
+#include "lock/model/attempts.h"
 #include "lock/model/runs.h"
 #include "lock/model/tables.h"
 
@@ -30,8 +31,6 @@ typedef struct Trimmer
 	AttrNumber column; /* a bigint, or a timestamptz, which compares like one */
 } Trimmer;
 
-static const Trimmer history = {
-	.table = LF_HISTORY, .index = LF_HISTORY_NUMBER_INDEX, .column = HISTORY_NUMBER_COLUMN};
 static const Trimmer runs = {
 	.table = LF_RUNS, .index = LF_RUNS_KEEP_INDEX, .column = RUNS_KEEP_UNTIL_COLUMN};
 
@@ -73,15 +72,30 @@ delete_up_to(const Trimmer *trimmer, Cursor *cursor, int64 last, int limit, Time
 	return deleted;
 }
 
+static bool
+trim_journal(JournalTable *table, Cursor *cursor, Vacuum *vacuum, int rows_to_keep, int appended,
+			 TimestampTz now)
+{
+	Trimmer trimmer = {table->table, table->number_index, JOURNAL_NUMBER_COLUMN};
+	int deleted = delete_up_to(&trimmer, cursor, journal_last_number(table) - rows_to_keep,
+							   appended + SLICE_ROWS, now);
+
+	vacuum->dead_rows[table->table] += deleted;
+	return deleted == appended + SLICE_ROWS;
+}
+
 bool
 retention_trim_history(Retention *retention, Vacuum *vacuum, int rows_to_keep, int appended,
 					   TimestampTz now)
 {
-	int deleted = delete_up_to(&history, &retention->history, history_last_number() - rows_to_keep,
-							   appended + SLICE_ROWS, now);
+	return trim_journal(&history_table, &retention->history, vacuum, rows_to_keep, appended, now);
+}
 
-	vacuum->dead_rows[LF_HISTORY] += deleted;
-	return deleted == appended + SLICE_ROWS;
+bool
+retention_trim_attempts(Retention *retention, Vacuum *vacuum, int appended, TimestampTz now)
+{
+	return trim_journal(&attempts_table, &retention->attempts, vacuum, ATTEMPTS_KEPT, appended,
+						now);
 }
 
 bool

@@ -19,7 +19,7 @@
 #include "lock/keeper/retention.h"
 #include "lock/keeper/standby_memory.h"
 #include "lock/keeper/table_locks.h"
-#include "lock/model/history.h"
+#include "lock/model/attempts.h"
 
 /* How soon a claim or a call is looked at again if only something brief is in its way. */
 #define RECHECK_INTERVAL MILLISECONDS(2)
@@ -41,8 +41,8 @@ typedef struct Visit
 typedef enum Risk
 {
 	RISK_NONE,
-	RISK_CALL, /* Batch.working_for */
-	RISK_HISTORY
+	RISK_CALL,	 /* Batch.working_for */
+	RISK_HISTORY /* the attempts too */
 } Risk;
 
 /* One transaction of the keeper, and the calls that share it. */
@@ -56,10 +56,11 @@ typedef struct Batch
 	uint64 version;		  /* of the lock table */
 	uint64 invalidations; /* how many this process had received when the batch began */
 	int history_rows;
-	History history;
+	Journal history;
+	Journal attempts;
 	bool serves_callers;
 	bool has_new_policies;
-	bool keeps_history;
+	bool writes_journals;
 	bool lacks_room;
 
 	Culprit working_for;

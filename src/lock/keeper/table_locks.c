@@ -94,6 +94,8 @@ tables_lock(TableLocks *locks, LfInstall install, TimestampTz now)
 	if (has_leases && lock_indexes(install.leases, overdue) &&
 		lock_relation(LF_HISTORY, RowExclusiveLock, overdue) &&
 		lock_indexes(lf_relation_oid(LF_HISTORY), overdue) &&
+		lock_relation(LF_ATTEMPTS, RowExclusiveLock, overdue) &&
+		lock_indexes(lf_relation_oid(LF_ATTEMPTS), overdue) &&
 		lock_relation(LF_POLICIES, AccessShareLock, overdue) &&
 		lock_relation(LF_TOKENS, RowExclusiveLock, overdue) &&
 		lock_optional_tables(locks, overdue, now))

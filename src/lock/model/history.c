@@ -13,14 +13,13 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
-#include "common/indexes.h"
 #include "lock/model/history.h"
 #include "lock/model/tables.h"
 
 /* In the order of the table lockfence.ended_grants. */
 typedef enum Column
 {
-	COLUMN_NUMBER = HISTORY_NUMBER_COLUMN - 1,
+	COLUMN_NUMBER = JOURNAL_NUMBER_COLUMN - 1,
 	COLUMN_TOKEN,
 	COLUMN_ACQUIRED_AT,
 	COLUMN_RENEWED_AT,
@@ -53,55 +52,20 @@ static const char *const reasons[] = {
 	[END_WITHDRAWN] = "withdrawn", [END_RELEASED] = "released",
 };
 
-static int64 last_number;
-static uint64 last_number_version;
+JournalTable history_table = {LF_HISTORY, LF_HISTORY_NUMBER_INDEX, column_types, COLUMN_COUNT};
 
-static Relation
-open_table(LOCKMODE mode)
+const char *
+end_reason_name(EndReason reason)
 {
-	return table_open_checked(LF_HISTORY, mode, column_types, COLUMN_COUNT);
-}
-
-static int64
-read_last_number(void)
-{
-	Relation table = open_table(NoLock);
-	Relation index = index_open(lf_relation_oid(LF_HISTORY_NUMBER_INDEX), AccessShareLock);
-
-	/* Dead rows too: numbers must not start again when the table has been emptied. */
-	SysScanDesc scan = systable_beginscan_ordered(table, index, SnapshotAny, 0, NULL);
-	HeapTuple row = systable_getnext_ordered(scan, BackwardScanDirection);
-	int64 number = 0;
-	bool isnull;
-
-	if (row != NULL)
-		number = DatumGetInt64(
-			heap_getattr(row, HISTORY_NUMBER_COLUMN, RelationGetDescr(table), &isnull));
-	systable_endscan_ordered(scan);
-	index_close(index, AccessShareLock);
-	table_close(table, NoLock);
-	return number;
-}
-
-int64
-history_last_number(void)
-{
-	uint64 version = lf_relation_version(LF_HISTORY);
-
-	if (version != last_number_version)
-		last_number = Max(last_number, read_last_number());
-	last_number_version = version;
-	return last_number;
+	return reasons[reason];
 }
 
 void
-history_append(History *history, const Grant *grant, const Ending *ending)
+history_append(Journal *history, const Grant *grant, const Ending *ending)
 {
 	const Lease *lease = &grant->lease;
 	const char *owner = GetUserNameFromId(lease->terms.owner, true);
-	int64 number = history_last_number() + 1;
 	Datum values[COLUMN_COUNT] = {
-		[COLUMN_NUMBER] = Int64GetDatum(number),
 		[COLUMN_TOKEN] = Int64GetDatum(lease->token),
 		[COLUMN_ACQUIRED_AT] = TimestampTzGetDatum(lease->acquired_at),
 		[COLUMN_RENEWED_AT] = TimestampTzGetDatum(ending->renewed_at),
@@ -115,29 +79,8 @@ history_append(History *history, const Grant *grant, const Ending *ending)
 	};
 	bool nulls[COLUMN_COUNT] = {
 		[COLUMN_OWNER] = owner == NULL, [COLUMN_ENDED_BY] = ending->by == NULL};
-	HeapTuple row;
 
-	if (history->table == NULL)
-	{
-		history->table = open_table(NoLock);
-		history->indexes = lf_open_indexes(history->table);
-	}
-	row = heap_form_tuple(RelationGetDescr(history->table), values, nulls);
-	simple_heap_insert(history->table, row);
-	lf_index_row(history->indexes, history->table, row);
-	heap_freetuple(row);
-	last_number = number;
-	history->appended++;
-}
-
-void
-history_close(History *history)
-{
-	if (history->table == NULL)
-		return;
-	lf_close_indexes(history->indexes);
-	table_close(history->table, NoLock);
-	*history = (History){0};
+	journal_append(history, &history_table, values, nulls);
 }
 
 static bool
@@ -170,7 +113,7 @@ history_find(const char *name, int64 token, Ending *ending)
 	ScanKeyData key;
 	HeapTuple row;
 
-	table = open_table(AccessShareLock);
+	table = table_open_checked(LF_HISTORY, AccessShareLock, column_types, COLUMN_COUNT);
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	ScanKeyInit(&key, COLUMN_TOKEN + 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(token));
 	scan =

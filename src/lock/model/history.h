@@ -5,9 +5,7 @@
 #ifndef LOCKFENCE_HISTORY_H
 #define LOCKFENCE_HISTORY_H
 
-#include "nodes/pg_list.h"
-#include "utils/relcache.h"
-
+#include "lock/model/journal.h"
 #include "lock/model/store.h"
 
 typedef enum EndReason
@@ -24,24 +22,14 @@ typedef struct Ending
 	EndReason reason;
 	TimestampTz at;
 	TimestampTz renewed_at;
-	const char *by; /* the role that forced it, or NULL */
+	const char *by;		/* the role that forced it, or NULL */
+	const char *detail; /* that fail was given, or NULL */
 } Ending;
 
-/* The table, open for appending. All zero while it is closed. */
-typedef struct History
-{
-	Relation table;
-	List *indexes;
-	int appended;
-} History;
+extern JournalTable history_table;
 
-/* Rows are numbered in the order of their writing, in this column. */
-#define HISTORY_NUMBER_COLUMN 1
-
-/* For the keeper, which has locked the table. The first append opens it. */
-extern void history_append(History *history, const Grant *grant, const Ending *ending);
-extern void history_close(History *history);
-extern int64 history_last_number(void);
+extern const char *end_reason_name(EndReason reason);
+extern void history_append(Journal *history, const Grant *grant, const Ending *ending);
 
 /* For anyone. False if it has no row for that grant, or the catalog has no history. */
 extern bool history_find(const char *name, int64 token, Ending *ending);

@@ -129,6 +129,8 @@ lease_grant(Lease *lease, const Terms *terms, int64 token, TimestampTz now)
 	lease->expires_at = now + terms->ttl;
 	lease->last_ttl = terms->ttl;
 	lease->released = lease->delayed = lease->unclaimed = lease->predates_start = false;
+	lease->complete_was_called = false;
+	lease->run[0] = '\0';
 }
 
 void
@@ -170,7 +172,8 @@ void
 lease_close(Lease *lease, TimestampTz hold_until, TimestampTz now)
 {
 	lease->released = true;
-	lease->unclaimed = false;
+	lease->unclaimed = lease->complete_was_called = false;
+	lease->run[0] = '\0';
 	if (hold_until > now)
 	{
 		lease->expires_at = hold_until;

@@ -9,6 +9,7 @@
 
 #define LF_MAX_HOLDER_BYTES 256
 #define LF_MAX_REQUEST_ID_BYTES 128
+#define LF_MAX_RUN_BYTES 128
 #define LF_MAX_HOLDERS 10000
 
 /* Neither advance_tokens nor the time takes the token counter past this. */
@@ -46,13 +47,15 @@ typedef struct Lease
 {
 	int64 token;
 	TimestampTz acquired_at;
-	TimestampTz expires_at; /* before any grace */
-	int64 last_ttl;			/* of the call that last set expires_at */
-	bool released;			/* the token is dead, though the lock may still be held back */
-	bool delayed;			/* by a policy, and not by a min_hold */
-	bool unclaimed;			/* it was granted between calls, and nobody has been told */
-	bool predates_start;	/* its holder has not renewed since the restart or failover */
+	TimestampTz expires_at;	  /* before any grace */
+	int64 last_ttl;			  /* of the call that last set expires_at */
+	bool released;			  /* the token is dead, though the lock may still be held back */
+	bool delayed;			  /* by a policy, and not by a min_hold */
+	bool unclaimed;			  /* it was granted between calls, and nobody has been told */
+	bool predates_start;	  /* its holder has not renewed since the restart or failover */
+	bool complete_was_called; /* under its token, whatever became of that transaction */
 	Terms terms;
+	char run[LF_MAX_RUN_BYTES + 1]; /* that it is an attempt at, or empty */
 } Lease;
 
 /* A time in which no lock call could be confirmed. */

@@ -2,7 +2,7 @@
  * runs.c
  *		The table of completed runs.
  *
- * Callers write it in their own transactions, and the keeper reads it.
+ * complete writes it in the caller's transaction, and finish in the keeper's.
  */
 #include "postgres.h"
 
@@ -64,21 +64,44 @@ decode(Relation table, HeapTuple row, RunRecord *record)
 	record->row = row->t_self;
 }
 
-bool
-runs_find(const char *name, const char *run, RunRecord *record)
+static SysScanDesc
+scan_run(Relation table, Snapshot snapshot, const char *name, const char *run)
 {
-	Relation table = open_table();
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	ScanKeyData keys[2];
-	SysScanDesc scan;
-	HeapTuple row;
 
 	ScanKeyInit(&keys[0], COLUMN_NAME + 1, BTEqualStrategyNumber, F_TEXTEQ,
 				CStringGetTextDatum(name));
 	ScanKeyInit(&keys[1], COLUMN_RUN + 1, BTEqualStrategyNumber, F_TEXTEQ,
 				CStringGetTextDatum(run));
-	scan = systable_beginscan(table, lf_relation_oid(LF_RUNS_KEY), true, snapshot, lengthof(keys),
+	return systable_beginscan(table, lf_relation_oid(LF_RUNS_KEY), true, snapshot, lengthof(keys),
 							  keys);
+}
+
+bool
+runs_are_changing(const char *name, const char *run)
+{
+	Relation table = open_table();
+	bool are_changing = false;
+	SnapshotData dirty;
+	SysScanDesc scan;
+
+	InitDirtySnapshot(dirty);
+	scan = scan_run(table, &dirty, name, run);
+	while (!are_changing && systable_getnext(scan) != NULL)
+		are_changing = TransactionIdIsValid(dirty.xmin) || TransactionIdIsValid(dirty.xmax);
+	systable_endscan(scan);
+	table_close(table, NoLock);
+	return are_changing;
+}
+
+bool
+runs_find(const char *name, const char *run, RunRecord *record)
+{
+	Relation table = open_table();
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	SysScanDesc scan = scan_run(table, snapshot, name, run);
+	HeapTuple row;
+
 	row = systable_getnext(scan);
 	*record = (RunRecord){.name = name, .run = run};
 	if (row != NULL)

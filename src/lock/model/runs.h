@@ -8,7 +8,8 @@
 #include "datatype/timestamp.h"
 #include "storage/itemptr.h"
 
-#define LF_MAX_RUN_BYTES 128
+/* The default of complete, which is also how long finish keeps a record. */
+#define DEFAULT_KEEP (400 * USECS_PER_DAY)
 
 /* The column by which old records are removed. */
 #define RUNS_KEEP_UNTIL_COLUMN 3
@@ -27,6 +28,10 @@ typedef struct RunRecord
 
 /* Sees all that is committed now, whatever the isolation level, and this transaction's own. */
 extern bool runs_find(const char *name, const char *run, RunRecord *record);
+
+/* Whether another transaction is inserting or deleting the run's record, so that these would wait.
+ */
+extern bool runs_are_changing(const char *name, const char *run);
 
 /* Both work in the current transaction, and wait for another that is at the same run. */
 extern void runs_insert(const RunRecord *record); /* raises 23505 if the run has a record */

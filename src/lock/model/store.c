@@ -48,6 +48,8 @@ typedef enum Column
 	COLUMN_DELAYED,
 	COLUMN_SHARED_TOKEN,
 	COLUMN_UNCLAIMED,
+	COLUMN_RUN,
+	COLUMN_COMPLETE_WAS_CALLED,
 	COLUMN_COUNT
 } Column;
 
@@ -80,6 +82,8 @@ static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_DELAYED] = BOOLOID,
 	[COLUMN_SHARED_TOKEN] = INT8OID,
 	[COLUMN_UNCLAIMED] = BOOLOID,
+	[COLUMN_RUN] = TEXTOID,
+	[COLUMN_COMPLETE_WAS_CALLED] = BOOLOID,
 };
 
 void
@@ -133,6 +137,7 @@ decode(const Store *store, HeapTuple row, Lease *lease)
 	lease->released = DatumGetBool(values[COLUMN_RELEASED]);
 	lease->delayed = DatumGetBool(values[COLUMN_DELAYED]);
 	lease->unclaimed = DatumGetBool(values[COLUMN_UNCLAIMED]);
+	lease->complete_was_called = DatumGetBool(values[COLUMN_COMPLETE_WAS_CALLED]);
 	terms->ttl = DatumGetInt64(values[COLUMN_TTL]);
 	terms->grace = values[COLUMN_GRACE] == 0 ? 0 : DatumGetInt64(values[COLUMN_GRACE]);
 	terms->session = nulls[COLUMN_SESSION] ? 0 : DatumGetInt64(values[COLUMN_SESSION]);
@@ -146,6 +151,9 @@ decode(const Store *store, HeapTuple row, Lease *lease)
 	if (!nulls[COLUMN_REQUEST_ID])
 		text_to_cstring_buffer(DatumGetTextPP(values[COLUMN_REQUEST_ID]), terms->request_id,
 							   sizeof(terms->request_id));
+	lease->run[0] = '\0';
+	if (!nulls[COLUMN_RUN])
+		text_to_cstring_buffer(DatumGetTextPP(values[COLUMN_RUN]), lease->run, sizeof(lease->run));
 
 	lease->predates_start = DatumGetTimestampTz(values[COLUMN_EPOCH]) != store->epoch;
 	if (lease->predates_start)
@@ -196,6 +204,7 @@ read_if_named(const Store *store, HeapTuple row, const char *name, Grant *grant)
 	grant->name = name;
 	grant->row = row->t_self;
 	grant->changed = false;
+	grant->completed_at = 0;
 	decode(store, row, &grant->lease);
 	return true;
 }
@@ -404,12 +413,20 @@ encode(const Store *store, const Grant *grant)
 		[COLUMN_DELAYED] = BoolGetDatum(true),
 		[COLUMN_SHARED_TOKEN] = Int64GetDatum(lease->token),
 		[COLUMN_UNCLAIMED] = BoolGetDatum(true),
+		[COLUMN_RUN] = lease->run[0] != '\0' ? CStringGetTextDatum(lease->run) : (Datum) 0,
+		[COLUMN_COMPLETE_WAS_CALLED] = BoolGetDatum(true),
 	};
 	bool nulls[COLUMN_COUNT] = {
-		[COLUMN_SESSION] = terms->session == 0, [COLUMN_REQUEST_ID] = terms->request_id[0] == '\0',
-		[COLUMN_SHARED] = !terms->shared,		[COLUMN_MAX_HOLDERS] = terms->max_holders == 0,
-		[COLUMN_GRACE] = terms->grace == 0,		[COLUMN_DELAYED] = !lease->delayed,
-		[COLUMN_SHARED_TOKEN] = !terms->shared, [COLUMN_UNCLAIMED] = !lease->unclaimed,
+		[COLUMN_SESSION] = terms->session == 0,
+		[COLUMN_REQUEST_ID] = terms->request_id[0] == '\0',
+		[COLUMN_SHARED] = !terms->shared,
+		[COLUMN_MAX_HOLDERS] = terms->max_holders == 0,
+		[COLUMN_GRACE] = terms->grace == 0,
+		[COLUMN_DELAYED] = !lease->delayed,
+		[COLUMN_SHARED_TOKEN] = !terms->shared,
+		[COLUMN_UNCLAIMED] = !lease->unclaimed,
+		[COLUMN_RUN] = lease->run[0] == '\0',
+		[COLUMN_COMPLETE_WAS_CALLED] = !lease->complete_was_called,
 	};
 
 	return heap_form_tuple(RelationGetDescr(store->table), values, nulls);

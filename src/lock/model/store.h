@@ -28,6 +28,7 @@ typedef struct Grant
 	dlist_node changed_link;
 	Culprit changed_by; /* which fails if that does */
 
+	TimestampTz completed_at; /* of its run, if the keeper has seen that record; otherwise 0 */
 	Lease lease;
 } Grant;
 

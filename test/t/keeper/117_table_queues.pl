@@ -8,7 +8,7 @@ use Lockfence::Test qw(wait_until);
 use Test::More;
 
 my $CANCELLED = 'ERROR 40P01';
-my @TABLES    = qw(leases ended_grants lock_policies completed_runs origin standby_memory);
+my @TABLES    = qw(leases ended_grants ended_attempts lock_policies completed_runs origin standby_memory);
 my $PARTITION = 'CREATE TABLE child PARTITION OF lockfence.%s DEFAULT';
 
 my $server = Lockfence::Server->new;

@@ -147,8 +147,9 @@ subtest 'a role that could read the counter is dropped afterwards' => sub {
 };
 
 my @NEW_VIEWS = qw(grants history metrics policies runs unfenced_writes);
+my $NEWEST = 'attempts jobs enqueue withdraw expect_run fail finish';
 my @NEW_CALLS = qw(acquire_all acquire_any acquire_once acquire_shared complete forget release_all renew_all
-	try_acquire_all try_acquire_shared wait_for_all wait_for_shared enqueue withdraw);
+	try_acquire_all try_acquire_shared wait_for_all wait_for_shared);
 my $CLOSE_OLD = <<~'SQL';
 	REVOKE SELECT ON lockfence.locks, lockfence.waiters, lockfence.fences, lockfence.marks, lockfence.health, lockfence.stats FROM PUBLIC;
 	GRANT SELECT ON lockfence.locks, lockfence.waiters, lockfence.fences, lockfence.marks, lockfence.health, lockfence.stats TO app;
@@ -161,7 +162,7 @@ my $TO_1_1    = q{ALTER EXTENSION lockfence UPDATE TO '1.1.0'};
 # Which of the views and calls that came after 1.0.0 the role may use.
 sub open_to {
 	my ($database, $role) = @_;
-	return $server->session(dbname => $database)->run(<<~'SQL', $role, '{' . join(q{,}, @NEW_VIEWS, @NEW_CALLS) . '}');
+	return $server->session(dbname => $database)->run(<<~'SQL', $role, '{' . join(q{,}, @NEW_VIEWS, @NEW_CALLS, split q{ }, $NEWEST) . '}');
 		SELECT coalesce(string_agg(name, ' ' ORDER BY position), '')
 		FROM unnest($2::text[]) WITH ORDINALITY AS object (name, position)
 		WHERE coalesce(has_table_privilege($1, to_regclass('lockfence.' || name), 'SELECT'),
@@ -188,7 +189,7 @@ for my $database (sort keys %ways) {
 		is(attempt($server->node, $dump, db => "${database}_restored")->{state}, '00000', 'a dump restores');
 		is(open_to($database, 'other'), q{}, 'nothing new is open to a role that was shut out');
 		is(open_to("${database}_restored", 'other'), q{}, 'nor in the dump');
-		is(open_to($_, 'app'), "@NEW_VIEWS @NEW_CALLS", "all of it is open to the one that was let in: $_")
+		is(open_to($_, 'app'), "@NEW_VIEWS @NEW_CALLS $NEWEST", "all of it is open to the one that was let in: $_")
 			for $database, "${database}_restored";
 	};
 }
@@ -203,17 +204,21 @@ subtest 'a few are closed' => sub {
 
 	$admin = old_database('few_chosen', '1.1.0');
 	$admin->run($_) for $CLOSE_FEW, $UPDATE;
-	is(open_to('few_chosen', 'other') . ' enqueue withdraw', "@NEW_VIEWS @NEW_CALLS",
+	is(open_to('few_chosen', 'other'), "@NEW_VIEWS @NEW_CALLS attempts jobs",
 		'a choice that was made on 1.1.0 stands, and only what is new follows its sibling');
+
+	$admin = old_database('no_runs', '1.1.0');
+	$admin->run($_) for 'REVOKE SELECT ON lockfence.runs FROM PUBLIC; REVOKE EXECUTE ON FUNCTION lockfence.complete FROM PUBLIC', $UPDATE;
+	like(open_to('no_runs', 'other'), qr/wait_for_shared enqueue withdraw expect_run fail\z/, 'so do the attempts, the jobs and finish');
 };
 
 subtest 'nothing is closed' => sub {
 	old_database('public');
 	is(attempt($server->node, $UPDATE, db => 'public')->{err}, q{}, 'the update says nothing');
-	is(open_to('public', 'other'), "@NEW_VIEWS @NEW_CALLS", 'and closes nothing');
+	is(open_to('public', 'other'), "@NEW_VIEWS @NEW_CALLS $NEWEST", 'and closes nothing');
 
 	$server->session(dbname => 'public')->run(join q{}, doc_blocks($PAGE, 'sql', 'Rights'));
-	is(open_to('public', 'other'), "@NEW_CALLS", "the manual's statement closes every new view");
+	is(open_to('public', 'other'), "@NEW_CALLS " . $NEWEST =~ s/attempts jobs //r, "the manual's statement closes every new view");
 };
 
 done_testing();

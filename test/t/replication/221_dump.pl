@@ -1,5 +1,5 @@
 # A dump in any format carries the locks, the counter, the fences, the marks,
-# the runs, the policies and the history.
+# the runs with their attempts and promises, the policies and the history.
 
 use strict;
 use warnings;
@@ -16,7 +16,11 @@ use Test::More;
 my ($old, $new) = map { new_node($_) } qw(old new);
 new_timeline($old);
 $new->safe_psql('postgres', join q{;}, map { "CREATE ROLE filler$_" } 1 .. 7);
-my $kept = store_state($old);
+my $kept = store_state($old, sub { sql($old, <<~'SQL', db => 'app', user => 'app') });
+	SELECT lockfence.expect_run('export', '1 day');
+	SELECT lockfence.fail('export', 'today', token, 'no disk') FROM lockfence.acquire_once('export', 'today', 'worker');
+	SELECT lockfence.acquire_once('export', 'today', 'worker', '1 hour');
+	SQL
 $old->safe_psql('postgres', 'CREATE ROLE backup LOGIN IN ROLE pg_read_all_data');
 sql($old, <<~'SQL', db => 'app');
 	SELECT lockfence.set_policy('billing', '{app}', max_ttl => '2 hours', full_history => true);
@@ -27,9 +31,10 @@ sql($old, <<~'SQL', db => 'app');
 	RESET ROLE;
 	SELECT lockfence.force_release('stuck', lockfence.acquire('stuck', 'worker', '1 hour'));
 	SQL
-my $RECORDS = 'TABLE lockfence.runs; TABLE lockfence.policies; TABLE lockfence.history ORDER BY token';
+my $RECORDS = 'TABLE lockfence.runs; TABLE lockfence.policies; TABLE lockfence.history ORDER BY token; '
+	. 'TABLE lockfence.attempts ORDER BY token; TABLE lockfence.jobs';
 my $records = sql($old, $RECORDS, db => 'app');
-is($records =~ tr/\n//, 3, 'a run, a policy and two ends are on record');
+is($records =~ tr/\n//, 6, 'a run, a policy, two ends, two attempts and a job are on record');
 my $directory = PostgreSQL::Test::Utils::tempdir;
 
 sub dump_to {
@@ -44,12 +49,15 @@ sub check_restored {
 	my ($node, $database) = @_;
 	my ($app, $other) = map { session($node, db => $database, user => $_) } qw(app other);
 
-	is(sql($node, $RECORDS, db => $database), $records, 'the runs, policies and history are the same');
+	is(sql($node, $RECORDS, db => $database), $records, 'the records are the same');
 	check_state($node, $database, $kept);
 	is($app->outcome(q{SELECT state FROM lockfence.acquire_once('billing', 'today', 'h')}), 'done', 'the run is done');
 	is($other->sqlstate(q{SELECT lockfence.acquire('billing', 'h')}), '42501', 'the policy binds');
 	$app->run(q{SELECT lockfence.release('billing', lockfence.acquire('billing', 'h'))});
 	is($app->outcome('SELECT count(*) FROM lockfence.history'), 3, 'the history goes on');
+	$app->run(q{SELECT lockfence.release(name, token) FROM lockfence.grants WHERE name = 'export'});
+	is($app->outcome('SELECT failures FROM lockfence.jobs'), 2, 'and so do the attempts');
+	is($app->sqlstate(q{SELECT lockfence.expect_run('export', NULL)}), '00000', "the promise is still the role's");
 	return;
 }
 

@@ -16,10 +16,11 @@ my $admin   = session($primary);
 
 subtest 'without the quorum' => sub {
 	my $token = acquire($admin, 'job');
+	my %other = map { $_ => acquire($admin, $_) } qw(noted finished);
 
+	$admin->run("BEGIN; SET LOCAL synchronous_commit = off; SELECT lockfence.complete('job', 'run', $token)");
 	$cluster->freeze($cluster->standbys);
-	$admin->run(
-		"BEGIN; SET LOCAL synchronous_commit = off; SELECT lockfence.complete('job', 'run', $token); COMMIT");
+	$admin->run('COMMIT');
 	all_fail_with(
 		'LF003',
 		map { $_ => start_call($primary, "SELECT * FROM lockfence.$_", options => $IMPATIENT) }
@@ -28,12 +29,16 @@ subtest 'without the quorum' => sub {
 		q{acquire_shared('lost 5', 'x', '1 hour')},
 		q{acquire_once('lost 6', 'run', 'x', '1 hour')},
 		q{acquire_once('job', 'run', 'x')},
+		"finish('job', 'run', $token)",
+		"finish('finished', 'run', $other{finished})",
+		"complete('noted', 'run', $other{noted})",
 		"renew_all('{job}', '{$token}')",
 		"release_all('{other}', '{$token}')"
 	);
 	await_unlocked($admin, 'lost %');
 	is($admin->run(q{SELECT count(*) FROM lockfence.history WHERE reason = 'withdrawn'}),
 		6, 'no part of a grant is left');
+	is($admin->run('SELECT count(*) FROM lockfence.attempts'), 0, 'and no attempt');
 	$cluster->thaw;
 };
 
@@ -59,7 +64,7 @@ subtest 'a guarded commit that is under way' => sub {
 	my %token  = (
 		doc   => $admin->run($reader, 'doc',  undef),
 		pool  => $admin->run($reader, 'pool', 2),
-		once  => acquire($admin, 'once'),
+		once  => $admin->run(q{SELECT token FROM lockfence.acquire_once('once', 'run', 'holder', '1 hour')}),
 	);
 
 	on_standbys('SELECT pg_wal_replay_pause()');
@@ -84,21 +89,26 @@ subtest 'a guarded commit that is under way' => sub {
 
 	on_standbys('SELECT pg_wal_replay_resume()');
 	is($_->sqlstate, '00000', 'it commits') for $stuck, $twin;
+	is($admin->run(q{SELECT outcome FROM lockfence.attempts WHERE name = 'once'}), 'completed', 'and counts, though its grant has ended');
 	is(delete($waiters{'the run'})->finish, 'done', 'so the run is done');
 	like($_->finish, qr/^\d+$/, 'and the others go on') for values %waiters;
 };
 
 subtest 'a failover' => sub {
+	my $undone = $admin->run(q{SELECT token FROM lockfence.acquire_once('undone', 'run', 'x', '1 hour')});
 	my $everything = join ' UNION ALL ',
 		q{SELECT (name, mode, token, max_holders)::text FROM lockfence.grants},
-		map { "SELECT $_\::text FROM lockfence.$_" } qw(runs history policies);
+		map { "SELECT $_\::text FROM lockfence.$_" } qw(runs history policies attempts jobs);
 
 	$admin->run(q{SELECT lockfence.set_policy('short', max_ttl => '1 s')});
-	$admin->run('SELECT lockfence.ping()');
+	$admin->run(q{SELECT lockfence.expect_run('undone', '1 day')});
+	my $work = session($primary);
+	$work->run("BEGIN; SELECT lockfence.complete('undone', 'run', $undone)");
 	my $before = $admin->run("$everything ORDER BY 1");
 
 	$admin = session($cluster->failover);
-	is($admin->run("$everything ORDER BY 1"), $before, 'keeps grants, runs, history and policies');
+	is($admin->run("$everything ORDER BY 1"), $before, 'keeps grants, runs, history, policies, attempts and jobs');
+	is($admin->run(q{SELECT lockfence.finish('undone', 'run', $1)}, $undone), 'f', 'and the note of a complete that never committed');
 	is($admin->run(q{SELECT lockfence.try_acquire_shared('pool', 'x')}),           'NULL', 'a semaphore stays full');
 	is($admin->run(q{SELECT state FROM lockfence.acquire_once('once', 'run', 'x')}), 'done', 'a run stays done');
 	is($admin->outcome(q{SELECT lockfence.acquire('short', 'x')}), 'ERROR 22023', 'a policy still binds');

@@ -145,5 +145,9 @@ is($admin->run('SELECT amount FROM balance'), 200, 'the balance has one for each
 is($admin->run('SELECT unnest(runs) FROM balance ORDER BY 1'), join("\n", 1 .. 200), 'none twice, and none left out');
 is($admin->run('SELECT count(*) FROM lockfence.runs'), 200, 'each has its record');
 cmp_ok($admin->run(q{SELECT count(*) FROM lockfence.history WHERE reason = 'expired'}), '>', 0, 'faults have hit holders');
+is($admin->run(q{SELECT run, token FROM lockfence.attempts WHERE outcome = 'completed' ORDER BY token}),
+	$admin->run('SELECT run, token FROM lockfence.runs ORDER BY token'), 'the completed attempts are those records');
+$admin->await('SELECT count(*) = 0 FROM lockfence.grants');
+is($admin->run(q{SELECT count(*) FROM lockfence.attempts WHERE outcome = 'running'}), 0, 'and none runs after its grant');
 
 done_testing();

@@ -1,0 +1,20 @@
+/*
+ * completion.h
+ *		The keeper's part in completing a run.
+ */
+#ifndef LOCKFENCE_COMPLETION_H
+#define LOCKFENCE_COMPLETION_H
+
+#include "lock/keeper/state.h"
+
+/* Each does what its call asks, and fills in the reply. The caller decides the call. */
+extern Outcome note_complete(Batch *batch, Call *call);
+extern Outcome finish_run(Batch *batch, Call *call);
+
+/* A transaction that has called complete with the item's token is over. */
+extern void review_completion(Batch *batch, const Call *call, const CallItem *item);
+
+/* Sets Grant.completed_at, if the grant's run has been completed under its token. */
+extern void look_for_completion(Grant *grant);
+
+#endif
