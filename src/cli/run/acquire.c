@@ -48,6 +48,7 @@ typedef struct Waiter
 	bool must_look;
 	DbError obstacle; /* what the look found, until the user has been told */
 	bool has_complained;
+	bool is_run_done;
 } Waiter;
 
 typedef enum Outcome
@@ -321,35 +322,35 @@ explain_outcome(Lease *lease, Outcome outcome)
 	return EXIT_OK;
 }
 
-bool
-run_lease_acquire(Lease *lease, int *exit_code)
+static bool
+begin_waiting(Waiter *waiter, Lease *lease, Millis wait)
 {
-	Waiter waiter = {.request.lease = lease,
-					 .wait_until = millis_min(clock_now() + lease->options->wait, NEVER),
-					 .pause = FIRST_PAUSE,
-					 .failing_since = NEVER,
-					 .must_look = is_talkative(lease)};
+	*waiter = (Waiter){.request.lease = lease,
+					   .wait_until = millis_min(clock_now() + millis_min(wait, NEVER), NEVER),
+					   .pause = FIRST_PAUSE,
+					   .failing_since = NEVER,
+					   .must_look = is_talkative(lease)};
+	*lease->token = '\0';
+	if (make_random_id(&waiter->request.id))
+		return true;
+	message("could not get random bytes for the request id");
+	return false;
+}
 
-	if (!make_random_id(&waiter.request.id))
-	{
-		message("could not get random bytes for the request id");
-		*exit_code = EXIT_SYSTEM;
-		return false;
-	}
-	if (!connect_at_start(&waiter))
-	{
-		*exit_code = explain_outcome(lease, OUTCOME_FAILED);
-		return false;
-	}
+static bool
+obtain_fresh_grant(Waiter *waiter, int *exit_code)
+{
+	Lease *lease = waiter->request.lease;
 
 	for (int wasted = 0; wasted < MOST_WASTED_GRANTS; wasted++)
 	{
-		Outcome outcome = obtain_grant(&waiter);
+		Outcome outcome = obtain_grant(waiter);
 
 		if (outcome != OUTCOME_GRANTED)
 		{
+			waiter->is_run_done = outcome == OUTCOME_DONE;
 			*exit_code = explain_outcome(lease, outcome);
-			request_give_up(&waiter.request);
+			request_give_up(&waiter->request);
 			return false;
 		}
 		if (make_lease_fresh(lease) == ANSWER_TRUE || signals_caught() != 0)
@@ -358,5 +359,35 @@ run_lease_acquire(Lease *lease, int *exit_code)
 	message("lock \"%s\" was granted, but lost before the command could start: try a longer --ttl",
 			lease->name);
 	*exit_code = EXIT_LOCK_LOST;
+	return false;
+}
+
+bool
+run_lease_acquire(Lease *lease, int *exit_code)
+{
+	Waiter waiter;
+
+	if (!begin_waiting(&waiter, lease, lease->options->wait))
+		*exit_code = EXIT_SYSTEM;
+	else if (!connect_at_start(&waiter))
+		*exit_code = explain_outcome(lease, OUTCOME_FAILED);
+	else
+		return obtain_fresh_grant(&waiter, exit_code);
+	return false;
+}
+
+/* The database has answered before, so its absence is an outage and no mistake. */
+bool
+run_lease_acquire_again(Lease *lease, Millis allowance, int *exit_code)
+{
+	Waiter waiter;
+	int own_code;
+
+	if (!begin_waiting(&waiter, lease, lease->options->wait + allowance))
+		return false;
+	if (obtain_fresh_grant(&waiter, &own_code))
+		return true;
+	if (waiter.is_run_done || signals_caught() != 0)
+		*exit_code = own_code;
 	return false;
 }

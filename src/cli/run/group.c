@@ -142,6 +142,15 @@ group_disarm(const Group *group)
 		fcntl(group->home_tripwire[i], F_SETFL, 0);
 }
 
+void
+group_free(Group *group)
+{
+	close(group->tripwire[0]);
+	close(group->home_tripwire[0]);
+	close(group->home_tripwire[1]);
+	free(group->bystanders.pids);
+}
+
 /*
  * The watchdog leaves the whole session: as a parent within it, it would make
  * the kernel honour Ctrl-Z where there is no shell to resume the job.

@@ -81,4 +81,7 @@ extern void group_resume(const Group *group);
 /* Call it once the group is dealt with, or this process's exit may kill bystanders. */
 extern void group_disarm(const Group *group);
 
+/* In lockfence run, once the watchdog is gone. */
+extern void group_free(Group *group);
+
 #endif

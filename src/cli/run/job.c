@@ -7,7 +7,6 @@
 #include "cli/run/job.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,6 +40,7 @@ job_prepare(Job *job, const RunOptions *options, Progress *progress)
 	watchdog = fork();
 	if (watchdog == 0)
 	{
+		signals_restore();
 		close(orders[1]);
 		close(reports[0]);
 		watchdog_main(&setup);
@@ -203,5 +203,5 @@ job_finish(Job *job)
 	close(fd);
 	await_watchdog();
 	close(job->reports);
-	free(job->group.bystanders.pids);
+	group_free(&job->group);
 }

@@ -24,7 +24,7 @@ typedef enum ReadResult
 	READ_WATCHDOG_DIED /* and the group has been killed */
 } ReadResult;
 
-/* Forks the watchdog.  Call it before there is any thread, connection or signal handler. */
+/* Forks the watchdog.  Call it while no thread is at work and there is no connection. */
 extern bool job_prepare(Job *job, const RunOptions *options, Progress *progress);
 
 /* Starts the command and passes signals on to it.  False if a signal came first. */

@@ -1,20 +1,30 @@
-/* Renewing and releasing the lease, and completing its run.  Each is safe to repeat. */
+/* Renewing and releasing the lease, and recording its run.  Each is safe to repeat. */
 #include "cli/run/lease.h"
 
 #include <string.h>
 
 #include "cli/common/duration.h"
 #include "cli/common/message.h"
+#include "cli/common/system.h"
 #include "cli/run/schedule.h"
 #include "cli/run/signals.h"
 
 #define SQLSTATE_STALE_TOKEN "LF001"
 #define SQLSTATE_RUN_COMPLETE "LF005"
 
+/* The server asks for a run even if the grant has none, and then ignores it. */
+#define NO_RUN "-"
+
 /* The exit is not held up for longer to explain it. */
 #define HISTORY_PATIENCE 1000
 
-/* One try of a statement that takes the lock, the token and one more value. */
+static const char finish_sql[] = "SELECT $1::text, lockfence.finish($1, $2, $3)";
+
+/* Only fail has a delay, so the locks of a set are kept back one by one. */
+static const char fail_sql[] = "SELECT name, lockfence.fail(name, $2, $3, $4, $5)"
+							   " FROM (SELECT DISTINCT unnest($1::text[])) AS held (name)";
+
+/* One try of a statement. */
 typedef struct Call
 {
 	Millis deadline;
@@ -56,9 +66,8 @@ read_answer(Lease *lease, const PGresult *rows)
 }
 
 static Answer
-ask(Lease *lease, const char *sql, const char *value, Call *call)
+ask(Lease *lease, const char *sql, int count, const char *const *values, Call *call)
 {
-	const char *const values[] = {lease->sql.lock, lease->token, value};
 	DbLimit limit = limit_of_try(lease, call);
 	PGresult *result = NULL;
 	DbError error;
@@ -69,7 +78,7 @@ ask(Lease *lease, const char *sql, const char *value, Call *call)
 	{
 		limit = limit_of_try(lease, call);
 		call->sent_at = clock_now();
-		status = db_query(&lease->db, sql, 3, values, &limit, &result, &error);
+		status = db_query(&lease->db, sql, count, values, &limit, &result, &error);
 	}
 	if (status != DB_OK)
 	{
@@ -111,74 +120,92 @@ Answer
 run_lease_renew(Lease *lease, Millis deadline, int interrupt_fd)
 {
 	const DurationText ttl = duration_format(lease->options->ttl);
+	const char *const values[] = {lease->sql.lock, lease->token, ttl.text};
 	Call call = {.deadline = deadline, .interrupt_fd = interrupt_fd};
-	Answer answer = ask(lease, lease->sql.renew, ttl.text, &call);
+	Answer answer = ask(lease, lease->sql.renew, COUNT_OF(values), values, &call);
 
 	if (answer == ANSWER_TRUE)
 		lease->sent_at = call.sent_at;
 	return answer;
 }
 
-Answer
-run_lease_release(Lease *lease, Millis min_hold, Millis deadline)
+/* A try that had no answer may be the reason that the next one finds no grant. */
+static Answer
+end_grant(Lease *lease, const char *sql, int count, const char *const *values, Call *call)
 {
-	const DurationText hold = duration_format(min_hold);
-	Call call = first_try(deadline);
-
 	do
 	{
-		bool maybe_done = call.sent_at != 0;
-		Answer answer = ask(lease, lease->sql.release, min_hold > 0 ? hold.text : NULL, &call);
+		bool maybe_done = call->sent_at != 0;
+		Answer answer = ask(lease, sql, count, values, call);
 
 		if (answer != ANSWER_UNKNOWN)
 			return maybe_done ? ANSWER_TRUE : answer;
-	} while (await_next_try(lease, &call));
+	} while (await_next_try(lease, call));
 	return ANSWER_UNKNOWN;
 }
 
-/* The command, or a try whose reply was lost, may have recorded it.  So may a successor. */
 static Answer
-record_run(Lease *lease, Call *call)
+call_release(Lease *lease, Millis min_hold, Call *call)
 {
-	const char *run = lease->options->run;
-	Answer answer =
-		ask(lease, "SELECT $1::text, true FROM lockfence.complete($1, $3, $2)", run, call);
+	const DurationText hold = duration_format(min_hold);
+	const char *const values[] = {lease->sql.lock, lease->token, min_hold > 0 ? hold.text : NULL};
 
-	if (answer == ANSWER_UNKNOWN && (db_error_is(&lease->error, SQLSTATE_RUN_COMPLETE) ||
-									 db_error_is(&lease->error, SQLSTATE_STALE_TOKEN)))
-		return ask(lease,
-				   "SELECT name, token = $2 FROM lockfence.runs WHERE name = $1 AND run = $3", run,
-				   call);
-	return answer;
+	return end_grant(lease, lease->sql.release, COUNT_OF(values), values, call);
 }
 
-/*
- * The record is an ordinary commit, as durable as the session's settings make
- * it; the renewal after it waits for the quorum whatever they are.  While the
- * quorum is gone only renewals are sent: they earn the lease its grace, and
- * each commit that was given up would leave a backend waiting.
- */
+static Answer
+call_fail(Lease *lease, const char *detail, Millis delay, Call *call)
+{
+	const char *run = lease->options->run;
+	const DurationText delay_text = duration_format(delay);
+	const char *const values[] = {lease->sql.names, run != NULL ? run : NO_RUN, lease->token,
+								  detail, delay > 0 ? delay_text.text : NULL};
+
+	if (run == NULL && delay == 0)
+		return call_release(lease, 0, call);
+	return end_grant(lease, fail_sql, COUNT_OF(values), values, call);
+}
+
 Answer
-run_lease_complete(Lease *lease, Millis deadline)
+run_lease_release(Lease *lease, Millis min_hold, Millis deadline)
 {
 	Call call = first_try(deadline);
-	bool is_confirming = true;
+
+	return call_release(lease, min_hold, &call);
+}
+
+Answer
+run_lease_fail(Lease *lease, const char *detail, Millis delay, Millis deadline)
+{
+	Call call = first_try(deadline);
+	Answer answer = call_fail(lease, detail, lease->options->shared ? 0 : delay, &call);
+
+	/* A policy's max_ttl limits the delay too. */
+	if (answer != ANSWER_UNKNOWN || delay == 0 ||
+		!db_error_is(&lease->error, SQLSTATE_CLASS_BAD_VALUE))
+		return answer;
+	message("--retry-delay does not hold back other machines: %s%s%s", lease->error.message,
+			*lease->error.detail ? ": " : "", lease->error.detail);
+	return call_fail(lease, detail, 0, &call);
+}
+
+Record
+run_lease_finish(Lease *lease, Millis deadline)
+{
+	const char *const values[] = {lease->sql.lock, lease->options->run, lease->token};
+	Call call = first_try(deadline);
 
 	do
 	{
-		Answer recorded = is_confirming ? record_run(lease, &call) : ANSWER_UNKNOWN;
-		DbError cause = lease->error;
+		Answer answer = ask(lease, finish_sql, COUNT_OF(values), values, &call);
 
-		if (recorded == ANSWER_FALSE ||
-			(recorded == ANSWER_UNKNOWN && !db_error_is_transient(&cause)))
-			return recorded;
-		is_confirming = run_lease_renew(lease, deadline, call.interrupt_fd) != ANSWER_UNKNOWN;
-		if (is_confirming && recorded == ANSWER_TRUE)
-			return ANSWER_TRUE;
-		if (is_confirming)
-			lease->error = cause;
+		if (answer != ANSWER_UNKNOWN)
+			return answer == ANSWER_TRUE ? RECORD_MADE : RECORD_ROLLED_BACK;
+		if (db_error_is(&lease->error, SQLSTATE_STALE_TOKEN) ||
+			db_error_is(&lease->error, SQLSTATE_RUN_COMPLETE))
+			return RECORD_LOCK_LOST;
 	} while (await_next_try(lease, &call));
-	return ANSWER_UNKNOWN;
+	return RECORD_UNKNOWN;
 }
 
 void

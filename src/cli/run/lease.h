@@ -27,12 +27,26 @@ typedef enum Answer
 	ANSWER_UNKNOWN /* see the lease's error */
 } Answer;
 
+typedef enum Record
+{
+	RECORD_MADE,
+	RECORD_ROLLED_BACK, /* the command called complete, and did not commit that */
+	RECORD_LOCK_LOST,
+	RECORD_UNKNOWN /* see the lease's error */
+} Record;
+
 /*
  * acquire.c: queues for the lock, and returns true with most of a lease ahead,
  * or with a grant and a signal caught.  Otherwise it has said why not, unless
  * that is a success, and sets the code to exit with.
  */
 extern bool run_lease_acquire(Lease *lease, int *exit_code);
+
+/*
+ * The same for a later try, which waits longer than -w by the allowance.  The code of
+ * the try before stands, unless the run turns out complete or a signal comes.
+ */
+extern bool run_lease_acquire_again(Lease *lease, Millis allowance, int *exit_code);
 
 /* Ends a wait on the database at the deadline, or at a signal. */
 extern DbLimit run_limit_or_signal(Millis deadline);
@@ -45,9 +59,10 @@ extern Answer run_lease_renew(Lease *lease, Millis deadline, int interrupt_fd);
 
 /* These try until the deadline, or until a signal. */
 extern Answer run_lease_release(Lease *lease, Millis min_hold, Millis deadline);
+extern Record run_lease_finish(Lease *lease, Millis deadline);
 
-/* Records the run of --once.  False if the lock was lost before its token could. */
-extern Answer run_lease_complete(Lease *lease, Millis deadline);
+/* A release that tells the run's attempt why, and keeps an exclusive lock back for the delay. */
+extern Answer run_lease_fail(Lease *lease, const char *detail, Millis delay, Millis deadline);
 
 /* Tells the user what the history knows of the lost lock, if anything. */
 extern void run_lease_explain_loss(Lease *lease);

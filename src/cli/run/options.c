@@ -16,6 +16,8 @@
 #define SHORTEST_TTL 10
 #define SHORTEST_GRACE 1000
 #define MOST_HOLDERS 10000
+#define MOST_RETRIES 10000
+#define DEFAULT_RETRY_DELAY 10000
 
 enum
 {
@@ -29,6 +31,8 @@ enum
 	OPTION_ONCE,
 	OPTION_ONCE_PER,
 	OPTION_AT,
+	OPTION_RETRIES,
+	OPTION_RETRY_DELAY,
 	OPTION_MAX_TIME,
 	OPTION_VERBOSE,
 	OPTION_HOLDER,
@@ -49,6 +53,8 @@ static const struct option long_options[] = {
 	{"once", required_argument, NULL, OPTION_ONCE},
 	{"once-per", required_argument, NULL, OPTION_ONCE_PER},
 	{"at", required_argument, NULL, OPTION_AT},
+	{"retries", required_argument, NULL, OPTION_RETRIES},
+	{"retry-delay", required_argument, NULL, OPTION_RETRY_DELAY},
 	{"no-wait", no_argument, NULL, 'n'},
 	{"nonblock", no_argument, NULL, 'n'},
 	{"wait", required_argument, NULL, 'w'},
@@ -91,6 +97,9 @@ static const char help[] =
 	"                          command succeeds (KEY is in LOCKFENCE_RUN)\n"
 	"      --once-per PERIOD   --once for this minute, hour, day, week or month\n"
 	"      --at HH:MM          the local time at which a day, week or month begins\n"
+	"      --retries N         if the command fails, try it up to N more times\n"
+	"      --retry-delay D     after a failure, let nobody have the lock for this\n"
+	"                          long (default: 10s with --retries, otherwise 0)\n"
 	"      --holder TEXT       the label that others see (default: HOST:PID)\n"
 	"      --min-hold D        if the command succeeds, let nobody have the\n"
 	"                          lock until this long after it was granted\n"
@@ -104,7 +113,7 @@ static const char help[] =
 	"\n"
 	"A duration D reads 500ms, 10s, 5min or 1h30m; a bare number is seconds.\n"
 	"\n"
-	"The exit code is the command's own (128+N for signal N), or:\n"
+	"The exit code is the command's own at its last try (128+N for signal N), or:\n"
 	"  64 bad usage     69 no database     71 system error     75 the lock is busy\n"
 	"  74 the command succeeded, but its run is not recorded     124 out of time\n"
 	"  76 the lock was lost, or no progress     126 cannot execute     127 not found\n"
@@ -136,6 +145,17 @@ read_max_holders(RunOptions *options)
 	if (!parse_number(optarg, MOST_HOLDERS, &count) || count == 0)
 		return usage_error("run", "--max-holders takes a number from 1 to %d", MOST_HOLDERS);
 	options->max_holders = (int) count;
+	return EXIT_OK;
+}
+
+static int
+read_retries(RunOptions *options)
+{
+	int64_t count;
+
+	if (!parse_number(optarg, MOST_RETRIES, &count))
+		return usage_error("run", "--retries takes a number from 0 to %d", MOST_RETRIES);
+	options->retries = (int) count;
 	return EXIT_OK;
 }
 
@@ -225,6 +245,10 @@ read_option(int option, char **argv, RunOptions *options)
 			return read_run(option, options);
 		case OPTION_AT:
 			return read_day_start(options);
+		case OPTION_RETRIES:
+			return read_retries(options);
+		case OPTION_RETRY_DELAY:
+			return option_duration("run", "--retry-delay", 0, &options->retry_delay);
 		case 'n':
 			options->wait = 0;
 			return EXIT_OK;
@@ -358,6 +382,7 @@ run_options_read(int argc, char **argv, RunOptions *options)
 							.day_start = NOT_GIVEN,
 							.grace = NOT_GIVEN,
 							.max_time = NEVER,
+							.retry_delay = NOT_GIVEN,
 							.wait = NEVER,
 							.busy_code = EXIT_BUSY};
 	set_default_holder(options);
@@ -382,5 +407,7 @@ run_options_read(int argc, char **argv, RunOptions *options)
 		return usage_error("run", "the command is missing: write it after --");
 	options->command = argv + optind;
 	options->shared |= options->max_holders > 0;
+	if (options->retry_delay == NOT_GIVEN)
+		options->retry_delay = options->retries > 0 ? DEFAULT_RETRY_DELAY : 0;
 	return check_combination(options) == EXIT_OK ? make_period_key(options) : EXIT_USAGE;
 }

@@ -28,6 +28,8 @@ typedef struct RunOptions
 	Millis min_hold;		 /* 0 for none */
 	Millis progress_timeout; /* 0 for none */
 	Millis max_time;		 /* NEVER for no limit */
+	Millis retry_delay;
+	int retries;
 	int busy_code;
 	int max_holders; /* 0 for no limit */
 	bool shared;

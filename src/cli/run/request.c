@@ -198,5 +198,6 @@ request_give_up(Request *request)
 	if (request->place > 0 || request->has_unanswered_call)
 		withdraw(request);
 	if (*lease->token != '\0')
-		run_lease_release(lease, 0, clock_now() + RELEASE_PATIENCE);
+		run_lease_fail(lease, "not started: lockfence gave up as the lock was granted", 0,
+					   clock_now() + RELEASE_PATIENCE);
 }

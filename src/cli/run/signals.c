@@ -9,7 +9,9 @@
 
 static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
 static const int job_control_signals[] = {SIGTSTP, SIGCONT, SIGWINCH};
+static const int write_error_signals[] = {SIGPIPE, SIGXFSZ};
 
+static sigset_t taken_over; /* these had their default action when the program started */
 static int wakeup[2] = {-1, -1};
 static volatile sig_atomic_t caught;
 static volatile sig_atomic_t stop_request;
@@ -68,28 +70,55 @@ on_signal(int signal_number, siginfo_t *info, void *context)
 
 /* What nohup or a shell set to be ignored stays ignored. */
 static void
+take_over(const int *signals, size_t count, const struct sigaction *action)
+{
+	struct sigaction before;
+
+	for (size_t i = 0; i < count; i++)
+		if (sigaction(signals[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+		{
+			sigaddset(&taken_over, signals[i]);
+			sigaction(signals[i], action, NULL);
+		}
+}
+
+static void
+give_back(const int *signals, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (sigismember(&taken_over, signals[i]))
+			signal(signals[i], SIG_DFL);
+}
+
+static void
 catch_unless_ignored(const int *signals, size_t count)
 {
 	struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
-	struct sigaction before;
 
 	sigfillset(&action.sa_mask);
-	for (size_t i = 0; i < count; i++)
-		if (sigaction(signals[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-			sigaction(signals[i], &action, NULL);
+	take_over(signals, count, &action);
 }
 
 bool
 signals_catch(void)
 {
+	const struct sigaction ignore = {.sa_handler = SIG_IGN};
+
 	if (!open_pipe(wakeup))
 		return false;
+	sigemptyset(&taken_over);
 
 	/* A message that cannot be written is no reason to stop renewing. */
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN);
+	take_over(write_error_signals, COUNT_OF(write_error_signals), &ignore);
 	catch_unless_ignored(ending_signals, COUNT_OF(ending_signals));
 	return true;
+}
+
+void
+signals_restore(void)
+{
+	give_back(write_error_signals, COUNT_OF(write_error_signals));
+	give_back(ending_signals, COUNT_OF(ending_signals));
 }
 
 int
@@ -146,6 +175,24 @@ signals_relay_after(void (*start)(const void *), const void *argument, SignalRel
 	}
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return relay_to != NULL;
+}
+
+void
+signals_end_relay(void)
+{
+	sigset_t all;
+	sigset_t before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	relay_to = NULL;
+	give_back(job_control_signals, COUNT_OF(job_control_signals));
+	if (stop_request == 0)
+	{
+		caught = 0;
+		signals_forget();
+	}
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 bool

@@ -11,6 +11,9 @@ typedef void (*SignalRelay)(int signal_number, bool was_typed);
 
 extern bool signals_catch(void);
 
+/* In a child: puts back the actions that the program was started with, for a command to inherit. */
+extern void signals_restore(void);
+
 /* The last signal that would have ended the program, or 0. */
 extern int signals_caught(void);
 
@@ -36,6 +39,9 @@ extern bool signals_sleep(Millis duration);
  */
 extern bool signals_relay_after(void (*start)(const void *), const void *argument,
 								SignalRelay relay);
+
+/* Undoes that, and forgets the signals that went to the command, unless one told it to stop. */
+extern void signals_end_relay(void);
 
 /* Whether this process has been continued since the last call. */
 extern bool signals_was_continued(void);

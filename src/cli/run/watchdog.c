@@ -198,7 +198,10 @@ note_exit(Watchdog *dog, int status)
 		WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
 	dog->leftovers_end_at = clock_now() + LEFTOVER_TIME;
 	if (WIFSIGNALED(status))
+	{
+		dog->outcome.fatal_signal = WTERMSIG(status);
 		note_abnormal_end(dog);
+	}
 	if (!group_is_empty(&dog->group))
 		report(dog, REPORT_EXITED, 0);
 }

@@ -44,6 +44,7 @@ typedef struct Report
 {
 	ReportKind kind;
 	int value;
+	int fatal_signal;	  /* that killed the command, or 0 */
 	bool was_stopped;	  /* the group was stopped for its lease, or on ORDER_STOP */
 	GroupNames leftovers; /* what the command left running for too long, or empty */
 } Report;

@@ -61,6 +61,8 @@ subtest 'bad usage' => sub {
 	fails_with(64, qr/unknown option --m$/m,    qw(run --m 1 a -- true));
 	fails_with(64, qr/1 to 10000/,              qw(run --max-holders), $_, qw(a -- true)) for 0, 10_001;
 	fails_with(64, qr/name of a lock/,          qw(run a --also), q{}, qw(-- true));
+	fails_with(64, qr/0 to 10000/,              qw(run --retries), $_, qw(a -- true)) for -1, 10_001, '1.5', q{};
+	fails_with(64, qr/invalid --retry-delay/,   qw(run --retry-delay), $_, qw(a -- true)) for qw(soon -1s 32d);
 	fails_with(64, qr/--once is empty/,         qw(run a --once), q{}, qw(-- true));
 	fails_with(64, qr/minute, hour, day/,       qw(run a --once-per year -- true));
 	fails_with(64, qr/not two/,                 qw(run a --once k --once-per day -- true));

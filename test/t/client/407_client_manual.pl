@@ -36,6 +36,11 @@ sub without_times {
 	return $text =~ s/\b\d{4}-\S+Z/TIME/gr =~ s/\d+[.]\ds +/LEFT /gr;
 }
 
+sub expected_job {
+	my ($name) = @_;
+	return sql($node, "SELECT last_run IS NOT NULL, failures, overdue FROM lockfence.jobs WHERE name = '$name'", db => 'app');
+}
+
 sub follow_sessions {
 	my ($page) = @_;
 	local $ENV{PGSERVICE} = 'app';
@@ -54,8 +59,10 @@ subtest "the sessions of $_" => \&follow_sessions, $_ for 'docs/client.md', $PAG
 subtest "the README's crontab" => sub {
 	my $script = doc_block('README.md', 'crontab') =~ s{/usr/local/bin|/opt/app}{$dir}gr =~ s/^(?:[\d*]+ ){5}//mr;
 	local @ENV{qw(PATH PGSERVICE)} = ('/usr/bin:/bin', 'app');
+	sql($node, doc_block('README.md', 'sql', qr/expect_run/), db => 'app');
 	my $cron = Lockfence::Client::shell($script);
 	is($cron->code . $cron->out . $cron->err, "0billed\n", "finds the program with cron's PATH");
+	is(expected_job('billing'), 't|0|f', 'and is the job that is expected');
 };
 
 subtest 'the crontab' => sub {
@@ -65,6 +72,7 @@ subtest 'the crontab' => sub {
 	is(join(q{}, sort map { $_->code . $_->out . $_->err } @machines), "000billed\n", 'bills once, silently');
 	my $late = Lockfence::Client::shell($script);
 	is($late->code . $late->out . $late->err, 0, 'and not again for a machine that is late');
+	is(expected_job('nightly-billing'), 't|0|f', 'it is the job that is expected');
 };
 
 subtest 'the unit' => sub {

@@ -37,14 +37,6 @@ sub records {
 	return sql($node, "SELECT count(*) FROM lockfence.runs WHERE name = '$name'");
 }
 
-subtest 'run, when the commit fails' => sub {
-	my $run = lockfence(qw(run --once r job -- true));
-
-	is(records('job'), 0, 'the run is not recorded');
-	is($run->code, 74, 'as the exit code says');
-	like($run->err, qr/the commit fails/, 'and gives the cause');
-};
-
 subtest 'serve, when the commit fails' => sub {
 	my $server = Lockfence::Serve->start($node->connstr('postgres'));
 	my $token  = $server->hold('failing', run => 'r');
