@@ -44,7 +44,11 @@ FROM (SELECT name, run, holder, token, started_at, ended_at, outcome, detail
            LATERAL (SELECT ends_at <= (SELECT lockfence.lease_clock())) AS lease (is_over)
       WHERE run IS NOT NULL AND unclaimed IS NULL
      ) AS attempt
-LEFT JOIN lockfence.completed_runs USING (name, run, token);
+LEFT JOIN LATERAL (
+    SELECT completed_at FROM lockfence.completed_runs
+    WHERE outcome <> 'completed' AND (name, run, token) = (attempt.name, attempt.run, attempt.token)
+    LIMIT 1  -- there can be far more records than attempts, so each is looked up
+) AS record ON true;
 COMMENT ON VIEW lockfence.attempts IS 'the latest grants that were made for a run, and how each went';
 
 CREATE FUNCTION lockfence.fail(name text, run text, token bigint, detail text, delay interval = NULL)

@@ -2,7 +2,8 @@
 -- Rights
 
 -- ALTER DEFAULT PRIVILEGES is meant for the application's objects, but has just applied to the new
--- tables. Take back all that it gave, except the right to read.
+-- tables. Take back all that it gave, except the right to read. For the tables behind attempts and
+-- jobs, leave that only to a role that reads those behind history and runs, as a backup role does.
 DO $$
 DECLARE
     revocation text;
@@ -13,7 +14,11 @@ BEGIN
         FROM pg_class, aclexplode(relacl)
         WHERE relnamespace = 'lockfence'::regnamespace
           AND relname IN ('standby_memory', 'ended_attempts', 'attempts', 'expected_jobs', 'jobs')
-          AND grantee <> relowner AND privilege_type <> 'SELECT'
+          AND grantee <> relowner
+          AND (privilege_type <> 'SELECT' OR relname IN ('ended_attempts', 'expected_jobs') AND NOT (
+               SELECT bool_and(CASE grantee WHEN 0 THEN has_table_privilege('public', sibling, 'SELECT')
+                                            ELSE has_table_privilege(grantee, sibling, 'SELECT') END)
+               FROM unnest('{lockfence.ended_grants, lockfence.completed_runs}'::text[]) AS sibling))
     LOOP
         EXECUTE revocation;
     END LOOP;

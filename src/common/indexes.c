@@ -83,13 +83,14 @@ belongs_in(const OpenIndex *index, Relation table, HeapTuple row)
 		   DatumGetBool(heap_getattr(row, index->condition, RelationGetDescr(table), &isnull));
 }
 
-void
-lf_index_row(const List *indexes, Relation table, HeapTuple row)
+static bool
+index_row(const List *indexes, Relation table, HeapTuple row, IndexUniqueCheck check)
 {
 	const ListCell *cell;
+	bool is_unique = true;
 
 	if (HeapTupleIsHeapOnly(row))
-		return;
+		return true;
 	foreach(cell, indexes)
 	{
 		const OpenIndex *index = lfirst(cell);
@@ -102,7 +103,22 @@ lf_index_row(const List *indexes, Relation table, HeapTuple row)
 		for (int i = 0; i < info->ii_NumIndexAttrs; i++)
 			keys[i] =
 				heap_getattr(row, info->ii_IndexAttrNumbers[i], RelationGetDescr(table), &nulls[i]);
-		(void) index_insert(index->relation, keys, nulls, &row->t_self, table,
-							info->ii_Unique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, info);
+		if (!index_insert(index->relation, keys, nulls, &row->t_self, table,
+						  info->ii_Unique ? check : UNIQUE_CHECK_NO, false, info) &&
+			info->ii_Unique && check == UNIQUE_CHECK_PARTIAL)
+			is_unique = false;
 	}
+	return is_unique;
+}
+
+void
+lf_index_row(const List *indexes, Relation table, HeapTuple row)
+{
+	(void) index_row(indexes, table, row, UNIQUE_CHECK_YES);
+}
+
+bool
+lf_index_row_without_waiting(const List *indexes, Relation table, HeapTuple row)
+{
+	return index_row(indexes, table, row, UNIQUE_CHECK_PARTIAL);
 }

@@ -19,4 +19,8 @@ extern void lf_close_indexes(List *indexes);
 /* For a row that was just inserted or updated. Raises 23505 where a unique index has its key. */
 extern void lf_index_row(const List *indexes, Relation table, HeapTuple row);
 
+/* The same, but returns false if another row may have the key. The caller must then delete this
+ * one. */
+extern bool lf_index_row_without_waiting(const List *indexes, Relation table, HeapTuple row);
+
 #endif

@@ -29,7 +29,7 @@ insert_record(const RunRecord *record)
 
 	PG_TRY();
 	{
-		runs_insert(record);
+		(void) runs_insert(record, true);
 	}
 	PG_CATCH();
 	{
@@ -79,7 +79,7 @@ record_in_transaction(const Request *note, TimestampTz now, TimestampTz keep_unt
 	lf_set_local_token(record.token);
 
 	if (has_earlier)
-		(void) runs_delete(&earlier);
+		(void) runs_delete(&earlier, true);
 	insert_record(&record);
 }
 
@@ -144,5 +144,5 @@ lockfence_forget(PG_FUNCTION_ARGS)
 			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 			errmsg("permission denied for run \"%s\" of lock \"%s\"", run, name),
 			errdetail("Only a role with the rights of the one that completed it may forget it."));
-	PG_RETURN_BOOL(runs_delete(&record));
+	PG_RETURN_BOOL(runs_delete(&record, true));
 }

@@ -7,12 +7,14 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/table.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "common/arguments.h"
@@ -24,6 +26,7 @@
 /* Each is two series of the metrics. */
 #define MAX_EXPECTED_JOBS 1000
 
+#define FIND_JOB "SELECT FROM lockfence.expected_jobs WHERE name = $1"
 #define IS_OURS "pg_has_role($3, job.owner, 'USAGE')"
 
 /* Its arguments are the name, the interval and the caller. Returns whether it has met a row. */
@@ -39,6 +42,27 @@ run_on_jobs(FunctionCallInfo fcinfo, Oid caller, const char *sql)
 	return SPI_processed > 0;
 }
 
+/* It counts the rows of open transactions too, or each of those could reach the limit. */
+static void
+check_room(void)
+{
+	Relation table = table_open(lf_relation_oid(LF_EXPECTED_JOBS), AccessShareLock);
+	SnapshotData dirty;
+	SysScanDesc scan;
+	int jobs = 0;
+
+	InitDirtySnapshot(dirty);
+	scan = systable_beginscan(table, InvalidOid, false, &dirty, 0, NULL);
+	while (systable_getnext(scan) != NULL)
+		jobs += !TransactionIdIsValid(dirty.xmax);
+	systable_endscan(scan);
+	table_close(table, NoLock);
+	if (jobs >= MAX_EXPECTED_JOBS)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("cannot expect more than %d jobs", MAX_EXPECTED_JOBS),
+				errhint("See the view lockfence.jobs, and take back those that are gone."));
+}
+
 /* Returns false if the job is another role's. */
 static bool
 set_expectation(FunctionCallInfo fcinfo, Oid caller)
@@ -47,15 +71,10 @@ set_expectation(FunctionCallInfo fcinfo, Oid caller)
 		return run_on_jobs(
 				   fcinfo, caller,
 				   "DELETE FROM lockfence.expected_jobs AS job WHERE name = $1 AND " IS_OURS) ||
-			   !run_on_jobs(fcinfo, caller, "SELECT FROM lockfence.expected_jobs WHERE name = $1");
+			   !run_on_jobs(fcinfo, caller, FIND_JOB);
 
-	if (run_on_jobs(fcinfo, caller,
-					psprintf("SELECT FROM lockfence.expected_jobs "
-							 "HAVING count(*) >= %d AND NOT bool_or(name = $1)",
-							 MAX_EXPECTED_JOBS)))
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("cannot expect more than %d jobs", MAX_EXPECTED_JOBS),
-				errhint("See the view lockfence.jobs, and take back those that are gone."));
+	if (!run_on_jobs(fcinfo, caller, FIND_JOB))
+		check_room();
 
 	/* A repeat keeps the start, or a job that sets its own promise would never be overdue. */
 	return run_on_jobs(fcinfo, caller,

@@ -65,16 +65,26 @@ note_complete(Batch *batch, Call *call)
 	return OUTCOME_YES;
 }
 
-/* Waiters between calls can be many, and find the record at their next call or their turn. */
 static void
-wake_waiters(Keeper *keeper, Lock *lock)
+note_news_for_waiters(Batch *batch, Lock *lock)
 {
-	if (queue_head(lock) == NULL)
+	lock->has_completion = true;
+	batch->has_completion |= queue_head(lock) != NULL;
+}
+
+/* Waiters between calls can be many, and find the record at their next call or their turn. */
+void
+wake_waiters_for_runs(Batch *batch)
+{
+	Keeper *keeper = batch->keeper;
+
+	if (!batch->has_completion)
 		return;
 	LWLockAcquire(&keeper->mailbox->lock, LW_SHARED);
 	foreach_call(call, keeper->mailbox, STAGE_OPEN)
 	{
-		if (call->claim != NULL && call->arguments.run[0] != '\0' && call->items[0].lock == lock)
+		if (call->claim != NULL && call->claim->queued != QUEUED_NOT &&
+			call->arguments.run[0] != '\0' && call->claim->places[0].lock->has_completion)
 			queue_wake(keeper, call->claim);
 	}
 	LWLockRelease(&keeper->mailbox->lock);
@@ -101,12 +111,11 @@ record_run(Batch *batch, Call *call, RunRecord *outdated)
 	if (grant->lease.complete_was_called)
 		return OUTCOME_NO;
 
-	if (outdated != NULL)
-		(void) runs_delete(outdated);
 	record.holder = grant->lease.terms.holder;
-	runs_insert(&record);
+	if ((outdated != NULL && !runs_delete(outdated, false)) || !runs_insert(&record, false))
+		return OUTCOME_NONE;
 	look_for_completion(grant);
-	wake_waiters(batch->keeper, item->lock);
+	note_news_for_waiters(batch, item->lock);
 	item->succeeded = true;
 	grant_report(batch, call, item->lock, grant, PROOF_NEW_COMMIT);
 	return OUTCOME_YES;
@@ -166,5 +175,5 @@ review_completion(Batch *batch, const Call *call, const CallItem *item)
 		look_for_completion(grant);
 		batch->risk = RISK_NONE;
 	}
-	wake_waiters(batch->keeper, item->lock);
+	note_news_for_waiters(batch, item->lock);
 }

@@ -14,6 +14,9 @@ extern Outcome finish_run(Batch *batch, Call *call);
 /* A transaction that has called complete with the item's token is over. */
 extern void review_completion(Batch *batch, const Call *call, const CallItem *item);
 
+/* Call it once the batch has applied its calls. */
+extern void wake_waiters_for_runs(Batch *batch);
+
 /* Sets Grant.completed_at, if the grant's run has been completed under its token. */
 extern void look_for_completion(Grant *grant);
 

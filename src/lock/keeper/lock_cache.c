@@ -84,7 +84,7 @@ lock_check_in(LockCache *cache, Lock *lock)
 	int rows = lock_rows(lock);
 	bool is_crowded = rows > CROWDED_LOCK_GRANTS && lock->version == cache->version;
 
-	lock->checked_out = lock->granted = false;
+	lock->checked_out = lock->granted = lock->has_completion = false;
 	lock->just_ended = NIL;
 	cache->crowded_rows -= lock->crowded_rows;
 	lock->crowded_rows = is_crowded ? rows : 0;

@@ -29,7 +29,8 @@ typedef struct Lock
 	/* These hold while it is checked out to a batch. */
 	bool checked_out;
 	bool granted;
-	List *just_ended; /* copies of the tokens that this batch has ended */
+	bool has_completion; /* one of its runs may have got a record */
+	List *just_ended;	 /* copies of the tokens that this batch has ended */
 
 	/* These hold while it is not, if nobody waits for it. */
 	int idle_rows;

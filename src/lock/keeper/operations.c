@@ -372,6 +372,7 @@ serve_queues(Batch *batch)
 	Claim *claim;
 
 	queue_wake_for_batch(batch);
+	wake_waiters_for_runs(batch);
 	while ((claim = queue_next_due(batch->keeper)) != NULL)
 	{
 		drop_failed_calls(batch, claim);

@@ -79,6 +79,7 @@ typedef struct Batch
 	bool must_flush;
 	bool changes_durable_grant;
 	bool wants_probe;
+	bool has_completion; /* at a lock that has waiters */
 	int64 counts[LF_STAT_COUNT];
 } Batch;
 

@@ -112,8 +112,8 @@ runs_find(const char *name, const char *run, RunRecord *record)
 	return row != NULL;
 }
 
-void
-runs_insert(const RunRecord *record)
+bool
+runs_insert(const RunRecord *record, bool wait)
 {
 	Relation table = open_table();
 	List *indexes = lf_open_indexes(table);
@@ -128,19 +128,29 @@ runs_insert(const RunRecord *record)
 	};
 	bool nulls[COLUMN_COUNT] = {false};
 	HeapTuple row = heap_form_tuple(RelationGetDescr(table), values, nulls);
+	bool is_inserted = true;
 
 	simple_heap_insert(table, row);
-	lf_index_row(indexes, table, row);
+	if (wait)
+		lf_index_row(indexes, table, row);
+	else
+		is_inserted = lf_index_row_without_waiting(indexes, table, row);
+	CommandCounterIncrement();
+	if (!is_inserted)
+	{
+		simple_heap_delete(table, &row->t_self);
+		CommandCounterIncrement();
+	}
 	lf_close_indexes(indexes);
 	table_close(table, NoLock);
-	CommandCounterIncrement();
+	return is_inserted;
 }
 
 bool
-runs_delete(RunRecord *record)
+runs_delete(RunRecord *record, bool wait)
 {
 	Relation table = open_table();
-	bool deleted = table_try_delete(table, &record->row, true);
+	bool deleted = table_try_delete(table, &record->row, wait);
 
 	table_close(table, NoLock);
 	CommandCounterIncrement();

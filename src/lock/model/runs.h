@@ -29,12 +29,15 @@ typedef struct RunRecord
 /* Sees all that is committed now, whatever the isolation level, and this transaction's own. */
 extern bool runs_find(const char *name, const char *run, RunRecord *record);
 
-/* Whether another transaction is inserting or deleting the run's record, so that these would wait.
- */
+/* Whether another transaction is inserting or deleting the run's record. */
 extern bool runs_are_changing(const char *name, const char *run);
 
-/* Both work in the current transaction, and wait for another that is at the same run. */
-extern void runs_insert(const RunRecord *record); /* raises 23505 if the run has a record */
-extern bool runs_delete(RunRecord *record);		  /* false if it has gone meanwhile */
+/*
+ * Both work in the current transaction. They wait for another that is at the same run, or
+ * else return false. If the record is there, or has gone, they do so too, but an insert
+ * that may wait raises 23505.
+ */
+extern bool runs_insert(const RunRecord *record, bool wait);
+extern bool runs_delete(RunRecord *record, bool wait);
 
 #endif

@@ -98,6 +98,48 @@ subtest 'finish waits for a transaction that is completing the run' => sub {
 	is(attempts('stale'), 'a lost forced, b completed', 'and its attempt is lost');
 };
 
+subtest 'stale transactions hand the record to each other beside a finish' => sub {
+	my @stale     = map { $server->session } 1 .. 12;
+	my @finishers = map { $server->session } 1 .. 12;
+	my %answers;
+
+	$server->run('ALTER DATABASE postgres SET lockfence.evict_after = -1');
+	$server->terminate($server->keeper);
+	for my $name (map { "handed $_" } 1 .. 20) {
+		my $token = try_run($name, 'a');
+
+		$_->run('BEGIN') for @stale;
+		$stale[0]->run(q{SELECT lockfence.complete($1, 'run', $2)}, $name, $token);
+		$server->await_sleep($_->start(q{SELECT lockfence.complete($1, 'run', $2)}, $name, $token), 'Lock') for @stale[ 1 .. $#stale ];
+		$server->release($name, $token);
+		$token = try_run($name, 'b');
+		$_->start(q{SELECT lockfence.finish($1, 'run', $2)}, $name, $token) for @finishers;
+		$stale[0]->run('ROLLBACK');
+
+		# Each gives way only once a lock call has been served, which a waiting keeper could not do.
+		my @waiting = @stale[ 1 .. $#stale ];
+		while (@waiting) {
+			my ($next) = grep { !$_->busy } @waiting or next;
+
+			@waiting = grep { $_ != $next } @waiting;
+			$next->finish;
+			$server->run('SELECT lockfence.ping()');
+			$next->run('ROLLBACK');
+		}
+		$answers{ $_->finish }++ for @finishers;
+	}
+	is_deeply([ keys %answers ], ['t'], 'the keeper waits for none of them');
+};
+
+subtest 'two transactions reach the limit of jobs together' => sub {
+	my $expect   = q{SELECT count(lockfence.expect_run($1 || i, '1 day')) FROM generate_series(1, 600) AS i};
+	my @sessions = map { $server->session } 1, 2;
+
+	$_->run('BEGIN') for @sessions;
+	is(join(', ', map { $_->outcome($expect, $_->pid . q{/}) } @sessions), '600, ERROR 54000', 'the second is refused');
+	$_->run('ROLLBACK') for @sessions;
+};
+
 subtest 'finish wakes those who wait for the run' => sub {
 	my $token  = try_run('awaited', 'a');
 	my $waiter = $server->enqueue_with($server->session, q{SELECT state FROM lockfence.acquire_once('awaited', 'run', 'b', wait => '1 hour')});

@@ -208,8 +208,12 @@ subtest 'a few are closed' => sub {
 		'a choice that was made on 1.1.0 stands, and only what is new follows its sibling');
 
 	$admin = old_database('no_runs', '1.1.0');
-	$admin->run($_) for 'REVOKE SELECT ON lockfence.runs FROM PUBLIC; REVOKE EXECUTE ON FUNCTION lockfence.complete FROM PUBLIC', $UPDATE;
+	$admin->run($_) for 'REVOKE SELECT ON lockfence.runs FROM PUBLIC; REVOKE EXECUTE ON FUNCTION lockfence.complete FROM PUBLIC',
+		'GRANT SELECT ON lockfence.ended_grants, lockfence.completed_runs TO app',
+		'ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO app, other', $UPDATE;
 	like(open_to('no_runs', 'other'), qr/wait_for_shared enqueue withdraw expect_run fail\z/, 'so do the attempts, the jobs and finish');
+	is($admin->run(q{SELECT has_table_privilege('app', $1, 'SELECT'), has_table_privilege('other', $1, 'SELECT')}, "lockfence.$_"),
+		't|f', "and the table $_") for qw(ended_attempts expected_jobs);
 };
 
 subtest 'nothing is closed' => sub {
