@@ -73,3 +73,26 @@ groups:
           action: >-
             "lockfence list" shows the holder. If it is stuck, stop it, or use "lockfence release
             --force". Drop this rule if candidates for leader queue for good.
+
+      # Anyone who may take a lock may name a job, so %q keeps control characters out of the summary.
+      - alert: LockfenceJobOverdue
+        expr: lockfence_job_overdue == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The job {{ printf "%q" $labels.name }} has not completed a run in the time that it promised.
+          action: >-
+            "lockfence runs NAME" shows its attempts. If there is no recent one, look at the scheduler
+            that should have started it. If the job is retired, call lockfence.expect_run(NAME, NULL).
+
+      - alert: LockfenceJobFailing
+        expr: lockfence_job_failures > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The job {{ printf "%q" $labels.name }} has failed, and no attempt has succeeded since.
+          action: >-
+            "lockfence runs NAME" says where and how. Mend the cause, and run the job again. Lengthen
+            this rule's "for" if a retry may take longer to succeed.

@@ -40,3 +40,16 @@ lockfence_health:
   metrics:
     - item: {usage: LABEL, description: Item of lockfence.health}
     - ok: {usage: GAUGE, description: 1 if the item is ok}
+
+lockfence_job:
+  query: |
+    SELECT labels ->> 'name' AS name,
+           max(value) FILTER (WHERE name = 'lockfence_job_overdue') AS overdue,
+           max(value) FILTER (WHERE name = 'lockfence_job_failures') AS failures
+    FROM lockfence.metrics
+    WHERE name IN ('lockfence_job_overdue', 'lockfence_job_failures')
+    GROUP BY 1
+  metrics:
+    - name: {usage: LABEL, description: Name of an expected job}
+    - overdue: {usage: GAUGE, description: 1 if the job has not completed a run in time}
+    - failures: {usage: GAUGE, description: Failed and lost attempts since its last completion}

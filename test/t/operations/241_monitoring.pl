@@ -37,6 +37,10 @@ like($monitor->outcome($health),  qr/^fsync\|/,                      'the failin
 like($monitor->outcome($locks),   qr/^job\|holder\|.*\|1$/,          'the oldest locks');
 like($monitor->outcome($waiters), qr/^job\|1\|next\|$pid\|holder\|/, 'who waits for whom');
 
+my ($expect, $jobs) = split /\n/, doc_block($PAGE, 'sql', qr/expect_run/);
+$monitor->run($expect);
+is($monitor->outcome($jobs), 'nightly-billing|NULL|NULL|0|f', 'a job that is expected');
+
 my $named = $admin->run(q{SELECT current_setting('server_version_num')::int >= 170000}) eq 't';
 my %event = (
 	'lockfence keeper'                       => 'LockfenceKeeperMain',
