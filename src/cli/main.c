@@ -30,9 +30,9 @@ static const struct
 	const char *name;
 	int (*main)(int argc, char **argv);
 } commands[] = {
-	{"run", run_main},		   {"list", list_main},	  {"status", status_main},
-	{"history", history_main}, {"watch", watch_main}, {"release", release_main},
-	{"serve", serve_main},
+	{"run", run_main},		   {"list", list_main},		{"status", status_main},
+	{"history", history_main}, {"watch", watch_main},	{"release", release_main},
+	{"runs", runs_main},	   {"forget", forget_main}, {"serve", serve_main},
 };
 
 static const char help[] =
@@ -40,9 +40,11 @@ static const char help[] =
 	"\n"
 	"Usage:\n"
 	"  lockfence run [OPTIONS] NAME -- COMMAND [ARG...]   run a command under a lock\n"
-	"  lockfence list [--json]                            show the locks\n"
+	"  lockfence list [--json] [PREFIX]                   show the locks\n"
 	"  lockfence status [--json]                          check the deployment\n"
 	"  lockfence history [--json] [NAME]                  show how grants ended\n"
+	"  lockfence runs [--json] [NAME]                     show runs and attempts\n"
+	"  lockfence forget NAME RUN                          let a run happen again\n"
 	"  lockfence watch [--json] NAME                      follow a lock's holder\n"
 	"  lockfence release --force NAME                     end anyone's grant\n"
 	"  lockfence serve [OPTIONS]                          offer the locks over HTTP\n"
@@ -88,8 +90,8 @@ dispatch(int argc, char **argv)
 	for (size_t i = 0; i < COUNT_OF(commands); i++)
 		if (strcmp(argv[1], commands[i].name) == 0)
 			return commands[i].main(argc - 1, argv + 1);
-	return usage_error(
-		NULL, "the first argument must be run, list, status, history, watch, release or serve");
+	return usage_error(NULL, "the first argument must be run, list, status, history, runs, forget, "
+							 "watch, release or serve");
 }
 
 int

@@ -7,6 +7,8 @@
 extern int list_main(int argc, char **argv);
 extern int status_main(int argc, char **argv);
 extern int history_main(int argc, char **argv);
+extern int runs_main(int argc, char **argv);
+extern int forget_main(int argc, char **argv);
 extern int watch_main(int argc, char **argv);
 extern int release_main(int argc, char **argv);
 

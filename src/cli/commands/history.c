@@ -14,9 +14,6 @@ static const char help[] =
 	"Example:\n"
 	"  lockfence history nightly-billing\n";
 
-#define IN_UTC(column)                                                                             \
-	"to_char(" column " AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS.MS\"Z\"') AS " column
-#define IN_ISO_8601(column) "to_json(" column ") #>> '{}' AS " column
 #define FROM_HISTORY                                                                               \
 	" FROM lockfence.history AS h WHERE name = $1 OR $1 IS NULL ORDER BY h.ended_at, token"
 

@@ -8,14 +8,15 @@
 #include "cli/common/exit_code.h"
 #include "cli/common/system.h"
 
-static const char help[] = "Shows each holder of each lock.  A lock that is only kept back, as by\n"
-						   "--min-hold, has no token.\n"
-						   "\n"
-						   "Usage:\n"
-						   "  lockfence list [OPTIONS]\n"
-						   "\n" HELP_VIEW_OPTIONS "\n"
-						   "Example:\n"
-						   "  lockfence list -d app --json\n";
+static const char help[] =
+	"Shows each holder of each lock, or of those whose names start with PREFIX, which\n"
+	"has no wildcards.  A lock that is only kept back, as by --min-hold, has no token.\n"
+	"\n"
+	"Usage:\n"
+	"  lockfence list [OPTIONS] [PREFIX]\n"
+	"\n" HELP_VIEW_OPTIONS "\n"
+	"Example:\n"
+	"  lockfence list -d app --json customer/\n";
 
 /* Only locks has the waiters, and the locks that are kept back.  A full join is never a loop. */
 static const char holders[] =
@@ -24,19 +25,21 @@ static const char holders[] =
 	" coalesce(g.expires_at, l.expires_at) AS expires_at,"
 	" coalesce(g.expires_in, l.expires_in) AS expires_in, coalesce(l.waiters, 0) AS waiters,"
 	" coalesce(g.mode, 'exclusive') AS mode, g.max_holders, coalesce(g.grace, '0') AS grace"
-	" FROM lockfence.locks AS l FULL JOIN lockfence.grants AS g USING (name)";
+	" FROM (SELECT * FROM lockfence.locks WHERE starts_with(name, $1)) AS l"
+	" FULL JOIN (SELECT * FROM lockfence.grants WHERE starts_with(name, $1)) AS g USING (name)";
 
 static const char columns_for_people[] =
 	"name, holder, token, owner,"
 	" CASE WHEN expires_in < '1 minute' THEN round(extract(epoch FROM expires_in), 1)::text || 's'"
-	" ELSE date_trunc('second', justify_hours(expires_in))::text END AS expires_in, waiters, mode";
+	" ELSE date_trunc('second', justify_hours(expires_in))::text END AS expires_in, waiters,"
+	" " UTC_TEXT("acquired_at") " AS since, mode";
 
-/* By way of JSON, a timestamp is in ISO 8601 whatever the DateStyle. */
+/* clang-format off */
 static const char columns_for_programs[] =
-	"name, holder, token, owner,"
-	" to_json(acquired_at) #>> '{}' AS acquired_at, to_json(expires_at) #>> '{}' AS expires_at,"
+	"name, holder, token, owner, " IN_ISO_8601("acquired_at") ", " IN_ISO_8601("expires_at") ","
 	" round(extract(epoch FROM expires_in), 3)::float8 AS expires_in, waiters,"
 	" mode, max_holders, extract(epoch FROM grace)::float8 AS grace";
+/* clang-format on */
 
 /* The last column, the mode, shows only if there is a shared lock to tell from the others. */
 static int
@@ -55,8 +58,9 @@ list_holders(QueryCommand *command)
 {
 	char *sql = format_text("SELECT %s FROM (%s) AS holders ORDER BY name, token",
 							command->json ? columns_for_programs : columns_for_people, holders);
+	const char *prefix = command->name != NULL ? command->name : "";
 	PGresult *rows = NULL;
-	int code = query_command_ask(command, sql, 0, NULL, &rows);
+	int code = query_command_ask(command, sql, 1, &prefix, &rows);
 
 	free(sql);
 	if (code != EXIT_OK)
@@ -72,8 +76,11 @@ list_holders(QueryCommand *command)
 int
 list_main(int argc, char **argv)
 {
-	const QuerySyntax syntax = {
-		.help = help, .takes_json = true, .reads_views = true, .execute = list_holders};
+	const QuerySyntax syntax = {.help = help,
+								.name = NAME_OPTIONAL,
+								.takes_json = true,
+								.reads_views = true,
+								.execute = list_holders};
 
 	return query_command_main(&syntax, argc, argv);
 }

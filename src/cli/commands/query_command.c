@@ -13,16 +13,35 @@ enum
 {
 	OPTION_JSON = 256,
 	OPTION_STANDBY,
+	OPTION_NO_JOBS,
 	OPTION_TOKEN,
 	OPTION_HELP
 };
+
+/* Reads what follows the options.  Returns GO_ON, or EXIT_USAGE after a message. */
+static int
+read_operands(NameArgument expected, int argc, char **argv, QueryCommand *command)
+{
+	if (expected != NAME_NONE && optind < argc)
+		command->name = argv[optind++];
+	if (expected == NAME_AND_RUN && optind < argc)
+		command->run = argv[optind++];
+
+	if ((expected == NAME_REQUIRED || expected == NAME_AND_RUN) && command->name == NULL)
+		return usage_error(argv[0], "the name of a lock is missing");
+	if (expected == NAME_AND_RUN && command->run == NULL)
+		return usage_error(argv[0], "the key of a run is missing: \"lockfence runs\" shows them");
+	if (optind < argc)
+		return usage_error(argv[0], "too many arguments (a database is given with -d)");
+	return GO_ON;
+}
 
 /* Returns GO_ON, or the code to exit with. */
 static int
 read_arguments(const QuerySyntax *syntax, int argc, char **argv, QueryCommand *command,
 			   const char **conninfo)
 {
-	struct option options[7] = {{"dbname", required_argument, NULL, 'd'},
+	struct option options[8] = {{"dbname", required_argument, NULL, 'd'},
 								{"help", no_argument, NULL, OPTION_HELP}};
 	struct option *more = &options[2];
 	bool forced = false;
@@ -33,6 +52,8 @@ read_arguments(const QuerySyntax *syntax, int argc, char **argv, QueryCommand *c
 		*more++ = (struct option){"json", no_argument, NULL, OPTION_JSON};
 	if (syntax->reads_views)
 		*more++ = (struct option){"standby", no_argument, NULL, OPTION_STANDBY};
+	if (syntax->takes_no_jobs)
+		*more++ = (struct option){"no-jobs", no_argument, NULL, OPTION_NO_JOBS};
 	if (syntax->needs_force)
 	{
 		*more++ = (struct option){"force", no_argument, NULL, 'f'};
@@ -49,6 +70,8 @@ read_arguments(const QuerySyntax *syntax, int argc, char **argv, QueryCommand *c
 			command->json = true;
 		else if (option == OPTION_STANDBY)
 			command->accepts_standby = true;
+		else if (option == OPTION_NO_JOBS)
+			command->skips_jobs = true;
 		else if (option == OPTION_TOKEN)
 			command->token = optarg;
 		else if (option == OPTION_HELP)
@@ -57,12 +80,8 @@ read_arguments(const QuerySyntax *syntax, int argc, char **argv, QueryCommand *c
 			return option_error(argv[0], option, argv);
 	}
 
-	if (syntax->name == NAME_REQUIRED && optind == argc)
-		return usage_error(argv[0], "the name of a lock is missing");
-	if (syntax->name != NAME_NONE && optind < argc)
-		command->name = argv[optind++];
-	if (optind < argc)
-		return usage_error(argv[0], "too many arguments (a database is given with -d)");
+	if (read_operands(syntax->name, argc, argv, command) != GO_ON)
+		return EXIT_USAGE;
 	if (command->token != NULL && !parse_number(command->token, INT64_MAX, &token))
 		return usage_error(argv[0], "--token takes a token, which is a whole number");
 	if (syntax->needs_force && !forced)
@@ -127,14 +146,23 @@ query_command_limit(const QueryCommand *command)
 	return limit;
 }
 
+PGresult *
+query_command_try(QueryCommand *command, const char *sql, int count, const char *const *values,
+				  DbError *error)
+{
+	DbLimit limit = query_command_limit(command);
+	PGresult *result = NULL;
+
+	(void) db_query(&command->db, sql, count, values, &limit, &result, error);
+	return result;
+}
+
 int
 query_command_ask(QueryCommand *command, const char *sql, int count, const char *const *values,
 				  PGresult **result)
 {
-	DbLimit limit = query_command_limit(command);
 	DbError error;
 
-	if (db_query(&command->db, sql, count, values, &limit, result, &error) != DB_OK)
-		return db_error_report(&command->db, &error);
-	return EXIT_OK;
+	*result = query_command_try(command, sql, count, values, &error);
+	return *result != NULL ? EXIT_OK : db_error_report(&command->db, &error);
 }

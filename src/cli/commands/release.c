@@ -1,12 +1,14 @@
 /* lockfence release --force: ends anyone's grant. */
 #include "cli/commands/commands.h"
+#include "cli/commands/ousted.h"
 #include "cli/commands/query_command.h"
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
 
 static const char help[] =
 	"Ends a lock's grant or its --min-hold, and exits with 1 if there was none.\n"
-	"The holder learns of it only at its next renewal.\n"
+	"The holder learns of it only at its next renewal, so a message names it and says\n"
+	"until when it may still be working.\n"
 	"\n"
 	"Usage:\n"
 	"  lockfence release --force [OPTIONS] NAME\n"
@@ -40,11 +42,23 @@ force_release(QueryCommand *command)
 	return EXIT_NEGATIVE;
 }
 
+static int
+release_and_report(QueryCommand *command)
+{
+	PGresult *holders = ousted_look_before(command);
+	int code = force_release(command);
+
+	if (code == EXIT_OK)
+		ousted_report(command, holders);
+	PQclear(holders);
+	return code;
+}
+
 int
 release_main(int argc, char **argv)
 {
 	const QuerySyntax syntax = {
-		.help = help, .name = NAME_REQUIRED, .needs_force = true, .execute = force_release};
+		.help = help, .name = NAME_REQUIRED, .needs_force = true, .execute = release_and_report};
 
 	return query_command_main(&syntax, argc, argv);
 }

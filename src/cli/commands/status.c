@@ -1,4 +1,4 @@
-/* lockfence status: the health view, and what only a try or the catalogs can tell. */
+/* lockfence status: the health view, overdue jobs, and what only a try or the catalogs can tell. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,11 +19,12 @@ enum
 
 static const char help[] =
 	"Checks what the guarantees rest on, and tries to have a call confirmed.\n"
-	"Exits with 1 if an item is not ok, or the try fails.\n"
+	"Exits with 1 if an item is not ok, the try fails, or a job is overdue.\n"
 	"\n"
 	"Usage:\n"
 	"  lockfence status [OPTIONS]\n"
-	"\n" HELP_VIEW_OPTIONS "\n"
+	"\n" HELP_VIEW_OPTIONS "      --no-jobs           leave out the jobs of lockfence.expect_run\n"
+	"\n"
 	"Example:\n"
 	"  lockfence status -d 'host=db1,db2,db3 dbname=app'\n";
 
@@ -31,6 +32,14 @@ static const char help[] =
 static const char ping[] =
 	"SELECT lockfence.ping() FROM (SELECT count(set_config(name, '5s', true)) FROM pg_settings"
 	" WHERE CASE name WHEN 'lockfence.timeout' THEN setting::integer > 5000 END) AS shortened";
+
+/* clang-format off */
+static const char overdue_jobs[] =
+	"SELECT 'job:' || name, concat('Overdue: a run should complete every ', within, '. ',"
+	" coalesce('The last was \"' || last_run || '\", at ' || " UTC_TEXT("last_completed_at")
+	" || '. Failed attempts since: ', 'None has yet. Failed attempts: '), failures, '.')"
+	" FROM lockfence.jobs WHERE overdue ORDER BY name";
+/* clang-format on */
 
 static const char publications_of_locks[] =
 	"SELECT DISTINCT pubname FROM pg_publication_tables"
@@ -44,12 +53,9 @@ static const char tables_with_tokens[] =
 static PGresult *
 look_up(QueryCommand *command, const char *sql)
 {
-	DbLimit limit = query_command_limit(command);
-	PGresult *rows = NULL;
 	DbError ignored;
 
-	(void) db_query(&command->db, sql, 0, NULL, &limit, &rows, &ignored);
-	return rows;
+	return query_command_try(command, sql, 0, NULL, &ignored);
 }
 
 static void
@@ -133,6 +139,30 @@ try_confirmation(QueryCommand *command, PGresult *items)
 	free(detail);
 }
 
+/* The catalog of version 1 has no jobs, so there a missing view means that none is overdue. */
+static void
+add_overdue_jobs(QueryCommand *command, PGresult *items)
+{
+	DbError error;
+	PGresult *jobs = query_command_try(command, overdue_jobs, 0, NULL, &error);
+
+	if (jobs != NULL)
+	{
+		for (int row = 0; row < PQntuples(jobs); row++)
+			add_failed_item(items, PQgetvalue(jobs, row, 0), PQgetvalue(jobs, row, 1));
+		PQclear(jobs);
+	}
+	else if (db_error_is(&error, SQLSTATE_NOT_ALLOWED))
+		message("warning: no job was checked, for want of SELECT on lockfence.jobs");
+	else if (!db_error_is_missing_object(&error))
+	{
+		char *detail = format_text("The jobs could not be checked: %s.", error.message);
+
+		add_failed_item(items, "jobs", detail);
+		free(detail);
+	}
+}
+
 static int
 check_deployment(QueryCommand *command)
 {
@@ -153,6 +183,8 @@ check_deployment(QueryCommand *command)
 	compare_versions(command, items);
 	if (!command->on_standby)
 		try_confirmation(command, items);
+	if (!command->skips_jobs)
+		add_overdue_jobs(command, items);
 
 	if (command->json)
 		rows_print_json(items);
@@ -172,6 +204,7 @@ status_main(int argc, char **argv)
 								.takes_json = true,
 								.reads_views = true,
 								.takes_any_version = true,
+								.takes_no_jobs = true,
 								.execute = check_deployment};
 
 	return query_command_main(&syntax, argc, argv);

@@ -33,9 +33,10 @@ static const char help[] =
 	"Example:\n"
 	"  lockfence watch scheduler-leader\n";
 
+#define TIME_NOW UTC_TEXT("clock_timestamp()")
+
 static const char sql[] =
-	"SELECT to_char(clock_timestamp() AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS.MS\"Z\"')"
-	" AS time, token, holder FROM lockfence.watch($1, $2, $3)";
+	"SELECT " TIME_NOW " AS time, token, holder FROM lockfence.watch($1, $2, $3)";
 
 /* The empty string if the lock is free. */
 static const char *

@@ -25,7 +25,7 @@ sub fails_with {
 subtest 'help and version' => sub {
 	my $version = sql($node, q{SELECT extversion FROM pg_extension WHERE extname = 'lockfence'});
 	is(lockfence('--version')->out, "lockfence $version\n", 'the version is that of the extension');
-	for my $command ([], map { [$_] } qw(run list status watch release)) {
+	for my $command ([], map { [$_] } qw(run list status history runs forget watch release)) {
 		my $help = lockfence(@{$command}, '--help');
 		is($help->code, 0, "@{$command} --help succeeds");
 		like($help->out, qr/^Examples?:$/m, 'and has an example');
@@ -73,7 +73,10 @@ subtest 'bad usage' => sub {
 	  [ '--also', '--min-hold', '--also b --min-hold 1' ];
 	fails_with(64, qr/confirm it with --force/, qw(release a));
 	fails_with(64, qr/whole number/,            qw(release --force --token x a));
-	fails_with(64, qr/name of a lock/,          'watch');
+	fails_with(64, qr/name of a lock/,          $_) for qw(watch forget);
+	fails_with(64, qr/key of a run/,            qw(forget a));
+	fails_with(64, qr/too many/,                @{$_}) for [qw(forget a b c)], [qw(runs a b)], [qw(list a b)];
+	fails_with(64, qr/128/,                     qw(forget a), 'r' x 129);
 	is(sql($node, 'SELECT grants FROM lockfence.stats'), 0, 'none of that took a lock');
 	is(lockfence(qw(run -- -a -- printenv LOCKFENCE_NAME))->out, "-a\n", 'a name may start with a dash');
 	is(lockfence(qw(run a -n --ttl 31d -- echo --ttl))->out, "--ttl\n", 'options may follow the name');
@@ -141,7 +144,7 @@ subtest 'passwords' => sub {
 			'jdbc:postgresql:///postgres?password=sesame'
 		),
 		[qw(list --db-url=password=sesame)],
-		[qw(list password=sesame)],
+		[qw(status password=sesame)],
 		[qw(--dbname=password=sesame list)],
 		[qw(serve --timeout --dbname=password=sesame)],
 		[qw(run --ttl --dbname=password=sesame a -- true)]

@@ -62,11 +62,26 @@ subtest 'shared locks' => sub {
 		],
 		'list has every holder, and a lock that is only kept back'
 	);
-	like(lockfence('list')->out, qr/\A\N* waiters +mode\n.*^exports +a \N* shared$/ms, 'the table has their mode');
+	like(lockfence('list')->out, qr/\A\N* waiters +since +mode\n.*^exports +a \N* shared$/ms, 'the table has their mode');
 	$writer->hang_up;
 	await_waiters($node, 'exports', 0);
 	is(lockfence(qw(release --force), $_)->code, 0, "release ends all of $_") for qw(exports kept);
-	like(lockfence('list')->out, qr/\A\N* waiters\nalone \N*\n\z/, 'but not while none is shared');
+	like(lockfence('list')->out, qr/\A\N* waiters +since\nalone \N*\n\z/, 'but not while none is shared');
+};
+
+subtest 'list with a prefix' => sub {
+	local @ENV{qw(PGDATESTYLE PGTZ)} = qw(German Asia/Kolkata);
+	my $session = session($node);
+	$session->run(q{SELECT lockfence.acquire($1, 'h', '1 hour')}, $_) for qw(p p% p_1 pq1 p\\ p* P);
+	$session->run(q{SELECT lockfence.acquire_shared('pq2', 'h', '1 hour') FROM generate_series(1, 2)});
+	my %expected = (pq1 => 'pq1', pq => 'pq1 pq2 pq2', P => 'P', p_ => 'p_1', q => q{}, 'p.' => q{}, map { $_ => $_ } qw(p% p\\ p*));
+	is(join(q{ }, map { $_->{name} } @{ decode_json(lockfence(qw(list --json), $_)->out) }), $expected{$_}, "$_ is taken literally")
+	  for sort keys %expected;
+
+	$session->run(q{SELECT lockfence.renew(name, token) FROM lockfence.locks WHERE name = 'P'});
+	my ($since) = lockfence(qw(list P))->out =~ /\A\N* since\nP \N* (\S+Z)\n\z/;
+	is($session->run(q{SELECT date_trunc('milliseconds', acquired_at) = $1 FROM lockfence.locks WHERE name = 'P'}, $since),
+		't', 'since is the time of the grant, in UTC');
 };
 
 subtest 'history' => sub {

@@ -21,7 +21,7 @@ my $pooler_directory = start_pooler($node, 'pool_mode = transaction');
 sub every_command_says {
 	my ($pattern, $conninfo) = @_;
 
-	for my $command (['list'], ['history'], [qw(watch a)], [qw(release --force a)], [qw(run a -- echo ran)],
+	for my $command (['list'], ['history'], ['runs'], [qw(forget a b)], [qw(watch a)], [qw(release --force a)], [qw(run a -- echo ran)],
 		[qw(run -w 1h --grace 1m a -- echo ran)])
 	{
 		my ($name, @arguments) = @{$command};
@@ -49,6 +49,7 @@ for my $case ([ '1.0.0', 'directly', $node->host ], [ '1.1.0', 'through PgBounce
 
 		my $items = status_of($conninfo);
 		ok($items->{fsync} && !$items->{version}{ok}, 'status shows the health');
+		ok(!$items->{jobs}, 'misses no jobs');
 		like($items->{program}{detail}, qr/$NEEDS.*$UPDATE/, 'and what the program needs');
 
 		my $server = Lockfence::Serve->start($conninfo);

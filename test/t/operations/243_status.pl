@@ -1,5 +1,5 @@
-# lockfence status tries a confirmation, and the commands that read views can
-# read a standby's.
+# lockfence status tries a confirmation and shows overdue jobs, and the commands that read
+# views can read a standby's.
 
 use strict;
 use warnings;
@@ -7,7 +7,7 @@ use warnings;
 use JSON::PP          qw(decode_json);
 use Lockfence::Client qw(lockfence);
 use Lockfence::Cluster;
-use Lockfence::Test qw(sql wait_for_sql);
+use Lockfence::Test qw(session sql wait_for_sql);
 use Test::More;
 
 my $cluster  = Lockfence::Cluster->new(conf => "lockfence.timeout = '1h'");
@@ -56,12 +56,51 @@ subtest 'the confirmation' => sub {
 	like($status->err, qr/no confirmation was tried.*lockfence[.]ping/, 'with a warning');
 };
 
+subtest 'overdue jobs' => sub {
+	sql($primary, <<~'SQL');
+		GRANT EXECUTE ON FUNCTION lockfence.ping TO PUBLIC;
+		SELECT lockfence.expect_run(name, '1 second') FROM unnest(ARRAY['late', E'ne"v\\er\n\x1b[2J']) AS name;
+		SELECT lockfence.expect_run('in time', '1 day');
+		SELECT lockfence.finish('late', 'monday', token), lockfence.release('late', token)
+		FROM lockfence.acquire_once('late', 'monday', 'worker-c', '1 hour');
+		SELECT lockfence.fail('late', 'tuesday', token, NULL) FROM lockfence.acquire_once('late', 'tuesday', 'worker-c', '1 hour');
+		SQL
+	$cluster->catch_up;
+	wait_for_sql($primary, 'SELECT count(*) FROM lockfence.jobs WHERE overdue', 2);
+
+	my $overdue = 'Overdue: a run should complete every 00:00:01.';
+	for my $conninfo ($all, $standbys[0]->connstr('postgres') . ' user=monitor') {
+		my $status = lockfence(qw(status --json --standby -d), $conninfo);
+		is($status->code, 1, 'an overdue job is not ok, on the primary or a standby');
+		is(
+			failing_items($status) =~ s/\d{4}-\S+Z/TIME/r,
+			qq{job:late: $overdue The last was "monday", at TIME. Failed attempts since: 1.\n}
+			  . qq{job:ne"v\\er\n\e[2J: $overdue None has yet. Failed attempts: 0.},
+			'each is an item'
+		);
+	}
+	like(lockfence(qw(status -d), $all)->out, qr/^\Qjob:ne"v\er\n\x1b[2J\E +NO +Overdue/m, 'the table escapes its name');
+	is(lockfence(qw(status --no-jobs -d), $all)->code, 0, 'a probe can leave them out');
+
+	my $blocker = session($primary);
+	$blocker->run('BEGIN; LOCK lockfence.expected_jobs');
+	like(failing_items(lockfence(qw(status --json -d), "$all options=-clock_timeout=200ms")),
+		qr/\Ajobs: \N*lock timeout[.]\z/, 'jobs that cannot be read do not pass for sound');
+	$blocker->run('ROLLBACK');
+
+	sql($primary, 'REVOKE SELECT ON lockfence.jobs FROM PUBLIC');
+	my $status = lockfence(qw(status -d), $all);
+	like($status->code . $status->err, qr/\A0\N*no job was checked\N*lockfence[.]jobs\n\z/, 'a role that may not read them is warned');
+
+	sql($primary, 'SELECT lockfence.expect_run(name, NULL) FROM lockfence.jobs; GRANT SELECT ON lockfence.jobs TO PUBLIC');
+};
+
 subtest 'with only a standby' => sub {
 	my $one = $standbys[0]->connstr('postgres') . ' user=monitor';
 	$cluster->catch_up;
 
 	for my $case ([ list => qr/^job +worker-a /m ], [ history => qr/ ended +worker-b / ],
-		[ status => qr/This is a standby, and it is streaming/ ]) {
+		[ runs => qr/ late +tuesday +worker-c /], [ status => qr/This is a standby, and it is streaming/ ]) {
 		my ($command, $view) = @{$case};
 		my ($plain, $asked) = map { lockfence($command, '-d', $one, @{$_}) } [], ['--standby'];
 
