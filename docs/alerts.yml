@@ -88,7 +88,7 @@ groups:
 
       - alert: LockfenceJobFailing
         expr: lockfence_job_failures > 0
-        for: 15m
+        for: 1h
         labels:
           severity: warning
         annotations:

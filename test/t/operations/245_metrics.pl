@@ -149,9 +149,12 @@ subtest 'the alert rules' => sub {
 		[ LockfenceLeasesExpire     => lockfence_expirations_total                => '7x19 8' ],
 		[ LockfenceLongWait         => lockfence_longest_wait_seconds             => '3000+60x20' ],
 		[ LockfenceJobOverdue       => 'lockfence_job_overdue{name="a"}'          => '0x15 1x4' ],
-		[ LockfenceJobFailing       => 'lockfence_job_failures{name="a"}'         => '0x3 1 2 3x14' ],
 	);
-	my @tests = map { rule_test(shift @{$_}, %well, @{$_}) } @cases;
+	my @tests = map { rule_test(1, shift @{$_}, %well, @{$_}) } @cases;
+
+	# In steps of four minutes: a retry that succeeds within the hour, and one that does not.
+	push @tests, rule_test(4, undef,                 %well, 'lockfence_job_failures{name="a"}' => '0x7 1x12');
+	push @tests, rule_test(4, 'LockfenceJobFailing', %well, 'lockfence_job_failures{name="a"}' => '0x3 1x16');
 	push @tests, summary_test($rules);
 	my $file  = tempdir() . '/tests.yml';
 	append_to_file($file, encode_json({ rule_files => [ abs_path('docs/alerts.yml') ], tests => \@tests }));
@@ -185,14 +188,14 @@ sub summary_test {
 }
 
 sub rule_test {
-	my ($alert, %series) = @_;
+	my ($minutes, $alert, %series) = @_;
 	return {
-		interval         => '1m',
+		interval         => "${minutes}m",
 		input_series     => [ map { { series => $_, values => $series{$_} } } keys %series ],
 		promql_expr_test => [
 			{
 				expr        => 'count by (alertname) (ALERTS{alertstate="firing"})',
-				eval_time   => '20m',
+				eval_time   => 20 * $minutes . 'm',
 				exp_samples => [ map { { labels => qq({alertname="$_"}), value => 1 } } $alert // () ],
 			}
 		],
