@@ -20,8 +20,7 @@ sub begin_attempt {
 
 sub complete_and_release {
 	my ($name, $run, $token, $keep) = @_;
-	$db->run('SELECT lockfence.complete($1, $2, $3, $4)', $name, $run, $token, $keep // '1 day');
-	$db->run('SELECT lockfence.release($1, $2)', $name, $token);
+	$db->run('SELECT lockfence.complete($1, $2, $3, $4), lockfence.release($1, $3)', $name, $run, $token, $keep // '1 day');
 	return;
 }
 
