@@ -30,6 +30,7 @@ static const ProblemKind problem_kinds[] = {
 	[PROBLEM_LOCK_HELD] = {409, "/problems/lock-held", "The lock is held"},
 	[PROBLEM_LOCK_LOST] = {409, "/problems/lock-lost", "The lock is lost"},
 	[PROBLEM_RUN_COMPLETE] = {409, "/problems/run-complete", "The run is already complete"},
+	[PROBLEM_RUN_ROLLED_BACK] = {409, "/problems/run-rolled-back", "The work was rolled back"},
 	[PROBLEM_TOO_LARGE] = {413, "/problems/too-large", "The body is too large"},
 	[PROBLEM_NOT_JSON] = {415, "/problems/not-json", "The body is not JSON"},
 	[PROBLEM_TOO_MANY_WAITERS] = {429, "/problems/too-many-waiters",

@@ -9,7 +9,7 @@
 #include "cli/serve/pool.h"
 #include "cli/serve/secret_files.h"
 
-#define CALL_MAX_VALUES 3
+#define CALL_MAX_VALUES 4
 #define SQLSTATE_STALE_TOKEN "LF001"
 #define SQLSTATE_RUN_COMPLETE "LF005"
 

@@ -40,18 +40,6 @@ lease_call(const Gathering *gathering, const Request *request, const char *argum
 	return row;
 }
 
-/* The statement gets the name as $1, the token as $2, and the run as $3. */
-static PGresult *
-call_on_run(const Request *request, Statement statement, const char *run, DbError *error)
-{
-	Digits token;
-
-	statement.values[0] = request->name;
-	statement.values[1] = digits_of(&token, request->token);
-	statement.values[2] = run;
-	return call_database(&request->role, CALL_BY_HOLDER, &statement, error);
-}
-
 int64_t
 lease_seconds_left(const Request *request)
 {
@@ -157,78 +145,107 @@ handle_renew(Request *request)
 		renew(request, ttl);
 }
 
-/* True if this token has completed the run, now or before. If not, answers. */
-static bool
-complete_run(Request *request, const char *run)
+static void
+answer_release(Request *request, PGresult *result, const DbError *error)
 {
-	/* complete() takes any role's token. renew() does not, and this one shortens nothing. */
-	const Statement complete = {
-		.sql = "SELECT lockfence.complete($1, $3, $2) WHERE lockfence.renew($1, $2, '10ms')"};
-	const Statement find_record = {
-		.sql = "SELECT token = $2 FROM lockfence.runs WHERE name = $1 AND run = $3"};
-	DbError error;
-	PGresult *result = call_on_run(request, complete, run, &error);
-	bool done = PQntuples(result) > 0;
-	bool refused = result != NULL ? !done
-								  : db_error_is(&error, SQLSTATE_STALE_TOKEN) ||
-										db_error_is(&error, SQLSTATE_RUN_COMPLETE);
-	bool run_was_complete = result == NULL && db_error_is(&error, SQLSTATE_RUN_COMPLETE);
-
-	if (refused)
-	{
-		PQclear(result);
-		result = call_on_run(request, find_record, run, &error);
-		done = call_boolean(result, 0);
-	}
-	if (result == NULL)
-		call_answer_failure(&request->answer, &request->role, &error);
-	else if (!done && run_was_complete)
-		answer_problem(&request->answer, PROBLEM_RUN_COMPLETE,
-					   "another grant completed it; this one has not been released");
-	else if (!done)
-		answer_lost(request);
-	PQclear(result);
-	return done;
+	if (was_live(request, result, error))
+		request->answer.status = MHD_HTTP_NO_CONTENT;
 }
 
-/*
- * The quorum confirms the record by confirming a later call, whether the grant
- * lives or not. That call must see the record: it may be on a new primary.
- */
 static void
-release_after_run(Request *request, const char *run)
+answer_finish_failure(Request *request, const DbError *error, bool is_live)
 {
-	const Statement statement = {
-		.sql = "SELECT CASE WHEN NOT lockfence.release($1, $2) THEN lockfence.ping() END"
-			   " FROM lockfence.runs WHERE name = $1 AND run = $3 AND token = $2"};
+	bool is_complete = db_error_is(error, SQLSTATE_RUN_COMPLETE);
+
+	if (is_complete && is_live)
+		answer_problem(&request->answer, PROBLEM_RUN_COMPLETE,
+					   "another grant completed it; this one has not been released");
+	else if (is_complete || db_error_is(error, SQLSTATE_STALE_TOKEN))
+		answer_lost(request);
+	else
+		call_answer_failure(&request->answer, &request->role, error);
+}
+
+/* True if the quorum has this token's record of the run, from now or before. If not, answers. */
+static bool
+finish_run(Request *request, const char *run, bool is_live)
+{
+	Digits token;
+	const Statement finish = {.sql = "SELECT lockfence.finish($1, $2, $3)",
+							  .values = {request->name, run, digits_of(&token, request->token)}};
 	DbError error;
-	PGresult *result = call_on_run(request, statement, run, &error);
+
+	/* It waits for a transaction that is at the record, so it must leave room for renewals. */
+	PGresult *result = call_database(&request->role, CALL_SHORT, &finish, &error);
+	bool is_recorded = call_boolean(result, 0);
 
 	if (result == NULL)
-		call_answer_failure(&request->answer, &request->role, &error);
-	else if (PQntuples(result) == 0)
-		answer_problem(&request->answer, PROBLEM_NO_DATABASE,
-					   "the run's record was lost; repeat the request");
-	else
-		request->answer.status = MHD_HTTP_NO_CONTENT;
+		answer_finish_failure(request, &error, is_live);
+	else if (!is_recorded)
+		answer_problem(&request->answer, PROBLEM_RUN_ROLLED_BACK,
+					   "the work called lockfence.complete, but left no record of this run; "
+					   "the run is still open, and the lock has not been released");
 	PQclear(result);
+	return is_recorded;
+}
+
+static void
+complete_run(Request *request, const char *run)
+{
+	DbError error;
+
+	/* finish() takes any role's token. A renewal does not, and this one shortens nothing. */
+	PGresult *row = lease_call(&renewals, request, "10ms", &error);
+
+	if (row != NULL && finish_run(request, run, call_boolean(row, 0)))
+	{
+		PQclear(row);
+		row = lease_release(request, &error);
+
+		/* The record makes it a success, whether or not the grant still lived. */
+		if (row != NULL)
+			request->answer.status = MHD_HTTP_NO_CONTENT;
+	}
+	if (row == NULL)
+		call_answer_failure(&request->answer, &request->role, &error);
+	PQclear(row);
+}
+
+static void
+fail_run(Request *request, const char *run, const char *detail)
+{
+	Digits token;
+	const Statement fail = {
+		.sql = "SELECT lockfence.fail($1, $2, $3, nullif($4, ''))",
+		.values = {request->name, run, digits_of(&token, request->token), detail}};
+	DbError error;
+
+	answer_release(request, call_database(&request->role, CALL_BY_HOLDER, &fail, &error), &error);
 }
 
 void
 handle_release(Request *request)
 {
-	static const char *const parameters[] = {"token", "complete", NULL};
-	char run[REQUEST_MAX_RUN_BYTES + 1] = "";
+	static const char *const parameters[] = {"token", "complete", "fail", "detail", NULL};
+	char completed[REQUEST_MAX_RUN_BYTES + 1] = "";
+	char failed[REQUEST_MAX_RUN_BYTES + 1] = "";
+	char detail[REQUEST_MAX_DETAIL_BYTES + 1];
 	DbError error;
 
 	if (!request_check_query(request, parameters) || !request_query_token(request) ||
-		!request_query_run(request, "complete", run))
+		!request_query_run(request, "complete", completed) ||
+		!request_query_run(request, "fail", failed) || !request_query_detail(request, detail))
 		return;
-	if (run[0] == '\0')
-	{
-		if (was_live(request, lease_release(request, &error), &error))
-			request->answer.status = MHD_HTTP_NO_CONTENT;
-	}
-	else if (complete_run(request, run))
-		release_after_run(request, run);
+	if (completed[0] != '\0' && failed[0] != '\0')
+		answer_problem(&request->answer, PROBLEM_BAD_REQUEST,
+					   "give \"complete\" or \"fail\", not both");
+	else if (failed[0] != '\0')
+		fail_run(request, failed, detail);
+	else if (detail[0] != '\0')
+		answer_problem(&request->answer, PROBLEM_BAD_REQUEST,
+					   "\"detail\" says why a run failed, so it needs fail=RUN");
+	else if (completed[0] != '\0')
+		complete_run(request, completed);
+	else
+		answer_release(request, lease_release(request, &error), &error);
 }

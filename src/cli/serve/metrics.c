@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/common/text.h"
 #include "cli/serve/call.h"
 
 enum
@@ -77,10 +78,33 @@ write_label_value(FILE *out, const char *text)
 	fputc('"', out);
 }
 
+/* In SQL_ASCII a job's name may not be UTF-8, which a label must be. Its bytes then show as \xff. */
+static json_t *
+parse_labels(const char *json)
+{
+	bool is_utf8 = text_is_utf8(json);
+	char *text = NULL;
+	size_t size = 0;
+	FILE *out = allocated(open_memstream(&text, &size));
+	json_t *labels;
+
+	for (const unsigned char *byte = (const unsigned char *) json; *byte != '\0'; byte++)
+	{
+		if (is_utf8 || *byte < 0x80)
+			fputc(*byte, out);
+		else
+			fprintf(out, "\\\\x%02x", *byte);
+	}
+	fclose(out);
+	labels = json_loads(text, 0, NULL);
+	free(text);
+	return labels;
+}
+
 static void
 write_labels(FILE *out, const char *json)
 {
-	json_t *labels = json_loads(json, 0, NULL);
+	json_t *labels = parse_labels(json);
 	char separator = '{';
 	const char *key;
 	json_t *value;

@@ -199,6 +199,16 @@ request_query_run(Request *request, const char *parameter, char *run)
 }
 
 bool
+request_query_detail(Request *request, char *detail)
+{
+	const char *encoded = query_value(request, "detail");
+
+	detail[0] = '\0';
+	return encoded == NULL || encoded[0] == '\0' ||
+		   decode_text(request, "\"detail\"", encoded, detail, REQUEST_MAX_DETAIL_BYTES);
+}
+
+bool
 request_idempotency_key(Request *request, const char **key)
 {
 	const char *text = request->head.headers[HEADER_IDEMPOTENCY_KEY];

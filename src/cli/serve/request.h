@@ -12,6 +12,7 @@
 #include "cli/serve/secret_files.h"
 
 #define REQUEST_MAX_BODY_BYTES 16384
+#define REQUEST_MAX_DETAIL_BYTES 16384 /* The extension keeps the start of it. */
 
 /* The extension's limits, checked here too so that a refusal can name the field. */
 #define REQUEST_MAX_NAME_BYTES 512
@@ -48,6 +49,9 @@ extern bool request_query_token(Request *request);
 
 /* Leaves "run", which has room for REQUEST_MAX_RUN_BYTES, alone if the parameter is missing. */
 extern bool request_query_run(Request *request, const char *parameter, char *run);
+
+/* "detail" has room for REQUEST_MAX_DETAIL_BYTES. A missing parameter makes it empty. */
+extern bool request_query_detail(Request *request, char *detail);
 
 /* Leaves *key alone if there is no such header. */
 extern bool request_idempotency_key(Request *request, const char **key);

@@ -171,6 +171,10 @@ subtest 'bad input names its field and changes nothing' => sub {
 		(
 			map { [ DELETE => "x?token=1&complete$_", undef, '"complete"' ] } q{},
 			qw(= =%00 =%FF =1% =03:00+01 =a&complete=a), '=' . 'r' x 129),
+		(map { [ DELETE => "x?token=1&fail$_", undef, '"fail"' ] } q{}, qw(= =a+b =r&complete=r)),
+		(
+			map { [ DELETE => "x?token=1&$_", undef, '"detail"' ] } qw(detail=why complete=r&detail=why),
+			map { "fail=r&detail$_" } q{}, qw(=%00 =%FF =100%), '=' . 'd' x 16_385),
 		(
 			map { [ POST => 'x', $_, 'the body' ] } '{',
 			'[]', 'null', "$good x", qq({"holder": "\xFF"}), '[' x 16_000),

@@ -65,7 +65,7 @@ subtest 'the examples' => sub {
 
 	my ($example) = shell('lockfence serve --help') =~ /^ *(curl .*)/ms;
 	like(shell($example =~ s{http://127\.0\.0\.1:8432}{-s @{[ $server{http}->url ]}}r),
-		qr/"token": 5/, 'the example in --help');
+		qr/"token": 6/, 'the example in --help');
 	$_->stop for values %server;
 };
 

@@ -3,9 +3,8 @@ use strict;
 use warnings;
 
 use File::Temp;
-use Lockfence::Processes qw(stop_process);
-use Lockfence::Serve     qw(answer_on outcome write_private);
-use Lockfence::Test      qw(:all);
+use Lockfence::Serve qw(answer_on outcome write_private);
+use Lockfence::Test  qw(:all);
 use Test::More;
 
 my $node      = new_node('main', init => { extra => [qw(--encoding UTF8)] });
@@ -105,24 +104,6 @@ subtest 'a run' => sub {
 	$psql->run(q{SELECT lockfence.complete('nightly', 'next', $1)}, $token);
 	is(outcome($billing->complete('nightly', $token, 'next')), '204',           'the work may have completed its own run');
 	is(outcome($own->inspect('nightly')),                      '404 lock-free', 'and the lock is released');
-};
-
-# As a failover loses it if the server's role has synchronous_commit off.
-subtest 'a record that is lost before the release' => sub {
-	my $token = $own->hold('shaky', run => 'r');
-
-	$psql->run($_) for 'BEGIN', 'LOCK lockfence.completed_runs';
-	my $socket = $own->send_raw("DELETE /v1/locks/shaky?token=$token&complete=r HTTP/1.0\r\n"
-		  . "Authorization: Bearer the-secret-of-front\r\n\r\n");
-	wait_for_sql($node, q{SELECT count(*) FROM pg_stat_activity WHERE usename = 'front' AND query ~ 'complete' AND state = 'active'}, 1);
-	stop_process($server->pid);
-	$psql->run('COMMIT');
-	$psql->await(q{SELECT lockfence.forget('shaky', 'r')});
-	kill 'CONT', $server->pid;
-
-	is(outcome(answer_on($socket)),                   '503 no-database',  'is not reported as kept');
-	is(outcome($own->complete('shaky', $token, 'r')), '204',              'the repeated request');
-	is(outcome($own->acquire('shaky', run => 'r')),   '409 run-complete', 'records it');
 };
 
 subtest 'grace' => sub {
