@@ -37,8 +37,8 @@ json_seconds(Millis duration)
 	return json_real((double) duration / 1000);
 }
 
-static const char *
-id_of(const Acquisition *wanted)
+const char *
+acquisition_id(const Acquisition *wanted)
 {
 	return wanted->key != NULL ? wanted->key : wanted->random_id.text;
 }
@@ -98,8 +98,8 @@ acquisition_read(Acquisition *wanted, Request *request)
 		!request_duration(request, "seconds", REQUEST_MIN_LEASE, DURATION_MAX, &wanted->ttl) ||
 		!request_duration(request, "wait", 0, DURATION_MAX, &wanted->wait))
 		return false;
-	wanted->element = allocated(json_pack("{s:s, s:s, s:[s], s:o}", "id", id_of(wanted), "holder",
-										  request->holder, "names", request->name, "ttl",
+	wanted->element = allocated(json_pack("{s:s, s:s, s:[s], s:o}", "id", acquisition_id(wanted),
+										  "holder", request->holder, "names", request->name, "ttl",
 										  json_seconds(wanted->ttl)));
 	return read_grace(wanted) && read_mode(wanted);
 }
@@ -107,7 +107,7 @@ acquisition_read(Acquisition *wanted, Request *request)
 bool
 acquisition_repeats(const Acquisition *wanted, const Acquisition *other)
 {
-	return strcmp(id_of(wanted), id_of(other)) == 0 &&
+	return strcmp(acquisition_id(wanted), acquisition_id(other)) == 0 &&
 		   strcmp(wanted->request->name, other->request->name) == 0 &&
 		   strcmp(wanted->request->holder, other->request->holder) == 0 &&
 		   strcmp(wanted->request->role.name, other->request->role.name) == 0;
@@ -181,13 +181,17 @@ acquisition_ask(Acquisition *wanted, bool queue)
 	PQclear(row);
 }
 
-/* Whatever this call decides, the request's next call repeats. */
+/*
+ * Whatever this call decides, the request's next call repeats. Its caller has a
+ * connection and the other waiters in hand, so it must not queue behind slow calls.
+ */
 void
 acquisition_wake_call(const Acquisition *wanted)
 {
+	static const Gathering wakings = {.sql = SELECT_FROM_ENQUEUE "($1)", .kind = CALL_BY_HOLDER};
 	DbError ignored;
 
-	PQclear(call_about(wanted, &enqueue, &ignored));
+	PQclear(call_about(wanted, &wakings, &ignored));
 }
 
 /*
@@ -198,17 +202,17 @@ acquisition_wake_call(const Acquisition *wanted)
 static void
 end_place_of_key(Acquisition *wanted)
 {
-	const Request *request = wanted->request;
-	Statement statement = {
-		.sql = SELECT_FROM_ENQUEUE
-		"($1) WHERE EXISTS (SELECT FROM lockfence.waiters WHERE name = $2 AND holder = $3)",
-		.values = {NULL, request->name, request->holder}};
-	char *array;
+	/* Reading the view takes as long as the queues are, so a call does that once. */
+	static const Gathering last_tries = {
+		.sql = "SELECT (SELECT pg_catalog.count(*) FROM lockfence.enqueue(coalesce(("
+			   "SELECT pg_catalog.jsonb_agg(item) FILTER (WHERE (item #>> '{names,0}', "
+			   "item ->> 'holder') IN (SELECT name, holder FROM lockfence.waiters)) "
+			   "FROM pg_catalog.jsonb_array_elements($1) AS item), '[]'))) "
+			   "FROM pg_catalog.jsonb_array_elements($1)",
+		.kind = CALL_SHORT};
 
 	json_object_set_new(wanted->element, "queue", json_false());
-	statement.values[0] = array = call_json(json_pack("[O]", wanted->element));
-	PQclear(call_database(&request->role, CALL_SHORT, &statement, &wanted->error));
-	free(array);
+	PQclear(call_about(wanted, &last_tries, &wanted->error));
 }
 
 static void

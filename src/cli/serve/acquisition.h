@@ -44,6 +44,9 @@ typedef struct Acquisition
  */
 extern bool acquisition_read(Acquisition *wanted, Request *request);
 
+/* The key, or what stands in for it. */
+extern const char *acquisition_id(const Acquisition *wanted);
+
 /* Whether the database takes the two for one request. */
 extern bool acquisition_repeats(const Acquisition *wanted, const Acquisition *other);
 

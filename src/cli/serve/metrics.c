@@ -78,7 +78,8 @@ write_label_value(FILE *out, const char *text)
 	fputc('"', out);
 }
 
-/* In SQL_ASCII a job's name may not be UTF-8, which a label must be. Its bytes then show as \xff. */
+/* In SQL_ASCII a job's name may not be UTF-8, which a label must be. Its bytes then show as \xff.
+ */
 static json_t *
 parse_labels(const char *json)
 {

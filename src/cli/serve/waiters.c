@@ -20,6 +20,7 @@
 #include "cli/serve/waiting_call.h"
 
 #define SLEEP_TICK 1000
+#define BUCKET_COUNT 1021
 
 /* Between calls, nobody notices a grant or a hang-up. */
 #define MIN_PAUSE 10
@@ -33,8 +34,11 @@ typedef struct Group
 	Acquisition **wanted;
 } Group;
 
+typedef LIST_HEAD(Bucket, Waiter) Bucket;
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static Waiter *front; /* in order of arrival */
+static TAILQ_HEAD(, Waiter) waiters = TAILQ_HEAD_INITIALIZER(waiters); /* in order of arrival */
+static Bucket buckets[BUCKET_COUNT]; /* the same, by a hash of their ids */
 static int waiter_count;
 static int waiter_limit;
 
@@ -44,10 +48,20 @@ waiters_init(int limit)
 	waiter_limit = limit;
 }
 
+static Bucket *
+bucket_of(const Acquisition *wanted)
+{
+	size_t hash = 0;
+
+	for (const char *byte = acquisition_id(wanted); *byte != '\0'; byte++)
+		hash = (hash * 31 + (unsigned char) *byte) % BUCKET_COUNT;
+	return &buckets[hash];
+}
+
 bool
 waiters_join(Waiter *waiter, Acquisition *wanted)
 {
-	Waiter **link = &front;
+	Bucket *bucket = bucket_of(wanted);
 	bool has_room;
 
 	pthread_mutex_lock(&mutex);
@@ -56,9 +70,8 @@ waiters_join(Waiter *waiter, Acquisition *wanted)
 	{
 		*waiter = (Waiter){.wanted = wanted};
 		condition_init(&waiter->wake);
-		while (*link != NULL)
-			link = &(*link)->next;
-		*link = waiter;
+		TAILQ_INSERT_TAIL(&waiters, waiter, in_order);
+		LIST_INSERT_HEAD(bucket, waiter, in_bucket);
 		waiter_count++;
 	}
 	pthread_mutex_unlock(&mutex);
@@ -68,12 +81,9 @@ waiters_join(Waiter *waiter, Acquisition *wanted)
 void
 waiters_leave(Waiter *waiter)
 {
-	Waiter **link = &front;
-
 	pthread_mutex_lock(&mutex);
-	while (*link != waiter)
-		link = &(*link)->next;
-	*link = waiter->next;
+	TAILQ_REMOVE(&waiters, waiter, in_order);
+	LIST_REMOVE(waiter, in_bucket);
 	waiter_count--;
 	pthread_mutex_unlock(&mutex);
 	pthread_cond_destroy(&waiter->wake);
@@ -87,11 +97,17 @@ waiters_share_place(const Acquisition *wanted)
 	if (wanted->key == NULL)
 		return false;
 	pthread_mutex_lock(&mutex);
-	other = front;
+	other = LIST_FIRST(bucket_of(wanted));
 	while (other != NULL && !acquisition_repeats(wanted, other->wanted))
-		other = other->next;
+		other = LIST_NEXT(other, in_bucket);
 	pthread_mutex_unlock(&mutex);
 	return other != NULL;
+}
+
+static Waiter *
+next_after(const Waiter *waiter)
+{
+	return TAILQ_NEXT(waiter, in_order);
 }
 
 static Millis
@@ -129,7 +145,7 @@ form_group(const Waiter *leader)
 	Group group = {.waiters = allocated(calloc((size_t) waiter_count, sizeof(Waiter *))),
 				   .wanted = allocated(calloc((size_t) waiter_count, sizeof(Acquisition *)))};
 
-	for (Waiter *waiter = front; waiter != NULL; waiter = waiter->next)
+	for (Waiter *waiter = TAILQ_FIRST(&waiters); waiter != NULL; waiter = next_after(waiter))
 	{
 		if (!is_idle_beside(waiter, leader))
 			continue;
@@ -185,18 +201,18 @@ lead_call(const Waiter *leader)
 	dissolve_group(&group);
 }
 
+/* The successor takes over the time that the leaver may have been watching. */
 static void
 wake_successor(const Waiter *leaver)
 {
-	Waiter *successor = NULL;
+	Waiter *successor = TAILQ_FIRST(&waiters);
 
-	for (Waiter *waiter = front; waiter != NULL; waiter = waiter->next)
-	{
-		if (is_idle_beside(waiter, leaver) && (successor == NULL || waiter->due < successor->due))
-			successor = waiter;
-	}
-	if (successor != NULL)
-		pthread_cond_signal(&successor->wake);
+	while (successor != NULL && !is_idle_beside(successor, leaver))
+		successor = next_after(successor);
+	if (successor == NULL)
+		return;
+	successor->due = millis_min(successor->due, leaver->due);
+	pthread_cond_signal(&successor->wake);
 }
 
 void

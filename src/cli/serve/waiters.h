@@ -5,12 +5,15 @@
 #ifndef LOCKFENCE_SERVE_WAITERS_H
 #define LOCKFENCE_SERVE_WAITERS_H
 
+#include <sys/queue.h>
+
 #include "cli/serve/acquisition.h"
 #include "cli/serve/condition.h"
 
 typedef struct Waiter
 {
-	struct Waiter *next;
+	TAILQ_ENTRY(Waiter) in_order;
+	LIST_ENTRY(Waiter) in_bucket;
 	Acquisition *wanted;
 	pthread_cond_t wake;
 	bool is_idle; /* It is between calls, so any thread may take it into one. */

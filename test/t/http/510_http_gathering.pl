@@ -126,6 +126,20 @@ subtest 'releases' => sub {
 	is_deeply([ (sort splice @outcomes, 3, 2), @outcomes ], [ '204', '409 lock-lost', ('204') x 4 ], 'and one token is released once');
 };
 
+subtest 'clients with keys that hang up together' => sub {
+	my $token   = $first->hold('deserted');
+	my @sockets = map { $first->queue('deserted', holder => "w$_", key => 'k') } 1 .. 200;
+
+	$psql->await('SELECT count(*) = 200 FROM lockfence.waiters');
+	my $offset = -s $node->logfile;
+	stop_process($server->pid);
+	shutdown $_, 1 for @sockets;
+	kill 'CONT', $server->pid;
+	answer_on($_) for @sockets;
+	cmp_ok(scalar(() = slurp_file($node->logfile, $offset) =~ /execute .*lockfence\.waiters/g), '<', 200, 'share calls');
+	is($psql->run('SELECT count(*) FROM lockfence.waiters'), 0, 'and leave no place');
+};
+
 subtest 'waiters of more roles than there are connections' => sub {
 	my $front = Lockfence::Serve->start($node->connstr('postgres') . ' user=front application_name=roles',
 		qw(--pool 3 --credentials-file), $credentials);
