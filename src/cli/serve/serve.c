@@ -25,18 +25,18 @@
 #include "cli/serve/credentials.h"
 #include "cli/serve/daemon.h"
 #include "cli/serve/drain.h"
-#include "cli/serve/gather.h"
 #include "cli/serve/health.h"
 #include "cli/serve/listener.h"
 #include "cli/serve/text_file.h"
 #include "cli/serve/waiters.h"
 
-#define MAX_CLIENTS 1024
+/* Each client has a thread. One call may name all the waiters, and takes 10,000 names. */
+#define MAX_WAITERS 8000
+#define MAX_CLIENTS (MAX_WAITERS + SPARE_CLIENTS)
+#define SPARE_CLIENTS 1000
 #define MIN_CLIENTS 16
 #define HOUSEKEEPING_INTERVAL 500
 #define DRAIN_INTERVAL 50
-
-_Static_assert(MAX_CLIENTS / 2 <= GATHER_MAX_REQUESTS, "one call can name all the waiters");
 
 static atomic_bool reload_is_due;
 
@@ -53,6 +53,13 @@ handle_signals(void)
 	const struct sigaction reload = {.sa_handler = ask_for_reload, .sa_flags = SA_RESTART};
 
 	return drain_on_signals() && sigaction(SIGHUP, &reload, NULL) == 0;
+}
+
+/* The rest of the connections are spare, so that holders can still make one. */
+static int
+waiters_among(int clients)
+{
+	return clients >= 2 * SPARE_CLIENTS ? clients - SPARE_CLIENTS : clients / 2;
 }
 
 /* Returns how many clients there are descriptors for, after asking for enough. */
@@ -75,7 +82,9 @@ reserve_descriptors(const ServeOptions *options, const DbTarget *target)
 	if (clients < MIN_CLIENTS)
 		clients = MIN_CLIENTS;
 	if (clients < MAX_CLIENTS)
-		message("warning: the limit on open files leaves room for only %d clients", clients);
+		message("warning: the limit on open files leaves room for only %d clients, "
+				"of which %d may wait",
+				clients, waiters_among(clients));
 	return clients;
 }
 
@@ -128,9 +137,8 @@ serve(const ServeOptions *options, const DbTarget *target, int listener, const T
 	struct MHD_Daemon *daemon;
 	DbError error;
 
-	/* Waiters get half of the connections, so that holders can still make one. */
 	clients_init(clients, options->client_timeout);
-	waiters_init(clients / 2);
+	waiters_init(waiters_among(clients));
 	call_init(options->timeout);
 	json_object_seed(0);
 

@@ -3,6 +3,7 @@ use strict;
 use warnings;
 
 use IO::Select;
+use IPC::Run ();
 use Lockfence::Processes qw(stop_process);
 use Lockfence::Serve     qw(answer_on outcome);
 use Lockfence::Test      qw(:all);
@@ -331,6 +332,24 @@ subtest 'slow calls leave a connection to holders' => sub {
 	$front->stop;
 };
 
+subtest 'a hang-up while slow calls have the other connections' => sub {
+	my $front = Lockfence::Serve->start("$database application_name=crowded", qw(--timeout 10m --client-timeout 10m --pool 3));
+	my $token = $front->hold('crowded');
+	my ($stayer, $leaver) = queue_up($front, 'crowded', qw(stayer leaver));
+	my $blocker = session($node);
+
+	$blocker->run(q{BEGIN; ALTER VIEW lockfence.stats RENAME TO blocked});
+	my $slow = $front->send_raw("GET /metrics HTTP/1.0\r\n\r\n");
+	$psql->await(q{SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = 'crowded' AND wait_event_type = 'Lock'});
+	$psql->await(q{SELECT count(pid) = 2 AND count(DISTINCT pid) = 1 FROM lockfence.waiters WHERE name = 'crowded'});
+	shutdown $leaver, 1;
+	is(outcome(answer_on($leaver)), '0', 'is noticed');
+	is_deeply([ serve_all($front, 'crowded', $token, $stayer) ], [201], 'and holds up no other waiter');
+	$blocker->run('ROLLBACK');
+	answer_on($slow);
+	$front->stop;
+};
+
 subtest 'more clients than descriptors' => sub {
 	my $front = Lockfence::Serve->start_command(qw(prlimit --nofile=72 lockfence serve --no-auth -d),
 		$database, @patient, qw(--pool 2));
@@ -348,6 +367,29 @@ subtest 'more clients than descriptors' => sub {
 	$front->disconnect;
 	is(outcome($front->renew('full', $token)), '200', 'so a holder can still connect');
 	is($front->stop,                           0,     'the server exits cleanly');
+};
+
+subtest 'more than a thousand waiters' => sub {
+	IPC::Run::run([ 'prlimit', "--pid=$$", '--nofile=4096:' ]) or BAIL_OUT('this test needs 4,096 open files');
+	my $front = Lockfence::Serve->start_command(qw(prlimit --nofile=4096 lockfence serve --no-auth -d),
+		$database, @patient, qw(--pool 2));
+	my ($clients, $waiters) = $front->output =~ /only (\d+) clients, of which (\d+) may wait/;
+	my $token   = $front->hold('throng');
+	my @sockets = map { $front->queue('throng') } 1 .. $waiters;
+
+	is($clients - $waiters, 1000, 'leave a thousand connections to the others');
+	$psql->await(q{SELECT count(*) = $1 FROM lockfence.waiters WHERE name = 'throng'}, $waiters);
+	is(outcome($front->acquire('throng', wait => 600)), '429 too-many-waiters', 'one more is refused');
+	$front->disconnect;
+	is(outcome($front->renew('throng', $token)), '200', 'a holder can still connect');
+	$front->release('throng', $token);
+	IO::Select->new(@sockets)->can_read(90);
+	kill 'TERM', $front->pid;
+
+	my %count;
+	$count{ outcome(answer_on($_)) }++ for @sockets;
+	is_deeply(\%count, { 201 => 1, '503 shutting-down' => $waiters - 1 }, 'each is answered');
+	is($front->await_exit, 0, 'the server exits cleanly');
 };
 
 subtest 'SIGTERM drains' => sub {
