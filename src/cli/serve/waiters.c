@@ -34,11 +34,12 @@ typedef struct Group
 	Acquisition **wanted;
 } Group;
 
+typedef TAILQ_HEAD(Queue, Waiter) Queue;
 typedef LIST_HEAD(Bucket, Waiter) Bucket;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static TAILQ_HEAD(, Waiter) waiters = TAILQ_HEAD_INITIALIZER(waiters); /* in order of arrival */
-static Bucket buckets[BUCKET_COUNT]; /* the same, by a hash of their ids */
+static Queue waiters = TAILQ_HEAD_INITIALIZER(waiters); /* in order of arrival */
+static Bucket buckets[BUCKET_COUNT];					/* the same, by a hash of their ids */
 static int waiter_count;
 static int waiter_limit;
 
