@@ -19,10 +19,7 @@
 #define HISTORY_PATIENCE 1000
 
 static const char finish_sql[] = "SELECT $1::text, lockfence.finish($1, $2, $3)";
-
-/* Only fail has a delay, so the locks of a set are kept back one by one. */
-static const char fail_sql[] = "SELECT name, lockfence.fail(name, $2, $3, $4, $5)"
-							   " FROM (SELECT DISTINCT unnest($1::text[])) AS held (name)";
+static const char fail_sql[] = "SELECT $1::text, lockfence.fail($1, $2, $3, $4, $5)";
 
 /* One try of a statement. */
 typedef struct Call
@@ -133,6 +130,7 @@ run_lease_renew(Lease *lease, Millis deadline, int interrupt_fd)
 static Answer
 end_grant(Lease *lease, const char *sql, int count, const char *const *values, Call *call)
 {
+	call->sent_at = 0;
 	do
 	{
 		bool maybe_done = call->sent_at != 0;
@@ -144,49 +142,75 @@ end_grant(Lease *lease, const char *sql, int count, const char *const *values, C
 	return ANSWER_UNKNOWN;
 }
 
-static Answer
-call_release(Lease *lease, Millis min_hold, Call *call)
-{
-	const DurationText hold = duration_format(min_hold);
-	const char *const values[] = {lease->sql.lock, lease->token, min_hold > 0 ? hold.text : NULL};
-
-	return end_grant(lease, lease->sql.release, COUNT_OF(values), values, call);
-}
-
-static Answer
-call_fail(Lease *lease, const char *detail, Millis delay, Call *call)
-{
-	const char *run = lease->options->run;
-	const DurationText delay_text = duration_format(delay);
-	const char *const values[] = {lease->sql.names, run != NULL ? run : NO_RUN, lease->token,
-								  detail, delay > 0 ? delay_text.text : NULL};
-
-	if (run == NULL && delay == 0)
-		return call_release(lease, 0, call);
-	return end_grant(lease, fail_sql, COUNT_OF(values), values, call);
-}
-
 Answer
 run_lease_release(Lease *lease, Millis min_hold, Millis deadline)
 {
+	const DurationText hold = duration_format(min_hold);
+	const char *const values[] = {lease->sql.lock, lease->token, min_hold > 0 ? hold.text : NULL};
 	Call call = first_try(deadline);
 
-	return call_release(lease, min_hold, &call);
+	return end_grant(lease, lease->sql.release, COUNT_OF(values), values, &call);
+}
+
+static Answer
+call_fail(Lease *lease, const char *name, const char *detail, Millis delay, Call *call)
+{
+	const char *run = lease->options->run;
+	const DurationText delay_text = duration_format(delay);
+	const char *const values[] = {name, run != NULL ? run : NO_RUN, lease->token, detail,
+								  delay > 0 ? delay_text.text : NULL};
+
+	return end_grant(lease, fail_sql, COUNT_OF(values), values, call);
+}
+
+static bool
+repeats_earlier_name(const RunOptions *options, int index)
+{
+	for (int i = 0; i < index; i++)
+		if (strcmp(options->names[i], options->names[index]) == 0)
+			return true;
+	return false;
+}
+
+/* Only fail has a delay, and each lock's policy may refuse it.  So a set ends lock by lock. */
+static Answer
+fail_each_lock(Lease *lease, const char *detail, Millis delay, Call *call)
+{
+	const RunOptions *options = lease->options;
+	DbError refusal = {DB_OK};
+	Answer outcome = ANSWER_TRUE;
+
+	for (int i = 0; i < options->name_count && outcome != ANSWER_UNKNOWN; i++)
+	{
+		Answer answer;
+
+		if (repeats_earlier_name(options, i))
+			continue;
+		answer = call_fail(lease, options->names[i], detail, delay, call);
+		if (answer == ANSWER_UNKNOWN && delay > 0 &&
+			db_error_is(&lease->error, SQLSTATE_CLASS_BAD_VALUE))
+		{
+			refusal = lease->error;
+			answer = call_fail(lease, options->names[i], detail, 0, call);
+		}
+		if (answer != ANSWER_TRUE)
+			outcome = answer;
+	}
+	if (refusal.status != DB_OK)
+		message("--retry-delay does not hold back other machines: %s%s%s", refusal.message,
+				*refusal.detail ? ": " : "", refusal.detail);
+	return outcome;
 }
 
 Answer
 run_lease_fail(Lease *lease, const char *detail, Millis delay, Millis deadline)
 {
-	Call call = first_try(deadline);
-	Answer answer = call_fail(lease, detail, lease->options->shared ? 0 : delay, &call);
+	Call call;
 
-	/* A policy's max_ttl limits the delay too. */
-	if (answer != ANSWER_UNKNOWN || delay == 0 ||
-		!db_error_is(&lease->error, SQLSTATE_CLASS_BAD_VALUE))
-		return answer;
-	message("--retry-delay does not hold back other machines: %s%s%s", lease->error.message,
-			*lease->error.detail ? ": " : "", lease->error.detail);
-	return call_fail(lease, detail, 0, &call);
+	if (lease->options->shared || (lease->options->run == NULL && delay == 0))
+		return run_lease_release(lease, 0, deadline);
+	call = first_try(deadline);
+	return fail_each_lock(lease, detail, delay, &call);
 }
 
 Record
