@@ -143,6 +143,14 @@ group_disarm(const Group *group)
 }
 
 void
+group_disown_daemons(void)
+{
+#ifdef __linux__
+	prctl(PR_SET_CHILD_SUBREAPER, 0);
+#endif
+}
+
+void
 group_free(Group *group)
 {
 	close(group->tripwire[0]);

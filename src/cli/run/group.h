@@ -81,6 +81,9 @@ extern void group_resume(const Group *group);
 /* Call it once the group is dealt with, or this process's exit may kill bystanders. */
 extern void group_disarm(const Group *group);
 
+/* In lockfence run, before the watchdog exits.  Nobody would reap them during a later try. */
+extern void group_disown_daemons(void);
+
 /* In lockfence run, once the watchdog is gone. */
 extern void group_free(Group *group);
 

@@ -199,6 +199,7 @@ job_finish(Job *job)
 {
 	int fd = orders_fd;
 
+	group_disown_daemons();
 	orders_fd = -1;
 	close(fd);
 	await_watchdog();

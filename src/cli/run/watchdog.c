@@ -400,6 +400,16 @@ become_watchdog(Group *group)
 		   sigprocmask(SIG_UNBLOCK, &child_signal, NULL) == 0;
 }
 
+/* Any sooner, and lockfence run would inherit the daemons that the command has left. */
+static void
+await_dismissal(struct pollfd *orders)
+{
+	Order ignored;
+
+	while (poll_until(orders, 1, NEVER) > 0 && read(orders->fd, &ignored, sizeof(ignored)) != 0)
+		continue;
+}
+
 void
 watchdog_main(const WatchdogSetup *setup)
 {
@@ -417,6 +427,7 @@ watchdog_main(const WatchdogSetup *setup)
 		dog.outcome.kind = run_command(&dog, &start);
 		group_disarm(&dog.group);
 		write_quietly(setup->reports, &dog.outcome, sizeof(dog.outcome));
+		await_dismissal(&orders);
 	}
 	progress_remove(setup->progress);
 	_exit(EXIT_OK);

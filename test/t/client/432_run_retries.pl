@@ -103,6 +103,16 @@ subtest 'what the delay keeps back' => sub {
 	like(result($limited) . $limited->err, qr/\A3lockfence: --retry-delay does not hold back other machines: \N*\n\z/, 'past max_ttl it says so');
 	is(sql($node, q{SELECT outcome, detail FROM lockfence.attempts WHERE name = 'short'}) . is_listed($node, 'short'),
 		'failed|exit status 30', 'and still ends the attempt');
+
+	my $mixed = start_one('short-1', '--also long-1 --also short-2 --also long-2 --retry-delay 1h', 'exit 3');
+	like(result($mixed) . $mixed->err, qr/\A3lockfence: --retry-delay does not hold back other machines: \N*\n\z/, 'of a set it says so once');
+	is(join(q{}, map { 0 + is_kept_back($_) } qw(short-1 long-1 short-2 long-2)), '0101', 'and keeps back the locks that it can');
+
+	my $forced = start_one('short-3', '--also short-4 --ttl 1m --retries 1 --retry-delay 1h',
+		q{psql -Xq -o /dev/null -c "SELECT lockfence.force_release('short-3')"; exit 3});
+	wait_until('the try is judged', sub { $forced->err =~ /trying again|was lost/ });
+	like($forced->err, qr/"short-3" was lost/, 'the refusal does not hide a forced release') or $forced->signal('TERM');
+	is(result($forced) . is_listed($node, 'short-4'), '30', 'which ends the tries');
 };
 
 subtest 'signals' => sub {
@@ -136,6 +146,20 @@ subtest 'every try starts as the first did' => sub {
 	wait_until('the second try has read the terminal', sub { $typed->out });
 	$typed->{terminal}->type("\cC");
 	is(result($typed), '130 hello', 'and with the terminal, whose Ctrl-C ends the tries');
+};
+
+# A child of lockfence would stay a zombie, and a try that stops it and waits for that would hang.
+subtest 'a daemon that an earlier try has left' => sub {
+	my $file = tempdir() . '/pid';
+	my $run  = start_one('daemon', '--retries 1 --retry-delay 0', <<~"SH");
+		if [ \$try = 1 ]; then setsid sleep 600 & echo \$! >$file; exit 1; fi
+		daemon=\$(cat $file)
+		ps -o ppid= -p \$daemon; ps -o ppid= -p \$PPID; kill \$daemon
+		SH
+	my ($code, $parent, $lockfence) = split q{ }, result($run);
+
+	is($code, 0, 'is left alone');
+	isnt($parent, $lockfence, 'and does not become a child of lockfence');
 };
 
 subtest 'a period that ends between tries' => sub {
