@@ -46,6 +46,14 @@ subtest 'a complete that is rolled back' => sub {
 	like(attempts('bill'), qr/\Afailed.*\ncompleted[|]\z/, 'by the second attempt');
 };
 
+subtest "the manual's script, when its work fails" => sub {
+	my $script = "psql -Xq OPTIONS <<'SQL'\n" . doc_block('docs/run.md', 'sql') . "SQL\n";
+
+	is(start_once('careful',  $script =~ s/OPTIONS/-v ON_ERROR_STOP=1/r)->code, 3,  'fails');
+	is(start_once('careless', $script =~ s/OPTIONS//r)->code,                   74, 'even without ON_ERROR_STOP');
+	is(sql($node, q{SELECT count(*) FROM lockfence.runs WHERE name LIKE 'care%'}), 0, 'and is not recorded');
+};
+
 subtest 'details' => sub {
 	my @cases = (
 		[ 'true',                               '0 completed|' ],
