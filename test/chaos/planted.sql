@@ -10,6 +10,8 @@ ALTER FUNCTION lockfence.complete RENAME TO sound_complete;
 ALTER FUNCTION lockfence.forget RENAME TO sound_forget;
 ALTER FUNCTION lockfence.enqueue RENAME TO sound_enqueue;
 ALTER FUNCTION lockfence.withdraw RENAME TO sound_withdraw;
+ALTER FUNCTION lockfence.fail RENAME TO sound_fail;
+ALTER VIEW lockfence.attempts RENAME TO sound_attempts;
 ALTER VIEW lockfence.history RENAME TO sound_history;
 
 -- Grace is dropped, here and in the next two, and a writer shares a semaphore.
@@ -49,7 +51,7 @@ CREATE FUNCTION lockfence.release_all(text[], bigint[])
         SELECT * FROM lockfence.sound_release_all($1, $2) WHERE $1[1] NOT LIKE 'partial-%';
     END;
 
--- Every other run is not recorded, and none is forgotten.
+-- Every other run is neither recorded nor noted for finish, and none is forgotten.
 CREATE FUNCTION lockfence.complete(text, text, bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF $2::bigint % 2 = 0 THEN
@@ -60,6 +62,13 @@ BEGIN
 END $$;
 
 CREATE FUNCTION lockfence.forget(text, text) RETURNS boolean RETURN true;
+
+-- A failure loses its detail and its delay.
+CREATE FUNCTION lockfence.fail(text, text, bigint, text, interval) RETURNS boolean
+    RETURN lockfence.sound_fail($1, $2, $3, NULL);
+
+-- Some attempts are missing.
+CREATE VIEW lockfence.attempts AS SELECT * FROM lockfence.sound_attempts WHERE token % 5 <> 0;
 
 -- A repeat goes to the back of the queue.
 CREATE FUNCTION lockfence.enqueue(jsonb, interval)

@@ -278,6 +278,80 @@ subtest 'run once' => sub {
 		'5 acquire_once L run=r ttl=1 => 6 ok done');
 };
 
+subtest 'finish and fail' => sub {
+	my $grant = '1 acquire_once L run=r ttl=9 => 2 ok 1';
+	my $complete = '2 complete L run=r token=1 => 3';
+	my $finish = '5 finish L run=r token=1 => 6';
+	my $write = '3 write L run=r token=1 times=1 => 4';
+	breaks('attempts', 'true after a rollback', $grant, "$complete ok t", "$finish ok t");
+	breaks('attempts', 'false with no complete', $grant, "$finish no -");
+	breaks('attempts', 'false after a commit', $grant, "$complete ok t", "$write ok -", "$finish no -");
+	breaks('once', 'a finished run is granted', $grant, "$finish ok t", '12 acquire_once L run=r ttl=1 => 13 ok 2');
+	breaks(3, 'true with no quorum', $grant, '4 no-quorum - => 7 ok -', "$finish ok t");
+	breaks(5, 'LF001 for a live grant', $grant, "$finish no LF001");
+	legal('false after a rollback', $grant, "$complete ok t", "$finish no -");
+	legal('done after finish', $grant, "$finish ok t", '7 acquire_once L run=r ttl=1 => 8 ok done');
+	for my $answer ('ok t', 'no -')
+	{
+		legal("$answer after an unknown complete", $grant, "$complete unknown LF003", "$finish $answer");
+		legal("$answer after an unknown commit", $grant, "$complete ok t", "$write unknown lost", "$finish $answer");
+	}
+
+	my @failed = ($grant, '5 fail L token=1 delay=3 => 6 ok t');
+	breaks('delay', 'a grant during the delay', @failed, '7 acquire L ttl=1 => 7.5 ok 2');
+	breaks('refusals', 'a refusal after it', @failed, '9.5 acquire L ttl=1 => 10 no -');
+	legal('a refusal during it', @failed, '8.5 acquire L ttl=1 => 10 no -');
+};
+
+subtest 'the attempts view' => sub {
+	my $audit = '20 audit - whole_above=0 => 21 ok -';
+	my @granted = ('1 acquire_once L run=r ttl=9 request=h => 2 ok 1', $audit);
+	my $row = '20 row L view=attempts token=1 run=r holder=h';
+	my $record = '20 row L view=runs token=1 run=r holder=h => 21 ok -';
+	my ($running, $completed, $released) = map { "$row => 21 ok $_" } qw(running completed failed);
+	my ($expired, $failed) = ("$row detail=expired => 21 ok lost", "$row detail=why => 21 ok failed");
+	my $fail = '7 fail L token=1 detail=why => 8';
+	my $finish = '5 finish L run=r token=1 => 6';
+
+	breaks('attempts', 'none', @granted);
+	breaks('attempts', 'two', @granted, $expired, $expired);
+	breaks('attempts', 'another holder', @granted, $expired =~ s/holder=h/holder=g/r);
+	breaks('attempts', 'another run', @granted, $expired =~ s/run=r/run=s/r);
+	breaks('attempts', 'running after its lease', @granted, $running);
+	breaks('attempts', 'lost during its lease', $granted[0] =~ s/ttl=9/ttl=99/r, $audit, $expired);
+	breaks('attempts', 'failed with no release', @granted, $released);
+	breaks('attempts', "after fail: $_", @granted, "$fail ok t", $_) for $released, $expired, $running;
+	legal('running during its lease', $granted[0] =~ s/ttl=9/ttl=99/r, $audit, $running);
+	legal('failed, with its detail', @granted, "$fail ok t", $failed);
+	legal("after an unknown fail: $_", @granted, "$fail unknown lost", $_) for $failed, $expired;
+
+	legal("none, for $_", @granted, "3 fault - name=$_ => 4 ok -") for qw(fill-disk upgrade);
+	legal('none, for a restored snapshot', @granted, '0.5 lost - => 3 ok -');
+	legal('none, for trimming', $granted[0], $audit =~ s/above=0/above=1/r);
+	breaks('attempts', 'none, after the upgrade', @granted, '0.1 fault - name=upgrade => 0.5 ok -');
+	breaks('attempts', 'none, before the disk was full', @granted, "$fail ok t", '9 fault - name=fill-disk => 10 ok -');
+
+	my $enqueue = '1 enqueue L run=r ttl=9 request=h => 2';
+	my $withdraw = '3 withdraw L request=h => 4 ok';
+	breaks('attempts', 'one for a withdrawn grant', "$enqueue ok waiting", "$withdraw withdrawn", $audit, $expired);
+	breaks('attempts', 'none for a grant that withdraw reported', "$enqueue unknown lost", "$withdraw 1", $audit);
+	legal('one for a grant whose reply was lost', "$enqueue unknown lost", $audit, $expired);
+	legal('none for it', "$enqueue unknown lost", $audit);
+
+	my @finished = (@granted, "$finish ok t", '7 release L token=1 => 8 ok t');
+	breaks('attempts', 'a failover loses what finish recorded', @finished, '9 restart - => 10 ok clocks-agree', $released);
+	breaks('attempts', 'completed with no record', @granted, "$finish unknown LF003", $completed);
+	breaks('attempts', 'a record whose attempt was lost', @granted, "$finish unknown LF003", $expired, $record);
+	breaks('attempts', "a record with another's name", @finished, $completed, $record =~ s/holder=h/holder=g/r);
+	breaks('attempts', 'an unknown finish records after a rollback', @granted,
+		'2 complete L run=r token=1 => 3 ok t', "$finish unknown LF003", $completed, $record);
+	breaks('attempts', 'forget changes an attempt that has ended', @finished, '9 forget L run=r => 10 ok t', $released);
+	legal('completed', @finished, $completed, $record);
+	legal('completed and forgotten', @finished, '9 forget L run=r => 10 ok t', $completed);
+	legal('an unknown finish took effect', @granted, "$finish unknown LF003", $completed, $record);
+	legal('or did not', @granted, "$finish unknown LF003", $expired);
+};
+
 subtest 'the history view' => sub {
 	my @ends = ($GRANT, '2 release L token=1 => 3 ok t', '3 acquire L ttl=9 => 4 ok 2', '4 force_release L token=2 => 5 ok t');
 	my $view = '6 history L => 7 ok';

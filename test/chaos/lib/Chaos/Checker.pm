@@ -10,6 +10,7 @@ use warnings FATAL => 'all';
 
 use Exporter qw(import);
 
+use Chaos::Checker::Attempts qw(check_attempts);
 use Chaos::Checker::Calls qw(call_on);
 use Chaos::Checker::Exclusion qw(check_exclusion);
 use Chaos::Checker::Grants qw(grants_of);
@@ -29,7 +30,8 @@ our @EXPORT_OK = qw(check_history);
 
 my @RULES = (
 	\&check_exclusion, \&check_leases, \&check_queue, \&check_refusals,
-	\&check_transactions, \&check_runs, \&check_observations, \&check_withdrawals);
+	\&check_transactions, \&check_runs, \&check_observations, \&check_withdrawals,
+	\&check_attempts);
 
 sub check_history
 {
@@ -46,6 +48,7 @@ sub new
 	my $timeline = Chaos::Checker::Timeline->new($options{bound});
 	return bless {
 		lines => {},
+		rows => {},
 		timeline => $timeline,
 		verdict => Chaos::Checker::Verdict->new($timeline),
 	}, $class;
@@ -58,6 +61,7 @@ sub add_line
 	  $line =~ /\A(\S+) (\S+) (\S+) .*?=> (\S+) (ok|no|unknown) \S+\z/
 	  or die "malformed history line: $line\n";
 	return $self->{timeline}->add_window(parse_line($line)) if $locks eq '-';
+	return push @{ $self->{rows}{$locks} }, parse_line($line) if $kind eq 'row';
 	$self->{verdict}->count_call($kind, $outcome);
 	if ($outcome eq 'ok')
 	{
@@ -88,7 +92,7 @@ sub verdict
 		# A lagging standby's promotion, or a restored snapshot, may undo anything but the order of tokens.
 		$_->{outcome} = 'unknown' for $timeline->calls_during(lost => \@calls);
 
-		my %lock = (calls => \@calls, acquires => \@acquires, timeline => $timeline);
+		my %lock = (calls => \@calls, acquires => \@acquires, timeline => $timeline, rows => $self->{rows}{$name} // []);
 		$lock{grants} = grants_of(\@calls, $timeline);
 		$lock{requests} = queued_requests(\@calls, $timeline);
 		$_->(\%lock, $verdict) for @RULES;

@@ -11,6 +11,7 @@
 #   withdrawn    withdraw said true
 #
 # An enqueue that was refused for an earlier withdrawal has the kind "refused".
+# A fail is a release, which may have a detail and a delay.
 package Chaos::Checker::Calls;
 
 use strict;
@@ -32,6 +33,7 @@ my %NARROW = (
 	withdraw => \&_narrow_withdrawal,
 	renew_all => \&_narrow_list,
 	release_all => \&_narrow_list,
+	fail => sub { my ($call) = @_; $call->{kind} = 'release' },
 	watch => sub { my ($call) = @_; $call->{token} = $call->{value} if $call->{outcome} eq 'ok' });
 
 sub call_on

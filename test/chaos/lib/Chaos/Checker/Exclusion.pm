@@ -1,5 +1,5 @@
 # When a lock may not be granted: beside a grant that excludes it (guarantee 1),
-# during a min_hold, and during a policy's delay.
+# during a min_hold, and during the delay of a policy or of fail.
 package Chaos::Checker::Exclusion;
 
 use strict;
@@ -32,6 +32,7 @@ sub check_exclusion
 		{
 			_check_company($grant, [ grep { $_->{live_until} > $grant->{got} } @earlier ], $verdict);
 			_check_min_hold($grants->[ $place - 1 ], $grant, $lock->{timeline}, $verdict);
+			_check_delay_of_failure($grants->[ $place - 1 ], $grant, $lock->{timeline}, $verdict);
 			_check_delay($grants->[ $place - 1 ], $grant, $lock->{timeline}, $verdict);
 		}
 		push @earlier, $grant;
@@ -77,6 +78,16 @@ sub _check_min_hold
 	$verdict->violation('min_hold', 'the lock was granted during a min_hold',
 		$old->{acquire}, $release, $new->{acquire})
 	  if $new->{got} < earliest_end($old->{attempts}[0], $old->{asked} + $release->{min_hold}, $timeline);
+	return;
+}
+
+sub _check_delay_of_failure
+{
+	my ($old, $new, $timeline, $verdict) = @_;
+	my $fail = first { $_->{kind} eq 'release' && $_->{delay} && $_->{outcome} eq 'ok' } @{ $old->{calls} } or return;
+	$verdict->judged('delay');
+	$verdict->violation('delay', 'the lock was granted during the delay of a failure', $fail, $new->{acquire})
+	  if $new->{got} < earliest_end($fail, $fail->{start} + $fail->{delay}, $timeline);
 	return;
 }
 

@@ -108,6 +108,7 @@ sub open_by
 	my ($certain) = grep { $_->{outcome} eq 'ok' && !$_->{deferred} } @releases;
 	my $end = $certain ? $certain->{end} : latest_end($grant, $observer, $timeline);
 	my $delay = $certain && $certain->{kind} eq 'release' ? 0 : $grant->{acquire}{delay} // 0;
+	$delay = max($delay, map { $_->{delay} // () } @releases);
 	my $min_hold = max(0, map { $_->{min_hold} // () } @releases);
 	return $end if !$delay && !$min_hold;
 	return 'Inf' if $timeline->overlapping('restart', $grant->{asked}, $observer->{end});

@@ -90,7 +90,7 @@ sub _check_superseded_stay_dead
 sub _check_quorum
 {
 	my ($lock, $verdict) = @_;
-	for my $call (grep { $IS_LOCK_CALL{ $_->{kind} } } @{ $lock->{calls} })
+	for my $call (grep { $IS_LOCK_CALL{ $_->{kind} } || $_->{kind} eq 'finish' } @{ $lock->{calls} })
 	{
 		next if $call->{volatile} || $call->{deferred} || $call->{outcome} eq 'no' && !$call->{done};
 		my $window = $lock->{timeline}->without_quorum($call) or next;

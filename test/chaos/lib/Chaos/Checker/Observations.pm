@@ -11,7 +11,7 @@ use List::Util qw(any first min);
 use Chaos::Checker::Grants qw(is_release);
 use Chaos::Checker::Search qw(highest_below);
 
-our @EXPORT_OK = qw(check_observations);
+our @EXPORT_OK = qw(check_observations has_met_full_disk);
 
 my $ROUNDING_SECONDS = 0.001;
 my %REASON = (release => 'released', force_release => 'forced');
@@ -57,7 +57,7 @@ sub _check_history
 
 	for my $grant (grep { $_->{token} >= $oldest } @{ $lock->{grants} })
 	{
-		next if !$reason{ $grant->{token} } && _has_met_full_disk($lock, $grant, $view);
+		next if !$reason{ $grant->{token} } && has_met_full_disk($lock, $grant, $view);
 		my $fault = _history_fault($grant, $reason{ $grant->{token} }, $view, $newest);
 		$verdict->judged('history');
 		$verdict->violation('history', $fault, @{ $grant->{calls} }, $view) if $fault;
@@ -65,12 +65,13 @@ sub _check_history
 	return;
 }
 
-# The keeper gives up the history on a full disk.
-sub _has_met_full_disk
+# The keeper gives up the history and the attempts on a full disk.
+sub has_met_full_disk
 {
 	my ($lock, $grant, $view) = @_;
 	my $next = first { $_->{token} > $grant->{token} } @{ $lock->{grants} };
-	my $ended_by = min($view->{end}, $next ? $next->{got} : ());
+	my @releases = grep { is_release($_) && $_->{outcome} eq 'ok' && !$_->{deferred} } @{ $grant->{calls} };
+	my $ended_by = min(map({ $_->{end} } $view, @releases), $next ? $next->{got} : ());
 	return any { $_->{name} eq 'fill-disk' } $lock->{timeline}->overlapping('fault', $grant->{acquire}{start}, $ended_by);
 }
 

@@ -1,5 +1,5 @@
 # Run once: a run's work commits once, and once more each time it is forgotten;
-# and a run is said to be done exactly when its work has committed.
+# and a run is said to be done exactly when its work, or finish, has committed.
 package Chaos::Checker::Runs;
 
 use strict;
@@ -19,10 +19,10 @@ sub check_runs
 	{
 		my @effective = grep { $_->{outcome} ne 'no' } @{$calls};
 		my %run = (
-			commits => [ grep { $_->{kind} eq 'write' } @effective ],
+			commits => [ grep { $_->{kind} eq 'write' || $_->{kind} eq 'finish' } @effective ],
 			forgets => [ grep { $_->{kind} eq 'forget' } @effective ],
 			dones => [ grep { $_->{outcome} eq 'no' && ($_->{done} || $_->{value} eq 'LF005') } @{$calls} ]);
-		_check_committed_once(\%run, $_, $verdict) for grep { $_->{outcome} eq 'ok' } @{ $run{commits} };
+		_check_committed_once(\%run, $_, $verdict) for grep { $_->{outcome} eq 'ok' && $_->{times} } @{ $run{commits} };
 		_check_done(\%run, $_, $verdict) for @{ $run{dones} };
 		_check_granted(\%run, $_, $verdict)
 		  for grep { $_->{kind} eq 'acquire' && $_->{outcome} eq 'ok' } @effective;

@@ -232,13 +232,15 @@ sub start_acquire
 		$seventh ? $facts{$seventh} : ());
 }
 
+sub has_this_version { my ($self) = @_; return -e "$self->{rounds}/this version" }
+
 # Where the server has enqueue, some requests go that way. The delay of a
 # request that is "behind" is measured on one call, so it always blocks.
 sub acquire
 {
 	my ($self, $lock, %facts) = @_;
 	return $self->_acquire_by_enqueue($lock, %facts)
-	  if rand() < $SHARE_ENQUEUED && !$facts{ephemeral} && !$facts{behind} && -e "$self->{rounds}/this version";
+	  if rand() < $SHARE_ENQUEUED && !$facts{ephemeral} && !$facts{behind} && $self->has_this_version;
 	$self->start_acquire($lock, %facts);
 	return scalar $self->finish;
 }

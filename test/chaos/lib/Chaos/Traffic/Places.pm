@@ -80,7 +80,8 @@ sub _race_a_withdrawal
 	my ($holder, $waiter, $withdrawer) = @_;
 	my $lock = 'raced-' . $holder->new_label;
 	my $token = $holder->acquire($lock, ttl => 1) or return;
-	my $request = _request($waiter, $lock, ttl => 60);
+	my $request = _request($waiter, $lock, ttl => 60, run => one_of(0, 1));
+	my $function = $request->{run} ? 'acquire_once' : 'acquire';
 	my $pause = sub { nap(one_of(0, 0, 0, rand 0.002, rand 0.02, rand 0.2)) };
 	my @steps = (
 		sub { $holder->release($lock, $token) },
@@ -88,7 +89,7 @@ sub _race_a_withdrawal
 		one_of(
 			sub { start_enqueue($waiter, 0, $request) },
 			sub { start_enqueue($waiter, 0.2, $request) },
-			sub { $waiter->start_acquire($lock, %{$request}{qw(request ttl)}, wait => 0.2) },
+			sub { $waiter->start_acquire($lock, %{$request}{qw(request ttl run)}, function => $function, wait => 0.2) },
 			sub { }));
 	$withdrawer->ensure_connected;
 	enqueue($waiter, 0, $request) if rand() < 0.8;
@@ -116,7 +117,7 @@ sub _leave_dead_waiters
 
 	my $lock = 'deserted-' . $caller->new_label;
 	my $token = $caller->acquire($lock, ttl => 0.5) or return nap(0.1);
-	enqueue($caller, 0, map { _request($caller, $lock, ttl => 3600, shared => rand() < 0.3) } 0 .. rand 3);
+	enqueue($caller, 0, map { _request($caller, $lock, ttl => 3600, one_of(qw(shared run)) => rand() < 0.6) } 0 .. rand 3);
 	push @deserted, { lock => $lock, due => now() + $LAPSED_SECONDS };
 	$caller->release($lock, $token) if rand() < 0.8;
 	return nap(0.1);

@@ -21,7 +21,8 @@ sub present_run { return int $RUNS_PER_SECOND * now() }
 
 sub workloads
 {
-	return map { +{ %{$_}, needs => 'extension' } } (
+	return map { +{ needs => 'extension', %{$_} } } (
+		{ name => 'wrapper', round => \&_try_until_done, needs => 'this version' },
 		{ name => 'runner', clients => 3, round => \&_race },
 		{ name => 'rerunner', round => \&_forget_and_repeat });
 }
@@ -46,29 +47,84 @@ sub _forget_and_repeat
 	return nap(0.05);
 }
 
+# The lease outlasts a failover, which may so come between complete and finish.
+sub _try_until_done
+{
+	my ($caller) = @_;
+	my ($lock, $run) = ('wrapped-' . $caller->new_label, one_of(1, 2));
+	for (1 .. 4)
+	{
+		my $token = $caller->acquire($lock, function => 'acquire_once', run => $run, ttl => 10, wait => 0.5);
+		last if !$token || $token eq 'done';
+		_wrap($caller, $lock, $run, $token, 0.1);
+	}
+	return nap(0.02);
+}
+
 # Returns whether the lock was granted.
 sub _run_once
 {
 	my ($caller, $lock, $run, %facts) = @_;
+	my $is_wrapped = $caller->has_this_version && rand() < 0.3;
 	my $token = $caller->acquire($lock, %facts, function => 'acquire_once', run => $run, ttl => $TTL);
 	return 0 if !$token || $token eq 'done';
+	if ($is_wrapped)
+	{
+		_wrap($caller, $lock, $run, $token, 0);
+		return 1;
+	}
 
 	# One that works again at once must be told that the run is complete.
-	_work($caller, $lock, $run, $token) for 0 .. (rand() < 0.1);
+	_work($caller, $lock, $run, $token, 0.1) for 0 .. (rand() < 0.1);
 	$caller->release($lock, $token) if rand() < 0.98;
 	return 1;
 }
 
-sub _work
+# As a wrapper does, which cannot tell whether its work called complete, or rolled back.
+sub _wrap
+{
+	my ($caller, $lock, $run, $token, $pause) = @_;
+	_work($caller, $lock, $run, $token, 0.5) if rand() < 0.6;
+	nap($pause);
+	my $is_finished = rand() < 0.8 && _finish($caller, $lock, $run, $token);
+	if ($is_finished && rand() < 0.9) { $caller->release($lock, $token) }
+	else { _fail($caller, $lock, $run, $token) }
+	return rand() < 0.1 && _finish($caller, $lock, $run, $token);
+}
+
+sub _finish
 {
 	my ($caller, $lock, $run, $token) = @_;
+	for (1 .. 4)
+	{
+		$caller->ensure_connected;
+		my $is_recorded = $caller->call(finish => $lock, { run => $run, token => $token },
+			'SELECT nullif(lockfence.finish($1, $2, $3), false)', $lock, $run, $token);
+		return $is_recorded if !$caller->was_unknown;
+		$caller->consider_moving;
+	}
+	return 0;
+}
+
+sub _fail
+{
+	my ($caller, $lock, $run, $token) = @_;
+	my ($detail, $delay) = (one_of(undef, $caller->new_label, $caller->new_label), one_of(undef, 0.05));
+	$caller->ensure_connected;
+	return $caller->call(fail => $lock, { token => $token, detail => $detail, delay => $delay },
+		'SELECT nullif(lockfence.fail($1, $2, $3, $4, $5), false)', $lock, $run, $token, $detail, $delay);
+}
+
+sub _work
+{
+	my ($caller, $lock, $run, $token, $share_rolled_back) = @_;
 	my %facts = (run => $run, token => $token, guarded => 1);
 	my @complete = ('SELECT true FROM lockfence.complete($1, $2, $3)', $lock, $run, $token);
 	my $times =
 		 $caller->execute('BEGIN')
 	  && $caller->call(complete => $lock, \%facts, @complete)
 	  && $caller->call(stage => $lock, \%facts, $WORK, $lock, $run);
-	return $caller->roll_back if !$times || rand() < 0.1;
+	return $caller->roll_back if !$times || rand() < $share_rolled_back;
 	nap($TTL * (0.9 + rand 0.7)) if rand() < 0.02;
 	return $caller->call(write => $lock, { %facts, times => $times }, 'COMMIT');
 }
