@@ -176,6 +176,8 @@ client_answer(Client *client)
 
 	if (client->call == client->phase->last)
 		end_operation(client);
+	else if (client->call == CALL_ACQUIRE && options->calls[CALL_WORK])
+		prepare_call(client, CALL_WORK);
 	else
 		prepare_call(client, client->phase->last);
 }

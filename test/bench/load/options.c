@@ -12,7 +12,7 @@
 
 static const char usage[] =
 	"usage: load --postgres CONNINFO | --redis PORT [--replicas N] | --zookeeper HOST:PORT\n"
-	"  [--acquire CALL | --enqueue CALL] [--release CALL] [--repeat CALL]\n"
+	"  [--acquire CALL | --enqueue CALL] [--work CALL] [--release CALL] [--repeat CALL]\n"
 	"  [--names own|shared|unique|serial] [--connections N [--gather N]]\n"
 	"  [--clients N] [--batch N] [--sets N] [--count N] [--handoffs] [--yield]";
 
@@ -23,6 +23,7 @@ static const struct option known_options[] = {
 	{"replicas", required_argument, NULL, 'w'},
 	{"acquire", required_argument, NULL, 'a'},
 	{"enqueue", required_argument, NULL, 'e'},
+	{"work", required_argument, NULL, 'W'},
 	{"release", required_argument, NULL, 'r'},
 	{"repeat", required_argument, NULL, 'p'},
 	{"names", required_argument, NULL, 'n'},
@@ -91,6 +92,9 @@ set_option(Options *options, int letter, const char *value)
 			options->calls[CALL_ACQUIRE] = value;
 			options->enqueues = true;
 			break;
+		case 'W':
+			options->calls[CALL_WORK] = value;
+			break;
 		case 'r':
 			options->calls[CALL_RELEASE] = value;
 			break;
@@ -141,6 +145,7 @@ options_parse(int argc, char **argv)
 	if (optind != argc || !options.protocol || options.clients < 1 || options.batch < 1 ||
 		options.sets < 1 || options.gather < 1 ||
 		(options.connections > 0 && (options.batch > 1 || options.calls[CALL_REPEAT])) ||
+		(options.calls[CALL_WORK] && (options.connections > 0 || options.calls[CALL_REPEAT])) ||
 		!(options.calls[CALL_REPEAT] ||
 		  (options.calls[CALL_ACQUIRE] && options.calls[CALL_RELEASE])))
 		errx(EX_USAGE, "%s", usage);

@@ -8,6 +8,7 @@
 typedef enum Call
 {
 	CALL_ACQUIRE, /* (name, holder): a token, or nothing to be asked again */
+	CALL_WORK,	  /* (name, token): true, or void; made while the lock is held */
 	CALL_RELEASE, /* (name, token): true */
 	CALL_REPEAT,  /* (name, token): true, or a count of rows above zero */
 	CALL_KINDS

@@ -34,6 +34,7 @@ typedef struct Connection
 
 static const char *const statement_names[] = {
 	[CALL_ACQUIRE] = "acquire",
+	[CALL_WORK] = "work",
 	[CALL_RELEASE] = "release",
 	[CALL_REPEAT] = "repeat",
 };

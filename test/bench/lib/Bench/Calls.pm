@@ -29,6 +29,8 @@ my %LOCKFENCE = (
 	release => 'SELECT lockfence.release($1, $2)',
 );
 
+my %ONCE = (%LOCKFENCE, acquire => "SELECT (lockfence.acquire_once(\$1, 'today', \$2, $TTL)).token");
+
 my %SQL = (
 	acquire => "SELECT lease_acquire(\$1, \$2, $TTL)",
 	renew   => "SELECT lease_renew(\$1, \$2, $TTL)",
@@ -47,8 +49,8 @@ my %CALLS = (
 	  { %LOCKFENCE, acquire => "SELECT lockfence.acquire(\$1, \$2, $TTL, durable => false)" },
 	lockfence_shared =>
 	  { %LOCKFENCE, acquire => "SELECT lockfence.acquire_shared(\$1, \$2, $TTL)" },
-	lockfence_once =>
-	  { %LOCKFENCE, acquire => "SELECT (lockfence.acquire_once(\$1, 'today', \$2, $TTL)).token" },
+	lockfence_once  => \%ONCE,
+	lockfence_run   => { %ONCE, work => q{SELECT lockfence.complete($1, 'today', $2)} },
 	lockfence_batch => {
 		acquire => "SELECT lockfence.acquire_all(\$1, \$2, $TTL)",
 		renew   => 'SELECT bool_and(renewed) FROM lockfence.renew_all($1, ARRAY[$2::bigint])',

@@ -19,8 +19,9 @@ use POSIX         qw(ceil);
 
 our @EXPORT_OK = qw(peer_rows gathered_rows feature_rows);
 
-my $TABLE_ROWS  = 100_000;
-my $CONNECTIONS = 3;
+my $TABLE_ROWS    = 100_000;
+my $KEPT_ATTEMPTS = 100_000;
+my $CONNECTIONS   = 3;
 
 my %PEER = (
 	lockfence => { title => 'lockfence' },
@@ -132,6 +133,26 @@ sub batches {
 	};
 }
 
+# The attempts are full from the start, so that each new one has an old one trimmed.
+sub run_once {
+	my ($kind, $title, $clients) = @_;
+	my $name  = "$kind$clients";
+	my @sides = map { +{ %{$_}, database => $name } } peers(\&cycling, "_$kind", qw(lockfence previous));
+	my $fill  = <<~"SQL";
+		INSERT INTO lockfence.ended_attempts (number, token, started_at, ended_at, name, run, holder, outcome)
+		SELECT n, n, now(), now(), 'jobs.billing.shard' || md5(n::text), 'yesterday', 'filler', 'completed'
+		FROM generate_series(1, $KEPT_ATTEMPTS) AS n
+		SQL
+
+	$sides[0]{set_up} = [ $fill, 'VACUUM ANALYZE lockfence.ended_attempts' ];
+	return {
+		name  => $name,
+		title => ($clients == 1 ? '1 client' : "$clients clients") . ", $title",
+		load  => { clients => $clients, names => $kind eq 'run' ? 'unique' : 'own' },
+		sides => \@sides,
+	};
+}
+
 sub peer_rows {
 	return (
 		own_locks(1,  'previous'),
@@ -162,6 +183,8 @@ sub peer_rows {
 		},
 		batches('renew_all',   'Renew 1,000 a call (locks)',               \&renewing),
 		batches('acquire_all', 'Acquire and release 1,000 a call (locks)', \&cycling),
+		map({ run_once('once', '`acquire_once` (cycles)', $_) } 1, 16),
+		map({ run_once('run',  'with `complete` (runs)',  $_) } 1, 16),
 	);
 }
 
