@@ -7,11 +7,11 @@ HERE = test/simulator
 
 # All else in src/lock runs for real.
 REPLACED = $(patsubst %,src/lock/%.c, \
-	model/history model/policies model/role_ref model/runs model/store model/tables \
+	model/history model/journal model/policies model/role_ref model/runs model/store model/tables \
 	ipc/bell ipc/receivers ipc/wait_events keeper/linger keeper/retention keeper/vacuum \
 	keeper/right_of_way keeper/table_locks \
-	backend/first_at_commit backend/health backend/request_json backend/set_policy backend/update \
-	backend/views)
+	backend/expect_run backend/first_at_commit backend/health backend/request_json \
+	backend/set_policy backend/update backend/views)
 PRODUCT := $(filter-out $(REPLACED),$(wildcard src/lock/*/*.c)) \
 	src/common/arguments.c src/common/name_map.c
 OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(sort $(PRODUCT) $(wildcard $(HERE)/*.c $(HERE)/*/*.c)))

@@ -409,6 +409,8 @@ check_answer(const SqlCall *call)
 		check_acquire(call);
 	else if (call->verb == VERB_WITHDRAW)
 		check_withdrawal(call);
+	else if (call->verb == VERB_COMPLETE)
+		(void) note_report(call, call->names[0], call->token);
 	else if (call->verb == VERB_WATCH)
 		check_watch(call);
 	else if (call->verb == VERB_PING || call->verb == VERB_ADVANCE)

@@ -39,7 +39,7 @@ may_be_reported(const Entry *entry, TimestampTz settled_at)
 		if (call->verb == VERB_WATCH && call->ended_at >= made_at &&
 			find_entry(call->names[0], entry->token) != NULL)
 			return true;
-		if ((call->verb == VERB_RENEW || call->verb == VERB_IS_HELD) && call->token == entry->token)
+		if (may_report_token(call) && call->token == entry->token)
 			return true;
 	}
 	return false;

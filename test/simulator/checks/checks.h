@@ -127,6 +127,13 @@ is_same_wish(const SqlCall *a, const SqlCall *b)
 		   (a->form != FORM_ANY || a->limit == b->limit);
 }
 
+/* Its success would say that its token is live, which makes the grant stand. */
+static inline bool
+may_report_token(const SqlCall *call)
+{
+	return call->verb == VERB_RENEW || call->verb == VERB_IS_HELD || call->verb == VERB_COMPLETE;
+}
+
 static inline bool
 was_returned_by(const Entry *entry, const SqlCall *call)
 {

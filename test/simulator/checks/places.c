@@ -267,7 +267,7 @@ is_named_since(const Entry *entry, TimestampTz since)
 	foreach_sql_call(call)
 	{
 		if (call->token == entry->token && call->ended_at >= since &&
-			(call->verb == VERB_RENEW || call->verb == VERB_IS_HELD || call->verb == VERB_WATCH))
+			(may_report_token(call) || call->verb == VERB_WATCH))
 			return true;
 		if (call->verb == VERB_WITHDRAW && call->attempt == entry->attempt &&
 			call->ended_at >= since && has_claimed_kin(entry))

@@ -90,6 +90,7 @@ call_on(Verb verb, const Entry *entry, bool takes_all)
 	SqlCall *call = new_call(verb);
 
 	call->token = entry->token;
+	call->run = entry->attempt->first_call->run;
 	call->names[call->count++] = entry->name;
 	if (takes_all)
 	{
@@ -165,7 +166,7 @@ work(Entry *entry)
 	write_something();
 	if (entry->attempt->first_call->form == FORM_ONCE && !one_in(4))
 	{
-		sql_complete(entry->name, entry->attempt->first_call->run, entry->token);
+		make(call_on(VERB_COMPLETE, entry, false));
 		me->session->guarded = entry;
 	}
 	else if (!one_in(4))

@@ -54,7 +54,8 @@ typedef enum Verb
 	VERB_WATCH,
 	VERB_ADVANCE,
 	VERB_PING,
-	VERB_WITHDRAW
+	VERB_WITHDRAW,
+	VERB_COMPLETE
 } Verb;
 
 typedef enum Form
@@ -222,7 +223,6 @@ extern void withdraw_requests(void);
 extern const char *lock_name(int name);
 extern Answer sql_call(SqlCall *call);
 extern void sql_visit(const Visit *visit); /* fills in the answer of each request */
-extern void sql_complete(int name, int run, int64 token);
 extern const char *describe_call(const SqlCall *call);
 
 #endif

@@ -230,6 +230,8 @@ sql_call(SqlCall *call)
 	begin_arguments();
 	if (call->count > 0)
 		add_names(call);
+	if (call->verb == VERB_COMPLETE)
+		add_label('r', call->run, true);
 	if (call->verb != VERB_ACQUIRE)
 		add_token(call);
 
@@ -256,6 +258,10 @@ sql_call(SqlCall *call)
 			break;
 		case VERB_PING:
 			(void) invoke(lockfence_ping, 1);
+			break;
+		case VERB_COMPLETE:
+			add_interval(USECS_PER_DAY, true);
+			(void) invoke(lockfence_complete, 1);
 			break;
 		case VERB_WITHDRAW:
 			pg_unreachable();
@@ -326,23 +332,12 @@ sql_visit(const Visit *visit)
 	}
 }
 
-void
-sql_complete(int name, int run, int64 token)
-{
-	begin_arguments();
-	add_label('n', name, true);
-	add_label('r', run, true);
-	add(Int64GetDatum(token), true);
-	add_interval(USECS_PER_DAY, true);
-	(void) invoke(lockfence_complete, 1);
-}
-
 const char *
 describe_call(const SqlCall *call)
 {
-	static const char *const verbs[] = {"acquire",		  "renew",	 "release",
-										"force_release",  "is_held", "watch",
-										"advance_tokens", "ping",	 "withdraw"};
+	static const char *const verbs[] = {"acquire",	"renew",   "release",		 "force_release",
+										"is_held",	"watch",   "advance_tokens", "ping",
+										"withdraw", "complete"};
 	static const char *const forms[] = {"", "_all", "_any", "_shared", "_once"};
 	static char words[200];
 	int64 wait = call->visit != NULL ? call->visit->wait : call->wait;

@@ -62,9 +62,10 @@ SECTIONS
 	PROVIDE(s_lock = do_nothing);
 
 	/* Those of the replaced files. */
+	PROVIDE(end_reason_name = do_nothing);
 	PROVIDE(first_at_commit = do_nothing);
-	PROVIDE(history_close = do_nothing);
 	PROVIDE(history_find = do_nothing);
+	PROVIDE(journal_close = do_nothing);
 	PROVIDE(lf_count = do_nothing);
 	PROVIDE(lf_observe = do_nothing);
 	PROVIDE(lf_require_current_catalog = do_nothing);
@@ -74,6 +75,7 @@ SECTIONS
 	PROVIDE(linger = do_nothing);
 	PROVIDE(policies_refresh = do_nothing);
 	PROVIDE(retention_purge_runs = do_nothing);
+	PROVIDE(retention_trim_attempts = do_nothing);
 	PROVIDE(retention_trim_history = do_nothing);
 	PROVIDE(runs_delete = do_nothing);
 	PROVIDE(vacuum_if_needed = do_nothing);

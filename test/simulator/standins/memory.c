@@ -45,6 +45,12 @@ AllocSetContextCreateInternal(MemoryContext parent, const char *name, Size minCo
 	return &context->header;
 }
 
+MemoryContext
+SlabContextCreate(MemoryContext parent, const char *name, Size blockSize, Size chunkSize)
+{
+	return AllocSetContextCreateInternal(parent, name, 0, blockSize, blockSize);
+}
+
 void
 memory_start(void)
 {
@@ -135,6 +141,12 @@ char *
 pstrdup(const char *in)
 {
 	return MemoryContextStrdup(CurrentMemoryContext, in);
+}
+
+char *
+pnstrdup(const char *in, Size len)
+{
+	return memcpy(palloc0(len + 1), in, len);
 }
 
 char *

@@ -1,11 +1,12 @@
 /*
  * tables.c
- *		Stands in for the lock table, the history and the completed runs.
+ *		Stands in for the lock table, the history, the attempts and the completed runs.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 
 #include "test/simulator/checks/checks.h"
 #include "test/simulator/report.h"
@@ -18,12 +19,18 @@
 
 #define ROWS_PER_PAGE 4
 
+/* The places of three columns in lockfence.ended_attempts. */
+#define ATTEMPT_TOKEN 1
+#define ATTEMPT_NAME 4
+#define ATTEMPT_OUTCOME 7
+
 static PER_PROCESS int next_to_read;
 static PER_PROCESS int next_to_insert;
 
 /* For each run, who has inserted its record without committing yet, and on which server. */
 static const Process *run_inserter[MAX_RUNS];
 static TimestampTz run_inserted_at[MAX_RUNS];
+static int64 run_inserted_token[MAX_RUNS];
 
 static void
 access_table(void)
@@ -249,7 +256,7 @@ store_delete_unless_locked(Store *store, Grant *grant)
 }
 
 void
-history_append(History *history, const Grant *grant, const Ending *ending)
+history_append(Journal *history, const Grant *grant, const Ending *ending)
 {
 	Change *change;
 
@@ -261,46 +268,86 @@ history_append(History *history, const Grant *grant, const Ending *ending)
 	history->appended++;
 }
 
+/* Only the attempts come here. */
+void
+journal_append(Journal *journal, JournalTable *table, Datum *values, bool *nulls)
+{
+	Change *change;
+
+	access_table();
+	need_room(NO_NAME);
+	change = transaction_add_change(CHANGE_ATTEMPT,
+									number_in(TextDatumGetCString(values[ATTEMPT_NAME])));
+	change->token = DatumGetInt64(values[ATTEMPT_TOKEN]);
+	strlcpy(change->outcome, TextDatumGetCString(values[ATTEMPT_OUTCOME]), sizeof(change->outcome));
+	journal->appended++;
+}
+
+static const Process *
+inserter_of(int run)
+{
+	return run_inserted_at[run] >= server.started_at ? run_inserter[run] : NULL;
+}
+
+bool
+runs_are_changing(const char *name, const char *run)
+{
+	access_table();
+	return inserter_of(number_in(run)) != NULL && inserter_of(number_in(run)) != me;
+}
+
 bool
 runs_find(const char *name, const char *run, RunRecord *record)
 {
+	int number = number_in(run);
+	bool is_own;
 	bool found;
 
 	access_table();
-	found = database.run_done[number_in(run)] != NULL;
-	*record = (RunRecord){.name = name, .run = run, .holder = "", .keep_until = NEVER};
+	is_own = inserter_of(number) == me;
+	found = is_own || database.run_done[number] != NULL;
+	*record = (RunRecord){.name = name,
+						  .run = run,
+						  .holder = "",
+						  .token = is_own ? run_inserted_token[number] : database.run_token[number],
+						  .completed_at = present,
+						  .keep_until = NEVER};
 	step();
 	return found;
 }
 
-void
-runs_insert(const RunRecord *record)
+bool
+runs_insert(const RunRecord *record, bool wait)
 {
 	int run = number_in(record->run);
 
 	access_table();
-	while (run_inserter[run] != NULL && run_inserted_at[run] >= server.started_at)
+	while (wait && inserter_of(run) != NULL)
 	{
 		sleep_interruptibly(run_inserter, NEVER);
 		CHECK_FOR_INTERRUPTS();
 	}
-	if (database.run_done[run] != NULL)
+	if (wait && database.run_done[run] != NULL)
 		ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION), errmsg("duplicate run"));
+	if (inserter_of(run) != NULL || database.run_done[run] != NULL)
+		return false;
 	run_inserter[run] = me;
 	run_inserted_at[run] = present;
-	(void) transaction_add_change(CHANGE_RUN, run);
+	run_inserted_token[run] = record->token;
+	transaction_add_change(CHANGE_RUN, run)->token = record->token;
+	return true;
 }
 
 void
 tables_end_transaction(void)
 {
-	const Change *inserted =
-		me->kind == PROCESS_BACKEND ? transaction_find_change(CHANGE_RUN) : NULL;
-
 	next_to_insert = 0;
-	if (inserted != NULL)
+	if (transaction_find_change(CHANGE_RUN) == NULL)
+		return;
+	for (int run = 0; run < MAX_RUNS; run++)
 	{
-		run_inserter[inserted->number] = NULL;
-		wake(run_inserter);
+		if (run_inserter[run] == me)
+			run_inserter[run] = NULL;
 	}
+	wake(run_inserter);
 }

@@ -29,6 +29,7 @@ apply_change(const Change *change, const WalRecord *record)
 			check(database.run_done[change->number] == NULL, RUN_ONCE, "run %d is completed twice",
 				  (int) change->number);
 			database.run_done[change->number] = record;
+			database.run_token[change->number] = change->token;
 			break;
 		case CHANGE_ORIGIN:
 			database.origin = change->origin;
@@ -41,6 +42,7 @@ apply_change(const Change *change, const WalRecord *record)
 			database.sequence = database.sequence_logged = change->number;
 			break;
 		case CHANGE_HISTORY:
+		case CHANGE_ATTEMPT:
 			break;
 	}
 }

@@ -29,6 +29,7 @@ typedef enum ChangeKind
 {
 	CHANGE_ROW,
 	CHANGE_HISTORY,
+	CHANGE_ATTEMPT,
 	CHANGE_RUN,
 	CHANGE_ORIGIN,
 	CHANGE_STANDBY_MEMORY,
@@ -39,8 +40,12 @@ typedef struct Change
 {
 	ChangeKind kind;
 	struct Change *next;
-	int64 number; /* the row's slot, the run, the standby memory's rows or the sequence's value */
-	Row *row;	  /* NULL if it is deleted */
+
+	/* A row's slot, an attempt's lock, a run, the standby memory's rows or the sequence's value. */
+	int64 number;
+	Row *row;	 /* NULL if it is deleted */
+	int64 token; /* of an attempt or a run */
+	char outcome[sizeof("completed")];
 	Ending ending;
 	OriginRow origin;
 } Change;
@@ -50,6 +55,7 @@ typedef struct Database
 	const Row *rows[MAX_ROWS];
 	int slots;							 /* how many have ever been used */
 	const WalRecord *run_done[MAX_RUNS]; /* the commit that completed each run, or NULL */
+	int64 run_token[MAX_RUNS];
 	OriginRow origin;
 	XLogRecPtr origin_written;
 	bool remembers_standby;
