@@ -211,7 +211,7 @@ may_be_put_off(const SqlCall *call, const Entry *repeated)
 }
 
 /* A request that is enqueued need not notice what its id then gets for another set of names. */
-static bool
+bool
 may_be_of_other_request(const SqlCall *call, const Entry *entry)
 {
 	bool was_enqueued = false;
@@ -410,7 +410,9 @@ check_answer(const SqlCall *call)
 	else if (call->verb == VERB_WITHDRAW)
 		check_withdrawal(call);
 	else if (call->verb == VERB_COMPLETE)
-		(void) note_report(call, call->names[0], call->token);
+		check_complete(call);
+	else if (call->verb == VERB_FINISH)
+		check_finish(call);
 	else if (call->verb == VERB_WATCH)
 		check_watch(call);
 	else if (call->verb == VERB_PING || call->verb == VERB_ADVANCE)

@@ -33,6 +33,7 @@ typedef struct Term
 typedef struct Stored
 {
 	const WalRecord *made;
+	const WalRecord *noted; /* the first that says that complete was called, or NULL */
 	const WalRecord *ended; /* NULL while it is live */
 	const Lease *lease;		/* as it was when last live */
 	const Term *terms;
@@ -59,6 +60,7 @@ typedef struct Entry
 	TimestampTz reported_at; /* for the first time */
 	TimestampTz promised_until;
 	bool may_be_released;
+	bool complete_has_returned;
 	const Session *released_by; /* whose transaction has ended with a release of it pending */
 	TimestampTz released_at;
 } Entry;
@@ -83,6 +85,12 @@ static inline bool
 is_live(const Entry *entry)
 {
 	return entry->stored.made != NULL && entry->stored.ended == NULL;
+}
+
+static inline int
+run_of(const Entry *entry)
+{
+	return entry->attempt->first_call->run;
 }
 
 static inline bool
@@ -131,7 +139,8 @@ is_same_wish(const SqlCall *a, const SqlCall *b)
 static inline bool
 may_report_token(const SqlCall *call)
 {
-	return call->verb == VERB_RENEW || call->verb == VERB_IS_HELD || call->verb == VERB_COMPLETE;
+	return call->verb == VERB_RENEW || call->verb == VERB_IS_HELD || call->verb == VERB_COMPLETE ||
+		   call->verb == VERB_FINISH;
 }
 
 static inline bool
@@ -159,6 +168,7 @@ extern void statement_begins(SqlCall *first);
 extern void statement_ends(SqlCall *first);
 extern void statement_fails(Session *session);
 extern Entry *note_report(const SqlCall *call, int name, int64 token);
+extern bool may_be_of_other_request(const SqlCall *call, const Entry *entry);
 extern void check_end_reported(const SqlCall *call, const Entry *entry);
 extern void transaction_ends(Session *session, bool is_commit);
 extern void transaction_has_ended(Session *session);
@@ -188,6 +198,13 @@ extern void check_late_call(const SqlCall *call);
 extern bool may_be_withdrawn(const SqlCall *call, TimestampTz by);
 extern bool is_withdrawn_by(const SqlCall *call, const SqlCall *withdrawal);
 
+/* runs.c */
+extern void check_complete(const SqlCall *call);
+extern void check_finish(const SqlCall *call);
+extern void check_record(int run, int64 token);
+extern void check_attempt_count(const Entry *entry);
+extern void check_attempt(const Change *change, const WalRecord *record);
+
 /* sleepers.c */
 extern void check_sleep(const Visit *visit);
 
@@ -195,6 +212,7 @@ extern void check_sleep(const Visit *visit);
 extern void audit(TimestampTz settled_at);
 extern bool may_be_held_up(TimestampTz since);
 extern bool was_released_by(const Entry *entry, const Session *session);
+extern bool guard_may_be_in_way(TimestampTz since);
 extern TimestampTz guarded_commit_ended_at;
 
 /* bystanders.c. An error in the history is about no name, and one in reading about any. */

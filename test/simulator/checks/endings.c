@@ -91,6 +91,7 @@ check_ending(const Entry *entry)
 		  describe_entry(entry), reasons[ending->reason].word);
 	check(!entry->stored.lease->unclaimed || ending->at <= entry->stored.lease->expires_at,
 		  PLACE_LAPSES, "%s gets grace while it is unclaimed", describe_entry(entry));
+	check_attempt_count(entry);
 	if (ending->reason == END_WITHDRAWN && entry->stored.ended->visible_at == present)
 		check_place_is_not_cut_short(entry);
 }

@@ -60,7 +60,7 @@ was_asked_for(const Entry *entry, const Terms *terms)
 static void
 check_new_grant(const Entry *entry, const Lease *lease)
 {
-	int run = entry->attempt->first_call->run;
+	int run = run_of(entry);
 
 	trace("grants %s until %.6f%s", describe_entry(entry), seconds(lease->expires_at),
 		  lease->unclaimed ? ", unclaimed" : "");
@@ -149,6 +149,8 @@ note_live_lease(const Row *row, const WalRecord *record, bool is_replay)
 	*term = (Term){lease->expires_at, record->position, lease->unclaimed, entry->stored.terms};
 	entry->stored.terms = term;
 	entry->stored.lease = lease;
+	if (lease->complete_was_called && entry->stored.noted == NULL)
+		entry->stored.noted = record;
 	entry->stored.blocks_until = lease->expires_at + (lease->unclaimed ? 0 : lease->terms.grace);
 	entry->stored.unclaimed_until =
 		lease->unclaimed ? NEVER : Min(entry->stored.unclaimed_until, record->visible_at);
@@ -272,6 +274,10 @@ ledger_check_table(const WalRecord *record)
 								 ? find_entry(row->name, row->lease.token)
 								 : NULL;
 
+		if (change->kind == CHANGE_RUN)
+			check_record((int) change->number, change->token);
+		else if (change->kind == CHANGE_ATTEMPT)
+			check_attempt(change, record);
 		if (entry == NULL || entry->stored.made != record)
 			continue;
 		check_holders(row->name);
@@ -300,6 +306,7 @@ ledger_excuse_losses(void)
 		foreach_entry(entry, name)
 		{
 			entry->released_by = NULL;
+			entry->complete_has_returned &= entry->stored.noted != NULL;
 			if (entry->stored.unclaimed_until == NEVER)
 				entry->is_reported = false;
 			if (entry->stored.made != NULL)

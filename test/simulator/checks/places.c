@@ -258,8 +258,8 @@ has_claimed_kin(const Entry *entry)
 }
 
 /*
- * Whether a call that makes a grant stand has ended after that time: a renew, an
- * is_held or a watch with its token, or a withdraw of a set of which a part stands.
+ * Whether a call that makes a grant stand has ended after that time: one that
+ * would report its token, or a withdraw of a set of which a part stands.
  */
 bool
 is_named_since(const Entry *entry, TimestampTz since)

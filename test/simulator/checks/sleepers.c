@@ -31,10 +31,10 @@ cause_to_return(const SqlCall *call)
 	}
 	for (int i = 0; i < call->count; i++)
 	{
-		if (call->succeeded[i])
-			since =
-				Min(since, Max(find_entry(call->names[i], call->returned)->stored.made->visible_at,
-							   call->began_at));
+		const Entry *entry = call->succeeded[i] ? find_entry(call->names[i], call->returned) : NULL;
+
+		if (entry != NULL && !may_be_of_other_request(call, entry))
+			since = Min(since, Max(entry->stored.made->visible_at, call->began_at));
 	}
 	return since;
 }

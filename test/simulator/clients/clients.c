@@ -90,7 +90,7 @@ call_on(Verb verb, const Entry *entry, bool takes_all)
 	SqlCall *call = new_call(verb);
 
 	call->token = entry->token;
-	call->run = entry->attempt->first_call->run;
+	call->run = run_of(entry);
 	call->names[call->count++] = entry->name;
 	if (takes_all)
 	{
@@ -113,13 +113,14 @@ use_grant(Verb verb, const Entry *entry)
 	bool takes_all = (verb == VERB_RENEW || verb == VERB_RELEASE) && one_in(2);
 	SqlCall *call;
 
-	if (entry == NULL)
+	if (entry == NULL || (verb == VERB_FINISH && run_of(entry) == NO_RUN))
 		return;
 	call = call_on(verb, entry, takes_all);
 	if (verb == VERB_RENEW && one_in(2))
 		call->ttl = draw_ttl();
 	if (verb == VERB_RELEASE && !takes_all && !entry->is_shared && one_in(shape.min_hold_odds))
 		call->min_hold = draw_ttl();
+	call->is_failure = verb == VERB_RELEASE && !takes_all && one_in(shape.failure_odds);
 	if (verb == VERB_FORCE && one_in(2))
 		call->token = 0;
 	make(call);
@@ -183,6 +184,14 @@ work(Entry *entry)
 	if (one_in(2))
 		pause_briefly();
 	CHECK_FOR_INTERRUPTS();
+
+	/* Work that rolls back and returns normally makes its wrapper call finish. */
+	if (one_in(shape.rollback_odds))
+	{
+		AbortOutOfAnyTransaction();
+		StartTransactionCommand();
+		use_grant(VERB_FINISH, entry);
+	}
 }
 
 static void
@@ -274,7 +283,8 @@ act(Action action)
 	static const Verb verbs[ACTION_COUNT] = {[ACTION_RENEW] = VERB_RENEW,
 											 [ACTION_RELEASE] = VERB_RELEASE,
 											 [ACTION_FORCE] = VERB_FORCE,
-											 [ACTION_IS_HELD] = VERB_IS_HELD};
+											 [ACTION_IS_HELD] = VERB_IS_HELD,
+											 [ACTION_FINISH] = VERB_FINISH};
 
 	if (action == ACTION_ACQUIRE || action == ACTION_RETRY)
 		acquire(action == ACTION_RETRY);
@@ -311,7 +321,10 @@ recover_from_error(void)
 			  code == ERRCODE_LF_STALE_TOKEN || code == ERRCODE_LF_RUN_COMPLETE ||
 			  code == ERRCODE_DISK_FULL,
 		  NO_CRASH, "a client gets the error: %s", latest_error.message);
-	if (call != NULL && (code == ERRCODE_LF_NOT_CONFIRMED || code == ERRCODE_LF_NO_KEEPER))
+
+	/* A finish waits for a transaction that is at the same record. */
+	if (call != NULL && (code == ERRCODE_LF_NOT_CONFIRMED || code == ERRCODE_LF_NO_KEEPER) &&
+		!(call->verb == VERB_FINISH && guard_may_be_in_way(call->began_at)))
 		check_failure_has_cause(call, latest_error.message);
 	if (code == ERRCODE_DISK_FULL || strstr(latest_error.message, "keeper failed") != NULL)
 		check_error_is_own(call, code);

@@ -41,6 +41,7 @@ typedef enum Action
 	ACTION_ENQUEUE,
 	ACTION_CALL_AGAIN,
 	ACTION_WITHDRAW,
+	ACTION_FINISH,
 	ACTION_COUNT
 } Action;
 
@@ -55,7 +56,8 @@ typedef enum Verb
 	VERB_ADVANCE,
 	VERB_PING,
 	VERB_WITHDRAW,
-	VERB_COMPLETE
+	VERB_COMPLETE,
+	VERB_FINISH
 } Verb;
 
 typedef enum Form
@@ -119,6 +121,7 @@ typedef struct SqlCall
 	int run;
 	bool ephemeral;
 	bool durable;
+	bool is_failure; /* a release by fail, whose delay is min_hold */
 	Attempt *attempt;
 
 	/* What is answered. */

@@ -25,8 +25,8 @@ extern SqlFunction lockfence_acquire, lockfence_try_acquire, lockfence_wait_for,
 	lockfence_acquire_shared, lockfence_try_acquire_shared, lockfence_wait_for_shared,
 	lockfence_acquire_any, lockfence_acquire_once, lockfence_renew, lockfence_renew_all,
 	lockfence_release, lockfence_release_all, lockfence_force_release, lockfence_is_held,
-	lockfence_watch, lockfence_advance_tokens, lockfence_ping, lockfence_complete,
-	lockfence_enqueue, lockfence_withdraw;
+	lockfence_watch, lockfence_advance_tokens, lockfence_ping, lockfence_complete, lockfence_finish,
+	lockfence_fail, lockfence_enqueue, lockfence_withdraw;
 
 typedef enum Manner
 {
@@ -230,7 +230,7 @@ sql_call(SqlCall *call)
 	begin_arguments();
 	if (call->count > 0)
 		add_names(call);
-	if (call->verb == VERB_COMPLETE)
+	if (call->verb == VERB_COMPLETE || call->verb == VERB_FINISH || call->is_failure)
 		add_label('r', call->run, true);
 	if (call->verb != VERB_ACQUIRE)
 		add_token(call);
@@ -243,8 +243,11 @@ sql_call(SqlCall *call)
 			add_interval(call->ttl, call->ttl != 0);
 			return ask_of_each(call, lockfence_renew, lockfence_renew_all);
 		case VERB_RELEASE:
+			if (call->is_failure)
+				add_label('d', 0, one_in(2));
 			add_interval(call->min_hold, call->min_hold != 0);
-			return ask_of_each(call, lockfence_release, lockfence_release_all);
+			return ask_of_each(call, call->is_failure ? lockfence_fail : lockfence_release,
+							   lockfence_release_all);
 		case VERB_FORCE:
 			return ask_of_each(call, lockfence_force_release, lockfence_force_release);
 		case VERB_IS_HELD:
@@ -263,6 +266,8 @@ sql_call(SqlCall *call)
 			add_interval(USECS_PER_DAY, true);
 			(void) invoke(lockfence_complete, 1);
 			break;
+		case VERB_FINISH:
+			return ask_of_each(call, lockfence_finish, lockfence_finish);
 		case VERB_WITHDRAW:
 			pg_unreachable();
 	}
@@ -335,13 +340,16 @@ sql_visit(const Visit *visit)
 const char *
 describe_call(const SqlCall *call)
 {
-	static const char *const verbs[] = {"acquire",	"renew",   "release",		 "force_release",
-										"is_held",	"watch",   "advance_tokens", "ping",
-										"withdraw", "complete"};
+	static const char *const verbs[] = {"acquire",	"renew",	"release",		  "force_release",
+										"is_held",	"watch",	"advance_tokens", "ping",
+										"withdraw", "complete", "finish"};
 	static const char *const forms[] = {"", "_all", "_any", "_shared", "_once"};
 	static char words[200];
 	int64 wait = call->visit != NULL ? call->visit->wait : call->wait;
-	char *end = words + sprintf(words, "%s%s", is_enqueue(call) ? "enqueue" : verbs[call->verb],
+	char *end = words + sprintf(words, "%s%s",
+								is_enqueue(call)   ? "enqueue"
+								: call->is_failure ? "fail"
+												   : verbs[call->verb],
 								forms[call->form]);
 
 	for (int i = Max(0, call->count - BUSY_NAMES); i < call->count; i++)

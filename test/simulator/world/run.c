@@ -17,6 +17,7 @@
 
 #define LONGEST_RUN SECONDS(60)
 #define TIME_TO_SETTLE SECONDS(1000)
+#define SEEDS_PER_WRAPPER_RUN 8
 
 Shape shape;
 pg_prng_state generator;
@@ -48,7 +49,7 @@ draw_clients(void)
 	shape.clients = (int) between(2, one_in(4) ? MAX_CLIENTS : 4);
 	shape.names = (int) between(1, BUSY_NAMES);
 	shape.calls = (int) spread(30, 300);
-	draw_weights(shape.actions, actions, ACTION_COUNT, 2);
+	draw_weights(shape.actions, actions, ACTION_FINISH, 2); /* add_wrappers weighs that one */
 	shape.actions[ACTION_ACQUIRE] += 4;
 	shape.actions[ACTION_RELEASE] += one_in(2) ? 8 : 0;
 	draw_weights(shape.forms, forms, FORM_COUNT, 3);
@@ -331,6 +332,17 @@ favour_some_visits(void)
 		favour_two_kinds();
 }
 
+/* Wrappers that finish or fail a run, around work that may complete it and roll back. */
+static void
+add_wrappers(void)
+{
+	shape.forms[FORM_ONCE] += 32;
+	shape.actions[ACTION_FINISH] = (int) spread(2, 16);
+	shape.actions[ACTION_WORK] += (int) spread(1, 16);
+	shape.failure_odds = 2;
+	shape.rollback_odds = draw_odds();
+}
+
 static void
 await_sessions(void)
 {
@@ -421,6 +433,8 @@ run_seed(long seed)
 		add_visits();
 		favour_some_visits();
 	}
+	if (seed % SEEDS_PER_WRAPPER_RUN == 0)
+		add_wrappers();
 	run_processes(direct);
 	return calls_made;
 }

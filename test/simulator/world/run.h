@@ -28,6 +28,8 @@ typedef struct Shape
 	int volatile_odds;	/* of durable => false */
 	int variation_odds; /* that a retry changes one of its arguments */
 	int min_hold_odds;
+	int failure_odds;
+	int rollback_odds;
 	int largest_limit;	/* of max_holders, which may also be absent */
 	int oldest_retried; /* of the attempts, counting from the newest */
 	int most_requests;	/* in a visit */
