@@ -103,6 +103,13 @@ lease_end_after_restart(TimestampTz expires_at, int64 last_ttl, TimestampTz rest
 	return Min(expires_at, restart + last_ttl);
 }
 
+TimestampTz
+lease_row_epoch(const Lease *lease, TimestampTz restart)
+{
+	/* Any other value than the restart's marks a row as older than that. */
+	return lease->predates_start && !lease->released && !lease->unclaimed ? restart - 1 : restart;
+}
+
 bool
 terms_repeat(const Terms *terms, const Terms *original)
 {

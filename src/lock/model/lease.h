@@ -106,6 +106,9 @@ extern Moment service_moment(Service service, TimestampTz now);
 extern TimestampTz lease_end_after_restart(TimestampTz expires_at, int64 last_ttl,
 										   TimestampTz restart);
 
+/* The epoch to write in its row. A holder that has not renewed keeps its time to come back. */
+extern TimestampTz lease_row_epoch(const Lease *lease, TimestampTz restart);
+
 /* Whether a request is a retry of the one that had the original terms. */
 extern bool terms_repeat(const Terms *terms, const Terms *original);
 

@@ -394,7 +394,7 @@ encode(const Store *store, const Grant *grant)
 	const Lease *lease = &grant->lease;
 	const Terms *terms = &lease->terms;
 	Datum values[COLUMN_COUNT] = {
-		[COLUMN_EPOCH] = TimestampTzGetDatum(store->epoch),
+		[COLUMN_EPOCH] = TimestampTzGetDatum(lease_row_epoch(lease, store->epoch)),
 		[COLUMN_TTL] = Int64GetDatum(terms->ttl),
 		[COLUMN_LAST_TTL] = Int64GetDatum(lease->last_ttl),
 		[COLUMN_SESSION] = Int64GetDatum(terms->session),

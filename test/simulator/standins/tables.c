@@ -240,7 +240,8 @@ store_write(Store *store, Grant *grant)
 		next_to_insert++;
 		store->bytes_inserted += BLCKSZ / ROWS_PER_PAGE;
 	}
-	transaction_add_change(CHANGE_ROW, slot_of(grant))->row = encode(grant, store->epoch);
+	transaction_add_change(CHANGE_ROW, slot_of(grant))->row =
+		encode(grant, lease_row_epoch(&grant->lease, store->epoch));
 	store->earliest_end = Min(store->earliest_end, grant->lease.expires_at);
 }
 
