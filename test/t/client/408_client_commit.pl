@@ -22,14 +22,14 @@ sub at_commit {
 
 at_commit(q{RAISE 'the commit fails'});
 
-# No trigger fires for the extension's own rows, so complete() also writes to a table that has one.
+# No trigger fires for the extension's own rows, so finish() also writes to a table that has one.
 sql($node, <<~'SQL');
 	CREATE TABLE completions ();
 	CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON completions
 	    INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION at_commit();
-	ALTER FUNCTION lockfence.complete RENAME TO real_complete;
-	CREATE FUNCTION lockfence.complete(name text, run text, token bigint) RETURNS void LANGUAGE sql
-	    AS 'INSERT INTO public.completions DEFAULT VALUES; SELECT lockfence.real_complete(name, run, token)';
+	ALTER FUNCTION lockfence.finish RENAME TO real_finish;
+	CREATE FUNCTION lockfence.finish(name text, run text, token bigint) RETURNS boolean LANGUAGE sql
+	    AS 'SELECT lockfence.real_finish(name, run, token); INSERT INTO public.completions DEFAULT VALUES RETURNING true';
 	SQL
 
 sub records {
@@ -48,7 +48,7 @@ subtest 'serve, when the commit fails' => sub {
 	like($server->complete('failing', $token, 'r')->{content}, qr/SQLSTATE 57P01/, 'also if that ends the session');
 
 	at_commit('NULL');
-	is(outcome($server->complete('failing', $token, 'r')) . q{ } . records('failing'), '204 1', 'a repeat records the run');
+	is(outcome($server->complete('failing', $token, 'r')) . q{ } . records('failing'), '204 1', 'a repeat confirms the record');
 	$server->stop;
 };
 

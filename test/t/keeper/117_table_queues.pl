@@ -147,9 +147,9 @@ subtest 'the innocent are left alone' => sub {
 
 	line_up(
 		$admin => 'REINDEX TABLE lockfence.completed_runs',
-		$guard => "SELECT lockfence.complete('bystander', 'run', $token)");
+		$guard => q{SELECT lockfence.forget('bystander', 'run')});
 	is($admin->finish,   $CANCELLED, 'the same goes for the runs');
-	is($guard->sqlstate, '00000',    'and a completion');
+	is($guard->sqlstate, '00000',    'and a call that writes them');
 
 	$admin->start('TRUNCATE other');
 	is(renews(), 't', 'the bystander renews');
