@@ -124,6 +124,52 @@ already_complete(const char *name, const char *run, const char *detail)
 					 "Roll back, and do not repeat the work."};
 }
 
+/* The request was sound, but the quorum or the keeper was not there for it. */
+static Problem
+failure_of_service(const Request *request)
+{
+	switch (request->reply.outcome)
+	{
+		case OUTCOME_UNCONFIRMED:
+			return (Problem){
+				ERRCODE_LF_NOT_CONFIRMED, "lock call was not confirmed by the quorum in time",
+				detail_unconfirmed(request),
+				hint_unconfirmed(request,
+								 "See the view lockfence.health. This server may have lost "
+								 "its standbys, or been replaced as the primary.")};
+		case OUTCOME_LEASE_TOO_SHORT:
+			return (Problem){
+				ERRCODE_LF_NOT_CONFIRMED,
+				request->count > 1 ? "lease of one of the locks ended before it was confirmed"
+								   : psprintf("lease of lock \"%s\" ended before it was confirmed",
+											  name_of(request)),
+				NULL,
+				hint_unconfirmed(request,
+								 "Ask for a longer ttl, and see the view lockfence.health.")};
+		case OUTCOME_GUARDED:
+			return (Problem){
+				ERRCODE_LF_NOT_CONFIRMED,
+				request->count > 1
+					? "one of the locks could not be granted in time"
+					: psprintf("lock \"%s\" could not be granted in time", name_of(request)),
+				"A transaction guarded by its last token is still committing.",
+				"That commit may be waiting for a standby."};
+		case OUTCOME_NO_WORKER_SLOT:
+			return (Problem){ERRCODE_LF_NO_KEEPER, "could not start the lock keeper",
+							 "No background worker slot is free.",
+							 "Raise max_worker_processes, or lower max_parallel_workers."};
+		case OUTCOME_KEEPER_FAILED:
+			return (Problem){ERRCODE_LF_NO_KEEPER,
+							 psprintf("lock keeper failed: %s", request->keeper_error), NULL,
+							 "See the server log, and retry."};
+		default:
+			return (Problem){
+				ERRCODE_LF_NO_KEEPER, "lock keeper did not answer in time", NULL,
+				"See the server log, and look for a session that has locked the table "
+				"lockfence.leases, or another in that schema. The limit is lockfence.timeout."};
+	}
+}
+
 Problem
 failure_of(const Request *request)
 {
@@ -206,44 +252,14 @@ failure_of(const Request *request)
 			return (Problem){ERRCODE_DISK_FULL, "no room on disk for the lock table",
 							 "The call needs a new page, and has changed nothing.",
 							 "Free some disk space, and retry."};
-		case OUTCOME_UNCONFIRMED:
-			return (Problem){
-				ERRCODE_LF_NOT_CONFIRMED, "lock call was not confirmed by the quorum in time",
-				detail_unconfirmed(request),
-				hint_unconfirmed(request,
-								 "See the view lockfence.health. This server may have lost "
-								 "its standbys, or been replaced as the primary.")};
-		case OUTCOME_LEASE_TOO_SHORT:
-			return (Problem){
-				ERRCODE_LF_NOT_CONFIRMED,
-				request->count > 1 ? "lease of one of the locks ended before it was confirmed"
-								   : psprintf("lease of lock \"%s\" ended before it was confirmed",
-											  name_of(request)),
-				NULL,
-				hint_unconfirmed(request,
-								 "Ask for a longer ttl, and see the view lockfence.health.")};
-		case OUTCOME_GUARDED:
-			return (Problem){
-				ERRCODE_LF_NOT_CONFIRMED,
-				request->count > 1
-					? "one of the locks could not be granted in time"
-					: psprintf("lock \"%s\" could not be granted in time", name_of(request)),
-				"A transaction guarded by its last token is still committing.",
-				"That commit may be waiting for a standby."};
 		case OUTCOME_NONE:
+		case OUTCOME_UNCONFIRMED:
+		case OUTCOME_LEASE_TOO_SHORT:
+		case OUTCOME_GUARDED:
 		case OUTCOME_NO_ANSWER:
-			return (Problem){
-				ERRCODE_LF_NO_KEEPER, "lock keeper did not answer in time", NULL,
-				"See the server log, and look for a session that has locked the table "
-				"lockfence.leases, or another in that schema. The limit is lockfence.timeout."};
 		case OUTCOME_NO_WORKER_SLOT:
-			return (Problem){ERRCODE_LF_NO_KEEPER, "could not start the lock keeper",
-							 "No background worker slot is free.",
-							 "Raise max_worker_processes, or lower max_parallel_workers."};
 		case OUTCOME_KEEPER_FAILED:
-			return (Problem){ERRCODE_LF_NO_KEEPER,
-							 psprintf("lock keeper failed: %s", request->keeper_error), NULL,
-							 "See the server log, and retry."};
+			return failure_of_service(request);
 	}
 	return (Problem){0};
 }

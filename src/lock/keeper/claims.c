@@ -175,7 +175,7 @@ note_visit(Batch *batch, Claim *claim, Call *call)
 {
 	dlist_iter iter;
 
-	/* A batch that was rolled back may have noted this visit already, so the calls are asked too. */
+	/* A batch that was rolled back may have noted this visit already, so ask the calls too. */
 	dlist_foreach(iter, &claim->calls)
 	{
 		const Call *other = call_of_link(iter.cur);
