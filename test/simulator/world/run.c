@@ -332,6 +332,22 @@ favour_some_visits(void)
 		favour_two_kinds();
 }
 
+/* A holder whose work calls complete after a restart, before any renewal. */
+static void
+favour_late_renewals(void)
+{
+	shape.grace = SECONDS(30);
+	memset(shape.actions, 0, sizeof(shape.actions));
+	memset(shape.faults, 0, sizeof(shape.faults));
+	shape.actions[ACTION_ACQUIRE] = shape.actions[ACTION_WORK] = 4;
+	shape.longest_fault = SECONDS(20);
+	shape.longest_pause = shape.longest_ttl;
+	shape.faults[FAULT_CRASH] = 1;
+	shape.faults[FAULT_INVALIDATION] = 4;
+	shape.most_steps_between_faults = 200;
+	shape.calls = 40;
+}
+
 /* Wrappers that finish or fail a run, around work that may complete it and roll back. */
 static void
 add_wrappers(void)
@@ -341,6 +357,8 @@ add_wrappers(void)
 	shape.actions[ACTION_WORK] += (int) spread(1, 16);
 	shape.failure_odds = 2;
 	shape.rollback_odds = draw_odds();
+	if (!shape_has_visits() && !shape_has_large_calls() && one_in(8))
+		favour_late_renewals();
 }
 
 static void
