@@ -18,6 +18,7 @@
 #define LONGEST_RUN SECONDS(60)
 #define TIME_TO_SETTLE SECONDS(1000)
 #define SEEDS_PER_WRAPPER_RUN 8
+#define SEEDS_PER_PARTIAL_RUN 32
 
 Shape shape;
 pg_prng_state generator;
@@ -332,6 +333,21 @@ favour_some_visits(void)
 		favour_two_kinds();
 }
 
+/* Repeats of a part of a set, while the set awaits the quorum and may be cancelled. */
+static void
+favour_partial_repeats(void)
+{
+	favour_withdrawals();
+	memset(shape.forms, 0, sizeof(shape.forms));
+	shape.forms[FORM_ALL] = shape.oldest_retried = 1;
+	shape.clients = (int) between(3, MAX_CLIENTS);
+	shape.actions[ACTION_RETRY] = 12;
+	shape.standbys = shape.synchronous_standbys = 1;
+	shape.standby_lag = MILLISECONDS(2);
+	shape.shortest_ttl = shape.longest_ttl = SECONDS(1);
+	shape.faults[FAULT_CANCEL] = 400;
+}
+
 /* A holder whose work calls complete after a restart, before any renewal. */
 static void
 favour_late_renewals(void)
@@ -451,7 +467,9 @@ run_seed(long seed)
 		add_visits();
 		favour_some_visits();
 	}
-	if (seed % SEEDS_PER_WRAPPER_RUN == 0)
+	if (seed % SEEDS_PER_PARTIAL_RUN == 0 && !shape_has_visits() && !shape_has_large_calls())
+		favour_partial_repeats();
+	else if (seed % SEEDS_PER_WRAPPER_RUN == 0)
 		add_wrappers();
 	run_processes(direct);
 	return calls_made;
