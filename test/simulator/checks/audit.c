@@ -136,7 +136,7 @@ audit_watcher(const SqlCall *call, TimestampTz since)
 		  LIVENESS, "%s misses the end of that grant", describe_call(call));
 }
 
-bool
+static bool
 guard_may_be_in_way(TimestampTz since)
 {
 	foreach_process(process)

@@ -212,7 +212,6 @@ extern void check_sleep(const Visit *visit);
 extern void audit(TimestampTz settled_at);
 extern bool may_be_held_up(TimestampTz since);
 extern bool was_released_by(const Entry *entry, const Session *session);
-extern bool guard_may_be_in_way(TimestampTz since);
 extern TimestampTz guarded_commit_ended_at;
 
 /* bystanders.c. An error in the history is about no name, and one in reading about any. */

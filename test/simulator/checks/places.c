@@ -85,11 +85,18 @@ may_be_given_up(const SqlCall *call, TimestampTz by)
 		   (call->run != NO_RUN && database.run_done[call->run] != NULL);
 }
 
+/* A stall of the keeper does count against an unclaimed grant. */
+static TimestampTz
+lapse_without_stalls(const SqlCall *call)
+{
+	return call->ended_at + PLACE_LIFE - leeway(call->began_at, call->ended_at);
+}
+
 /* The time in which a later call has waited for the keeper in vain counts against no place. */
 static TimestampTz
 earliest_lapse(const SqlCall *call)
 {
-	TimestampTz lapse = call->ended_at + PLACE_LIFE - leeway(call->began_at, call->ended_at);
+	TimestampTz lapse = lapse_without_stalls(call);
 	TimestampTz latest = lapse;
 
 	foreach_try(later, call->attempt)
@@ -297,6 +304,7 @@ check_place_is_not_cut_short(const Entry *entry)
 		return;
 	foreach_try(call, entry->attempt)
 		check(call->ended_at > entry->stored.made->visible_at ||
+				  entry->stored.ending.at >= lapse_without_stalls(call) ||
 				  !is_still_wanted(call, entry->stored.ending.at) || had_grant(call, entry->token),
 			  PLACE_IS_KEPT, "%s ends before its place would have lapsed", describe_entry(entry));
 }

@@ -324,7 +324,7 @@ recover_from_error(void)
 
 	/* A finish waits for a transaction that is at the same record. */
 	if (call != NULL && (code == ERRCODE_LF_NOT_CONFIRMED || code == ERRCODE_LF_NO_KEEPER) &&
-		!(call->verb == VERB_FINISH && guard_may_be_in_way(call->began_at)))
+		!(call->verb == VERB_FINISH && may_be_held_up(call->began_at)))
 		check_failure_has_cause(call, latest_error.message);
 	if (code == ERRCODE_DISK_FULL || strstr(latest_error.message, "keeper failed") != NULL)
 		check_error_is_own(call, code);
