@@ -136,8 +136,9 @@ audit_watcher(const SqlCall *call, TimestampTz since)
 		  LIVENESS, "%s misses the end of that grant", describe_call(call));
 }
 
-static bool
-guard_may_be_in_way(TimestampTz since)
+/* A guarded commit, or a lock on the table of runs, keeps even a free lock from its waiters. */
+bool
+may_be_held_up(TimestampTz since)
 {
 	foreach_process(process)
 	{
