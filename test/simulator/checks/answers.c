@@ -194,7 +194,10 @@ may_have_been_in_doubt(const Entry *entry, TimestampTz since)
 	return false;
 }
 
-/* A repeat waits for leases in doubt, for bulk releases, and for the rest of an unreported set. */
+/*
+ * A repeat waits for leases in doubt, for the rest of an unreported set, and for background
+ * calls. Those are left over from bulk releases, or from a second of trouble such as a full disk.
+ */
 static bool
 may_be_put_off(const SqlCall *call, const Entry *repeated)
 {
@@ -207,6 +210,7 @@ may_be_put_off(const SqlCall *call, const Entry *repeated)
 		}
 	}
 	return shape_has_bulk() ||
+		   leeway(call->began_at - USECS_PER_SEC, present) > CLEARLY_NO_OUTAGE ||
 		   (call->attempt->is_varied && repeated->reported_at >= call->began_at);
 }
 
