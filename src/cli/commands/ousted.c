@@ -10,6 +10,7 @@
 #include "cli/commands/ousted.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/commands/rows.h"
 #include "cli/common/message.h"
@@ -19,9 +20,10 @@ enum
 {
 	COLUMN_TOKEN,
 	COLUMN_HOLDER,
-	LOOK_EXPIRES_AT = 2,
+	COLUMN_ACQUIRED_AT,
+	LOOK_EXPIRES_AT = 3,
 	LOOK_BEGAN_AT,
-	HISTORY_RENEWED_AT = 2,
+	HISTORY_RENEWED_AT = 3,
 	HISTORY_JUST_RENEWED
 };
 
@@ -30,13 +32,13 @@ enum
 static const char grants_before[] =
 	"WITH look AS MATERIALIZED"
 	" (SELECT lockfence.lease_clock() - (clock_timestamp() - now()) AS began_at)"
-	" SELECT token, holder, " IN_UTC("expires_at") ", " IN_ISO_8601("began_at")
+	" SELECT token, holder, acquired_at, " IN_UTC("expires_at") ", " IN_ISO_8601("began_at")
 	" FROM look LEFT JOIN lockfence.grants ON name = $1 AND (token = $2 OR $2 IS NULL)"
 	" ORDER BY token";
 
 /* A renewal shows only once it is committed, so the look may have missed a slightly older one. */
 static const char grants_forced[] =
-	"SELECT token, holder, " IN_UTC("renewed_at") ","
+	"SELECT token, holder, acquired_at, " IN_UTC("renewed_at") ","
 	" renewed_at > greatest(acquired_at, $3::timestamptz - interval '250 ms')"
 	" FROM lockfence.history WHERE name = $1 AND (token = $2 OR $2 IS NULL)"
 	" AND reason = 'forced' AND ended_by = current_user AND ended_at >= $3 ORDER BY token";
@@ -63,6 +65,15 @@ token_at(const PGresult *rows, int row)
 	return strtoll(PQgetvalue(rows, row, COLUMN_TOKEN), NULL, 10);
 }
 
+/* An unclaimed grant starts over when its waiter claims it. */
+static bool
+has_same_lease(const PGresult *forced, int row, const PGresult *look, int seen)
+{
+	return *PQgetvalue(forced, row, HISTORY_JUST_RENEWED) != 't' &&
+		   strcmp(PQgetvalue(forced, row, COLUMN_ACQUIRED_AT),
+				  PQgetvalue(look, seen, COLUMN_ACQUIRED_AT)) == 0;
+}
+
 static void
 report_from_history(const PGresult *forced, const PGresult *look)
 {
@@ -76,7 +87,7 @@ report_from_history(const PGresult *forced, const PGresult *look)
 		while (seen < count_grants(look) && token_at(look, seen) < token)
 			seen++;
 		if (seen < count_grants(look) && token_at(look, seen) == token &&
-			*PQgetvalue(forced, row, HISTORY_JUST_RENEWED) != 't')
+			has_same_lease(forced, row, look, seen))
 			message("ousted \"%s\" (token %lld), which may still be working until %s", holder,
 					token, PQgetvalue(look, seen, LOOK_EXPIRES_AT));
 		else

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
@@ -49,12 +50,16 @@ check_room(void)
 	Relation table = table_open(lf_relation_oid(LF_EXPECTED_JOBS), AccessShareLock);
 	SnapshotData dirty;
 	SysScanDesc scan;
+	HeapTuple row;
 	int jobs = 0;
 
 	InitDirtySnapshot(dirty);
 	scan = systable_beginscan(table, InvalidOid, false, &dirty, 0, NULL);
-	while (systable_getnext(scan) != NULL)
-		jobs += !TransactionIdIsValid(dirty.xmax);
+
+	/* A row that is being updated has a newer version. One that is being deleted may come back. */
+	while ((row = systable_getnext(scan)) != NULL)
+		jobs += !TransactionIdIsValid(dirty.xmax) ||
+				ItemPointerEquals(&row->t_self, &row->t_data->t_ctid);
 	systable_endscan(scan);
 	table_close(table, NoLock);
 	if (jobs >= MAX_EXPECTED_JOBS)

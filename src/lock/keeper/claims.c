@@ -122,6 +122,13 @@ claims_allow_for_stall(Batch *batch)
 	}
 }
 
+/* That time is later than the batch's own if the keeper has stalled since it read the clock. */
+static void
+renew_place(const Batch *batch, Claim *claim)
+{
+	claim->lapses_at = batch->keeper->mailbox->last_batch_at + PLACE_LIFETIME;
+}
+
 void
 claim_find_locks(Keeper *keeper, Claim *claim)
 {
@@ -195,7 +202,7 @@ note_visit(Batch *batch, Claim *claim, Call *call)
 	if (call->arguments.keeps_place)
 	{
 		set_lasts(batch, claim, true);
-		claim->lapses_at = batch->at.now + PLACE_LIFETIME;
+		renew_place(batch, claim);
 		visit_add(batch->keeper, call);
 	}
 }
@@ -239,7 +246,7 @@ claim_leave(Batch *batch, Call *call, Outcome outcome)
 
 		if (call->visit != 0 && claim->queued != QUEUED_NOT)
 		{
-			claim->lapses_at = batch->at.now + PLACE_LIFETIME;
+			renew_place(batch, claim);
 			set_lasts(batch, claim, claim->lasts && is_undecided);
 		}
 		detach(call);

@@ -3,6 +3,7 @@ use strict;
 use warnings;
 
 use Lockfence::Client qw(:all);
+use Lockfence::Requests qw(request ask_for);
 use Lockfence::Test   qw(:all);
 use Test::More;
 
@@ -89,6 +90,12 @@ subtest 'a change between the look and the release' => sub {
 	$token   = hold('renewer');
 	$outcome = $release_after->(sub { $db->run(q{SELECT lockfence.renew('a', $1, '2 hours')}, $token) });
 	is($outcome, '0||' . ousted_for_a_ttl('renewer', $token), 'an end that a renewal has outdated is not given');
+
+	$token = hold('last');
+	ask_for($db, request('claimer', 'a'));
+	$db->run(q{SELECT lockfence.release('a', $1)}, $token);
+	$outcome = $release_after->(sub { $token = ask_for($db, request('claimer', 'a')) });
+	is($outcome, '0||' . ousted_for_a_ttl('claimer', $token), 'nor that of a grant that was still unclaimed');
 
 	$db->run('DROP FUNCTION lockfence.force_release; ALTER FUNCTION lockfence.real_force_release RENAME TO force_release');
 };

@@ -137,7 +137,10 @@ subtest 'two transactions reach the limit of jobs together' => sub {
 
 	$_->run('BEGIN') for @sessions;
 	is(join(', ', map { $_->outcome($expect, $_->pid . q{/}) } @sessions), '600, ERROR 54000', 'the second is refused');
-	$_->run('ROLLBACK') for @sessions;
+	$sessions[1]->run('ROLLBACK');
+	$sessions[0]->run('COMMIT; BEGIN; SELECT lockfence.expect_run(name, NULL) FROM lockfence.jobs');
+	is($sessions[1]->outcome($expect, 'other/'), 'ERROR 54000', 'also while the first may yet roll back a removal');
+	$sessions[0]->run('COMMIT');
 };
 
 subtest 'finish wakes those who wait for the run' => sub {
@@ -160,15 +163,22 @@ subtest 'complete cannot reach the keeper' => sub {
 };
 
 subtest 'the newest 100,000 are kept' => sub {
+	my ($onlooker, $keeper) = ($server->session, $server->keeper);
+
+	$server->freeze($keeper);
 	$server->run(<<~'SQL');
 		INSERT INTO lockfence.ended_attempts
 		SELECT number, -number, now(), now(), 'restored', 'run', 'holder', 'failed'
 		FROM generate_series(1001, 104000) AS number
 		SQL
+	$onlooker->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	$server->thaw($keeper);
 	$server->release('newest', try_run('newest', 'a'));
 	$server->await('SELECT count(*) = 100000 FROM lockfence.ended_attempts');
 	is(attempts('newest') . attempts('gone'), 'a failed', 'and the oldest go');
 	cmp_ok($server->run(q{SELECT min(number) FROM lockfence.ended_attempts}), '==', 4002, 'in their order');
+	cmp_ok($onlooker->run(q{SELECT max(n) FROM (SELECT count(*) AS n FROM lockfence.ended_attempts WHERE xmax::text <> '0' GROUP BY xmax::text) AS batches}),
+		'<', 1100, 'a slice in each batch, so that no call waits for long');
 };
 
 done_testing();

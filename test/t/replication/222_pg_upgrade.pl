@@ -6,14 +6,19 @@ use warnings;
 use Lockfence::Calls     qw(acquire new_timeline);
 use Lockfence::StoredState qw(check_state store_state);
 use Lockfence::Session;
-use Lockfence::Test qw(new_node);
+use Lockfence::Test qw(new_node sql);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
 my $old = new_node('old');
 new_timeline($old);
-my $kept = store_state($old);
+my $kept = store_state($old, sub { sql($old, <<~'SQL', db => 'app', user => 'app') });
+	SELECT lockfence.expect_run('export', '1 day');
+	SELECT lockfence.fail('export', 'today', token, 'no disk') FROM lockfence.acquire_once('export', 'today', 'worker');
+	SELECT lockfence.acquire_once('export', 'today', 'worker', '1 hour');
+	SQL
+my $ATTEMPTS = 'SELECT outcome, detail FROM lockfence.attempts ORDER BY token; SELECT name, failures FROM lockfence.jobs';
 $old->stop;
 
 my $new = PostgreSQL::Test::Cluster->new('new');
@@ -37,6 +42,7 @@ command_ok(
 );
 $new->start;
 my $highest = check_state($new, 'app', $kept);
+is(sql($new, $ATTEMPTS, db => 'app'), "failed|no disk\nrunning|\nexport|1", 'the attempts and the expected job came along');
 is($new->safe_psql('app', 'SHOW lockfence.evict_after'), '7s',
 	"the database's settings came along");
 
