@@ -19,6 +19,7 @@
 #define TIME_TO_SETTLE SECONDS(1000)
 #define SEEDS_PER_WRAPPER_RUN 8
 #define SEEDS_PER_PARTIAL_RUN 32
+#define SEEDS_PER_GRACE_RUN 64
 
 Shape shape;
 pg_prng_state generator;
@@ -364,6 +365,33 @@ favour_late_renewals(void)
 	shape.calls = 40;
 }
 
+/* A forced release that is the first to meet a lease with grace that has run out. */
+static void
+favour_forced_ends(void)
+{
+	favour_late_renewals();
+	memset(shape.faults, 0, sizeof(shape.faults));
+	shape.faults[FAULT_NONE] = 1;
+	shape.actions[ACTION_WORK] = 0;
+	shape.actions[ACTION_FORCE] = 4;
+	shape.shortest_ttl = shape.longest_ttl = MILLISECONDS(20);
+	shape.longest_pause = MILLISECONDS(800);
+	shape.longest_wait = MILLISECONDS(1);
+	shape.standbys = shape.synchronous_standbys = 1;
+}
+
+/* A clock that is set between a restart and the first batch. */
+static void
+favour_clock_steps(void)
+{
+	favour_late_renewals();
+	shape.actions[ACTION_WORK] = shape.faults[FAULT_INVALIDATION] = 0;
+	shape.faults[FAULT_CLOCK_STEP] = 24;
+	shape.most_steps_between_faults = 20;
+	shape.longest_fault = SECONDS(6);
+	shape.calls = 20;
+}
+
 /* Wrappers that finish or fail a run, around work that may complete it and roll back. */
 static void
 add_wrappers(void)
@@ -471,6 +499,9 @@ run_seed(long seed)
 		favour_partial_repeats();
 	else if (seed % SEEDS_PER_WRAPPER_RUN == 0)
 		add_wrappers();
+	else if ((seed + 1) % SEEDS_PER_GRACE_RUN == 0 && !shape_has_visits() &&
+			 !shape_has_large_calls())
+		(one_in(2) ? favour_forced_ends : favour_clock_steps)();
 	run_processes(direct);
 	return calls_made;
 }
