@@ -11,8 +11,6 @@
  */
 #include "postgres.h"
 
-#include "storage/lmgr.h"
-
 #include "lock/keeper/admission.h"
 #include "lock/keeper/claims.h"
 #include "lock/keeper/grants.h"
@@ -260,7 +258,7 @@ check_run(Batch *batch, Claim *claim, bool repeats)
 	RunRecord record;
 
 	batch->risk = RISK_CALL;
-	if (!ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), RowExclusiveLock))
+	if (!try_to_lock_runs())
 	{
 		/* The table may be locked for long. A repeat has its grant, and no place to lose. */
 		claim->prospect = PROSPECT_RUNS_LOCKED;

@@ -9,19 +9,12 @@
  */
 #include "postgres.h"
 
-#include "storage/lmgr.h"
 #include "utils/acl.h"
 
 #include "lock/keeper/completion.h"
 #include "lock/keeper/grants.h"
 #include "lock/keeper/queue.h"
 #include "lock/model/policies.h"
-
-static bool
-try_to_lock_runs(void)
-{
-	return ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), RowExclusiveLock);
-}
 
 /* Anyone can read a token, but who may not take a lock must not decide whether its runs happen. */
 static Outcome
@@ -149,16 +142,6 @@ finish_run(Batch *batch, Call *call)
 	if (outcome != OUTCOME_NONE)
 		require_proof(call, PROOF_NEW_COMMIT);
 	return outcome;
-}
-
-void
-look_for_completion(Grant *grant)
-{
-	RunRecord record;
-
-	if (grant->completed_at == 0 && grant->lease.run[0] != '\0' && try_to_lock_runs() &&
-		runs_find(grant->name, grant->lease.run, &record) && record.token == grant->lease.token)
-		grant->completed_at = record.completed_at;
 }
 
 void

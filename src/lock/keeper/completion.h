@@ -17,7 +17,4 @@ extern void review_completion(Batch *batch, const Call *call, const CallItem *it
 /* Call it once the batch has applied its calls. */
 extern void wake_waiters_for_runs(Batch *batch);
 
-/* Sets Grant.completed_at, if the grant's run has been completed under its token. */
-extern void look_for_completion(Grant *grant);
-
 #endif

@@ -8,9 +8,9 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 
 #include "lock/keeper/claims.h"
-#include "lock/keeper/completion.h"
 #include "lock/keeper/grants.h"
 #include "lock/keeper/queue.h"
 #include "lock/model/policies.h"
@@ -38,6 +38,22 @@ grant_lift_hold(Batch *batch, Lock *lock, Grant *grant)
 {
 	Assert(grant->lease.released);
 	hold_back_until(batch, lock, grant, LEASE_ENDED);
+}
+
+bool
+try_to_lock_runs(void)
+{
+	return ConditionalLockRelationOid(lf_relation_oid(LF_RUNS), RowExclusiveLock);
+}
+
+void
+look_for_completion(Grant *grant)
+{
+	RunRecord record;
+
+	if (grant->completed_at == 0 && grant->lease.run[0] != '\0' && try_to_lock_runs() &&
+		runs_find(grant->name, grant->lease.run, &record) && record.token == grant->lease.token)
+		grant->completed_at = record.completed_at;
 }
 
 /* A grant that nobody was told of is no attempt. */

@@ -34,6 +34,12 @@ extern void grant_end(Batch *batch, Lock *lock, Grant *grant, EndReason reason, 
 extern void grant_end_in_background(Batch *batch, Lock *lock, Grant *grant, EndReason reason,
 									const Call *call);
 
+/* A batch can do without the table of runs, so it may not have that lock yet. */
+extern bool try_to_lock_runs(void);
+
+/* Sets Grant.completed_at, if the grant's run has been completed under its token. */
+extern void look_for_completion(Grant *grant);
+
 /* Frees the place of a grant that is held back. */
 extern void grant_lift_hold(Batch *batch, Lock *lock, Grant *grant);
 

@@ -34,9 +34,9 @@
 #include "lock/keeper/outage.h"
 #include "lock/keeper/queue.h"
 #include "lock/keeper/recovery.h"
+#include "lock/keeper/sleepers.h"
 #include "lock/keeper/sweep.h"
 #include "lock/keeper/tokens.h"
-#include "lock/keeper/visits.h"
 
 #define HOUSEKEEPING_INTERVAL MILLISECONDS(250)
 #define ROSTERS_INTERVAL (10 * USECS_PER_SEC)
@@ -127,7 +127,7 @@ run_batch(Keeper *keeper, Job job)
 	else if (job == JOB_KEEP_HOUSE)
 		keep_house(batch);
 	serve_queues(batch);
-	visits_review(batch);
+	sleepers_review(batch);
 	batch_commit(batch);
 	sweep_note_writes(batch);
 }

@@ -1,6 +1,6 @@
 /*
  * visits.h
- *		When a statement of enqueue sleeps, and when it returns.
+ *		The calls of one statement of enqueue, and whether it has news.
  */
 #ifndef LOCKFENCE_VISITS_H
 #define LOCKFENCE_VISITS_H
@@ -15,8 +15,5 @@ extern void visit_note_decision(Keeper *keeper, Call *call);
 
 /* Has that visit return, if it is still the latest of its process. */
 extern void visit_end(Keeper *keeper, int process, uint64 id);
-
-/* Decides the calls of the visits that may not sleep on. It follows serve_queues. */
-extern void visits_review(Batch *batch);
 
 #endif

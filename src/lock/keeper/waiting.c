@@ -117,7 +117,7 @@ wait_or_refuse(Batch *batch, Claim *claim, TimestampTz wake_at)
 		Call *call = call_of_link(iter.cur);
 		TimestampTz until = stays_until(call);
 
-		/* visits.c decides a call that keeps its place. */
+		/* sleepers.c decides a call that keeps its place. */
 		if (batch->at.now < until)
 		{
 			wake_at = Min(wake_at, until);
