@@ -199,8 +199,7 @@ grant_selected(Batch *batch, Claim *claim)
 	return token;
 }
 
-/* Whether a repeat is the first to report its grants. It then stands for the claim that got them.
- */
+/* Whether a repeat is the first to report its grants, and so stands for their maker. */
 static bool
 takes_over_grants(Batch *batch, Claim *claim, int64 token)
 {

@@ -94,13 +94,15 @@ record_run(Batch *batch, Call *call, RunRecord *outdated)
 						.owner = call->arguments.terms.owner,
 						.completed_at = batch->at.now,
 						.keep_until = batch->at.now + DEFAULT_KEEP};
+	Outcome permission;
 
 	if (grant == NULL)
 		return OUTCOME_STALE_TOKEN;
 	if (lease_is_over(&grant->lease, batch->at))
 		return OUTCOME_NONE; /* it is in doubt, which a later batch will settle */
-	if (may_complete(call, grant) != OUTCOME_YES)
-		return may_complete(call, grant);
+	permission = may_complete(call, grant);
+	if (permission != OUTCOME_YES)
+		return permission;
 	if (grant->lease.complete_was_called)
 		return OUTCOME_NO;
 
