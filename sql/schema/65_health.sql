@@ -1,10 +1,23 @@
 
 -- Health: does this configuration keep the guarantees?
 
+CREATE FUNCTION lockfence.keeper_facts(
+    OUT keeper_pid integer,
+    OUT silent_for float8,    -- seconds since its last batch, of which it makes four a second
+    OUT failed_since float8)  -- seconds since an error ended a keeper, unless a batch has followed
+LANGUAGE c VOLATILE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'lockfence_keeper_facts';
+COMMENT ON FUNCTION lockfence.keeper_facts IS 'internal: whether the keeper gets its work done';
+GRANT EXECUTE ON FUNCTION lockfence.keeper_facts TO PUBLIC;
+
 CREATE OR REPLACE VIEW lockfence.health (item, ok, detail) AS
 WITH facts AS MATERIALIZED (
     SELECT f.*,
            quorum.*,
+           keeper.*,
+           -- By then a call with the default timeout has failed.
+           coalesce(silent_for >= 5, false) AS keeper_is_stuck,
+           -- Only the next call can tell whether the error is still there, and none may come.
+           coalesce(failed_since < 60, false) AS keeper_has_failed,
            (automatic OR min_standbys > 0) AND EXISTS (SELECT FROM lockfence.standby_memory) AS remembered,
            pg_is_in_recovery() AS on_standby,
            greatest(configured, min_standbys) AS required,
@@ -20,6 +33,7 @@ WITH facts AS MATERIALIZED (
            ahead.*
     FROM lockfence.health_facts() AS f,
          lockfence.quorum_facts() AS quorum,
+         lockfence.keeper_facts() AS keeper,
          (SELECT string_agg(table_name::text, ', ' ORDER BY table_name::text) AS ahead_of_counter,
                  coalesce(bool_or(was_restored), false) AS counter_was_lost
           FROM lockfence.tables_ahead_of_counter) AS ahead
@@ -185,6 +199,19 @@ FROM facts,
                 END ||
             'as by a dump made with -T ''lockfence.*'', -N lockfence, --schema or --table. Restore a whole '
             'dump, or call lockfence.advance_tokens with the highest token ever issued.'
+        END),
+
+    ('keeper', NOT (keeper_is_stuck OR keeper_has_failed), CASE
+        WHEN keeper_is_stuck THEN
+            format('The keeper, process %s, has got nothing done for %s seconds, so lock calls fail. See in '
+                   'pg_stat_activity what it waits for: the disk, or a command that has locked one of its tables. '
+                   'If it has been stopped, send it SIGCONT.', keeper_pid, floor(silent_for))
+        WHEN keeper_has_failed THEN
+            'An error has ended the keeper, and no lock call has succeeded since. The server log has that error.'
+        WHEN keeper_pid IS NOT NULL THEN
+            'The keeper is at work.'
+        ELSE
+            'No keeper runs. A lock call on the primary starts one.'
         END)
 ) AS verdict (item, ok, detail);
 COMMENT ON VIEW lockfence.health IS 'whether this configuration keeps the guarantees, and what to change';

@@ -3,12 +3,18 @@
 
 -- Prometheus wants the samples of a family together, and buckets in rising order.
 CREATE OR REPLACE VIEW lockfence.metrics AS
+WITH health AS MATERIALIZED (
+    SELECT item, ok FROM lockfence.health
+), keeper AS MATERIALIZED (
+    -- One that is stuck may hold a page of the lock table, or the queues, and reading them would wait.
+    SELECT ok FROM health WHERE item = 'keeper'
+)
 SELECT 'lockfence_' || family || suffix AS name, labels, value
 FROM (
     SELECT counter.key || '_total', '', NULL::float8, '{}'::jsonb, counter.value::float8
     FROM lockfence.stats, jsonb_each(to_jsonb(stats)) AS counter
     UNION ALL
-    SELECT 'locks', '', NULL, '{}', count(*) FROM lockfence.locks
+    SELECT 'locks', '', NULL, '{}', (SELECT count(*) FROM lockfence.locks) WHERE (SELECT ok FROM keeper)
     UNION ALL
     -- A waiter for a set of locks stands in several queues.
     SELECT gauge.family, '', NULL, '{}', gauge.value
@@ -17,14 +23,15 @@ FROM (
           FROM lockfence.read_waiters()) AS queues,
          LATERAL (VALUES ('waiters', waiters), ('longest_wait_seconds', greatest(longest, 0))
                  ) AS gauge (family, value)
+    WHERE (SELECT ok FROM keeper)
     UNION ALL
     SELECT gauge.family, '', NULL, jsonb_build_object('name', name), gauge.value
     FROM lockfence.jobs,
          LATERAL (VALUES ('job_overdue', overdue::integer), ('job_failures', failures)) AS gauge (family, value)
-    WHERE has_table_privilege('lockfence.jobs', 'SELECT')
+    WHERE has_table_privilege('lockfence.jobs', 'SELECT') AND (SELECT ok FROM keeper)
     UNION ALL
     SELECT 'health_ok', '', NULL, jsonb_build_object('item', item), (ok IS TRUE)::integer
-    FROM lockfence.health
+    FROM health
     UNION ALL
     SELECT histogram || '_seconds', sample.suffix, bound, sample.labels, sample.value
     FROM lockfence.read_histograms(),

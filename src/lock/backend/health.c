@@ -24,6 +24,7 @@
 
 #include "common/result_row.h"
 #include "common/settings.h"
+#include "lock/ipc/clock.h"
 #include "lock/ipc/launch.h"
 #include "lock/ipc/receivers.h"
 
@@ -172,5 +173,31 @@ lockfence_quorum_facts(PG_FUNCTION_ARGS)
 					  Int32GetDatum(receivers_catching_up())};
 	bool nulls[lengthof(values)] = {false};
 
+	PG_RETURN_DATUM(lf_result_row(fcinfo, lengthof(values), values, nulls));
+}
+
+static Datum
+seconds_since(uint64 time)
+{
+	return Float8GetDatum((double) (lf_clock_now() - (TimestampTz) time) / USECS_PER_SEC);
+}
+
+PG_FUNCTION_INFO_V1(lockfence_keeper_facts);
+Datum
+lockfence_keeper_facts(PG_FUNCTION_ARGS)
+{
+	int pid = lf_keeper_pid();
+	Datum values[] = {Int32GetDatum(pid), 0, 0};
+	bool nulls[] = {pid == 0, pid == 0, true};
+
+	if (!RecoveryInProgress())
+	{
+		Mailbox *mailbox = mailbox_of(lf_current_install());
+		uint64 failed_at = pg_atomic_read_u64(&mailbox->failed_at);
+
+		values[1] = seconds_since(pg_atomic_read_u64(&mailbox->worked_at));
+		values[2] = seconds_since(failed_at);
+		nulls[2] = failed_at == 0;
+	}
 	PG_RETURN_DATUM(lf_result_row(fcinfo, lengthof(values), values, nulls));
 }

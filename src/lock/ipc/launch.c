@@ -185,14 +185,13 @@ lf_ensure_keeper(void)
 int
 lf_keeper_pid(void)
 {
-	Mailbox *mailbox;
-	int pid;
+	const PGPROC *keeper;
 
 	if (RecoveryInProgress())
 		return 0;
-	mailbox = mailbox_of(lf_current_install());
-	LWLockAcquire(&mailbox->lock, LW_SHARED);
-	pid = mailbox->keeper != NULL ? mailbox->keeper->pid : 0;
-	LWLockRelease(&mailbox->lock);
-	return pid;
+
+	/* A keeper that is stuck may hold the mailbox's lock. */
+	keeper = ((volatile Mailbox *) mailbox_of(lf_current_install()))->keeper;
+	pg_read_barrier();
+	return keeper != NULL ? keeper->pid : 0;
 }

@@ -277,6 +277,8 @@ publish(Batch *batch)
 		gather_begin(mailbox, batch->decided_calls, batch->must_flush);
 	}
 	LWLockRelease(&mailbox->lock);
+	pg_atomic_write_u64(&mailbox->worked_at, batch->at.now);
+	pg_atomic_write_u64(&mailbox->failed_at, 0);
 
 	batch->new_claims = NIL;
 	foreach(cell, batch->ended_claims)

@@ -36,6 +36,7 @@ leave_mailbox(int code, Datum argument)
 {
 	Keeper *keeper = (Keeper *) DatumGetPointer(argument);
 	Mailbox *mailbox = keeper->mailbox;
+	TimestampTz now;
 
 	LWLockReleaseAll();
 	if (mailbox->keeper != MyProc)
@@ -45,8 +46,10 @@ leave_mailbox(int code, Datum argument)
 
 	LWLockAcquire(&mailbox->lock, LW_EXCLUSIVE);
 	mailbox->keeper = NULL;
-	mailbox->launch_after =
-		lf_clock_now() + (keeper->has_failed ? PAUSE_AFTER_FAILURE : PAUSE_AFTER_EXIT);
+	now = lf_clock_now();
+	mailbox->launch_after = now + (keeper->has_failed ? PAUSE_AFTER_FAILURE : PAUSE_AFTER_EXIT);
+	if (keeper->has_failed)
+		pg_atomic_write_u64(&mailbox->failed_at, now);
 	mailbox->resume_at = keeper->resume_at;
 	for (Stage stage = 0; stage < STAGE_COUNT; stage++)
 	{
@@ -73,6 +76,8 @@ lifecycle_begin(Keeper *keeper)
 	vacant = mailbox->keeper == NULL;
 	if (vacant)
 	{
+		pg_atomic_write_u64(&mailbox->worked_at, keeper->began_at);
+		pg_write_barrier();
 		mailbox->keeper = MyProc;
 		mailbox->last_busy = keeper->began_at;
 		mailbox->asked_to_yield = mailbox->lacks_slot = false;
