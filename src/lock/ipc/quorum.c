@@ -96,6 +96,10 @@ quorum_reached(Quorum quorum, XLogRecPtr position)
 	if (quorum.configured > 0 && !server_has_confirmed(position))
 		return false;
 
+	/* A diverged node can have pushed the server's position far ahead, and that never falls. */
+	if (quorum.configured > 0 && !receivers_chosen_have_flushed(position))
+		return false;
+
 	tally = tally_at(position);
 	if (tally.synchronous < quorum.standbys)
 		return false;

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "replication/syncrep.h"
 #include "replication/walsender.h"
 
 #include "common/compat.h"
@@ -56,6 +57,28 @@ receivers_next(int *slot, Receiver *receiver)
 			return true;
 	}
 	return false;
+}
+
+bool
+receivers_chosen_have_flushed(XLogRecPtr position)
+{
+	SyncRepStandbyData *chosen;
+	bool all = true;
+	int count;
+
+	if (SyncRepConfig == NULL || SyncRepConfig->syncrep_method != SYNC_REP_PRIORITY)
+		return true;
+
+	count = SyncRepGetCandidateStandbys(&chosen);
+	for (int i = 0; all && i < count; i++)
+	{
+		Receiver receiver;
+
+		all = read_receiver(&WalSndCtl->walsnds[chosen[i].walsnd_index], &receiver) &&
+			  receiver.sender_pid == chosen[i].pid && receiver.flushed >= position;
+	}
+	pfree(chosen);
+	return all;
 }
 
 int

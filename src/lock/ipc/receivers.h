@@ -21,6 +21,12 @@ typedef struct Receiver
  */
 extern bool receivers_next(int *slot, Receiver *receiver);
 
+/*
+ * Under FIRST, whether each standby that the server now calls synchronous has
+ * flushed that position. ANY chooses none, so then this is true.
+ */
+extern bool receivers_chosen_have_flushed(XLogRecPtr position);
+
 /* Standbys that are connected, but have yet to catch up. No lock call waits for them. */
 extern int receivers_catching_up(void);
 

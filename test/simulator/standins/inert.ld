@@ -90,6 +90,7 @@ SECTIONS
 	PROVIDE(lf_catalog_is_current = return_one);
 	PROVIDE(lf_history_rows = return_one);
 	PROVIDE(policy_admits_role = return_one);
+	PROVIDE(receivers_chosen_have_flushed = return_one);
 	PROVIDE(store_file = return_one);
 }
 INSERT AFTER .text;

@@ -7,6 +7,7 @@ use warnings;
 use Lockfence::Calls qw(acquire all_fail_with start_call $IMPATIENT);
 use Lockfence::Cluster;
 use Lockfence::Test qw(session sql);
+use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
@@ -18,6 +19,8 @@ my $before = session($old);
 my $token  = acquire($before, 'held');
 
 $before->run(q{SELECT lockfence.complete('held', 'run', $1)}, $token);
+
+$new->backup('for_spare');
 
 # The fork must lie within one segment, and the old primary be well ahead.
 sql($old, 'SELECT pg_switch_wal(); CREATE TABLE before_fork ()');
@@ -49,6 +52,26 @@ all_fail_with(
 	)
 );
 cmp_ok(scalar(() = slurp_file($old->logfile) =~ /started (?:streaming WAL|WAL streaming)/g), '>', 1, 'though it kept trying');
+
+subtest 'under FIRST, a standby of lower priority does not stand in' => sub {
+	my $take  = q{SELECT lockfence.acquire('first', 'x', '1 hour')};
+	my $spare = PostgreSQL::Test::Cluster->new('spare');
+
+	$cluster->stop($old);
+	$spare->init_from_backup($new, 'for_spare', has_streaming => 1);
+	$spare->start;
+	$cluster->demote($other);
+	$cluster->start($other);
+	$admin->run(sprintf q{ALTER SYSTEM SET synchronous_standby_names = 'FIRST 1 (a, %s, spare)'}, $other->name);
+	$new->reload;
+	$admin->await(q{SELECT array_agg(sync_state ORDER BY sync_priority) = '{sync,potential}' FROM pg_stat_replication});
+
+	$cluster->freeze($other);
+	is(session($new, options => $IMPATIENT)->sqlstate($take), 'LF003', 'for one that hangs');
+	$cluster->stop($other);
+	is($admin->sqlstate(q{SELECT lockfence.acquire('second', 'x')}), '00000', 'until it is the synchronous one');
+	$spare->stop('immediate');
+};
 
 $cluster->rejoin($old);
 like(acquire($admin, 'after'), qr/^\d+$/, 'made anew, it confirms');
