@@ -13,6 +13,7 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
+#include "common/latest_rows.h"
 #include "lock/model/history.h"
 #include "lock/model/tables.h"
 
@@ -116,9 +117,9 @@ history_find(const char *name, int64 token, Ending *ending)
 	table = table_open_checked(LF_HISTORY, AccessShareLock, column_types, COLUMN_COUNT);
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	ScanKeyInit(&key, COLUMN_TOKEN + 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(token));
-	scan =
-		systable_beginscan(table, lf_relation_oid(LF_HISTORY_TOKEN_INDEX), true, snapshot, 1, &key);
-	while (!found && (row = systable_getnext(scan)) != NULL)
+	scan = systable_beginscan(table, lf_relation_oid(LF_HISTORY_TOKEN_INDEX), true,
+							  lf_scan_snapshot(snapshot), 1, &key);
+	while (!found && (row = lf_next_visible_row(scan, snapshot)) != NULL)
 		found = decode_if_named(table, row, name, ending);
 	systable_endscan(scan);
 	UnregisterSnapshot(snapshot);

@@ -16,6 +16,7 @@
 
 #include "common/compat.h"
 #include "common/indexes.h"
+#include "common/latest_rows.h"
 #include "lock/model/runs.h"
 #include "lock/model/tables.h"
 
@@ -99,10 +100,9 @@ runs_find(const char *name, const char *run, RunRecord *record)
 {
 	Relation table = open_table();
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	SysScanDesc scan = scan_run(table, snapshot, name, run);
-	HeapTuple row;
+	SysScanDesc scan = scan_run(table, lf_scan_snapshot(snapshot), name, run);
+	HeapTuple row = lf_next_visible_row(scan, snapshot);
 
-	row = systable_getnext(scan);
 	*record = (RunRecord){.name = name, .run = run};
 	if (row != NULL)
 		decode(table, row, record);

@@ -21,6 +21,7 @@
 
 #include "common/compat.h"
 #include "common/indexes.h"
+#include "common/latest_rows.h"
 #include "lock/model/store.h"
 #include "lock/model/tables.h"
 
@@ -189,7 +190,8 @@ store_seek(Store *store, const char *name)
 		Relation index = index_open(lf_relation_oid(LF_LEASES_INDEX), AccessShareLock);
 
 		store->slot = table_slot_create(store->table, NULL);
-		store->scan = compat_index_beginscan(store->table, index, store->snapshot, 1);
+		store->scan =
+			compat_index_beginscan(store->table, index, lf_scan_snapshot(store->snapshot), 1);
 	}
 	ScanKeyInit(&key, 1, HTEqualStrategyNumber, F_TEXTEQ, CStringGetTextDatum(name));
 	index_rescan(store->scan, &key, 1, NULL, 0);
@@ -217,7 +219,8 @@ store_next(Store *store, Grant *grant)
 		HeapTuple row = ExecFetchSlotHeapTuple(store->slot, false, NULL);
 
 		/* The index knows only hashes. */
-		if (read_if_named(store, row, store->sought, grant))
+		if (lf_row_is_visible(store->table, store->slot, store->snapshot) &&
+			read_if_named(store, row, store->sought, grant))
 			return true;
 	}
 	return false;
@@ -241,7 +244,7 @@ static SysScanDesc
 scan_shared_tokens(const Store *store, ScanKey key)
 {
 	return systable_beginscan(store->table, lf_relation_oid(LF_LEASES_TOKEN_INDEX), true,
-							  store->snapshot, 1, key);
+							  lf_scan_snapshot(store->snapshot), 1, key);
 }
 
 static bool
@@ -255,7 +258,7 @@ find_shared(const Store *store, const char *name, int64 token, Grant *grant)
 	ScanKeyInit(&key, COLUMN_SHARED_TOKEN + 1, BTEqualStrategyNumber, F_INT8EQ,
 				Int64GetDatum(token));
 	scan = scan_shared_tokens(store, &key);
-	while (!found && (row = systable_getnext(scan)) != NULL)
+	while (!found && (row = lf_next_visible_row(scan, store->snapshot)) != NULL)
 		found = read_if_named(store, row, name, grant) && grant->lease.token == token;
 	systable_endscan(scan);
 	return found;
@@ -272,7 +275,7 @@ all_shared_tokens_are_indexed(const Store *store)
 	ScanKeyEntryInitialize(&key, SK_ISNULL | SK_SEARCHNULL, COLUMN_SHARED_TOKEN + 1,
 						   InvalidStrategy, InvalidOid, InvalidOid, InvalidOid, (Datum) 0);
 	scan = scan_shared_tokens(store, &key);
-	all = systable_getnext(scan) == NULL;
+	all = lf_next_visible_row(scan, store->snapshot) == NULL;
 	systable_endscan(scan);
 	return all;
 }
