@@ -30,6 +30,10 @@ WITH facts AS MATERIALIZED (
             FROM lockfence.tables_without_fence) AS without_fence,
            (SELECT string_agg(format('%s (pid %s)', to_json(application_name), pid), ', ' ORDER BY pid)
             FROM unnest(unpromotable) AS pid LEFT JOIN pg_stat_activity USING (pid)) AS mere_receivers,
+           (SELECT string_agg(format('%L lists %I', prefix, role), ', ' ORDER BY prefix, role)
+            FROM (SELECT DISTINCT prefix, role FROM lockfence.lock_policies, unnest(roles) AS role
+                  WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = role)
+                  ORDER BY prefix, role LIMIT 20) AS absent) AS absent_roles,
            ahead.*
     FROM lockfence.health_facts() AS f,
          lockfence.quorum_facts() AS quorum,
@@ -212,6 +216,15 @@ FROM facts,
             'The keeper is at work.'
         ELSE
             'No keeper runs. A lock call on the primary starts one.'
+        END),
+
+    ('policies', absent_roles IS NULL, CASE
+        WHEN absent_roles IS NULL THEN
+            'Every role that a policy lists exists.'
+        ELSE
+            'A policy lists a role that does not exist' ||
+            CASE WHEN has_table_privilege('lockfence.policies', 'SELECT') THEN ': ' || absent_roles ELSE '' END ||
+            '. If it has been renamed, it can no longer acquire or renew those locks. Call lockfence.set_policy again.'
         END)
 ) AS verdict (item, ok, detail);
 COMMENT ON VIEW lockfence.health IS 'whether this configuration keeps the guarantees, and what to change';

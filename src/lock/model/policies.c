@@ -20,6 +20,7 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
+#include "common/latest_rows.h"
 #include "lock/model/policies.h"
 #include "lock/model/tables.h"
 
@@ -111,14 +112,15 @@ read_policies(void)
 {
 	Relation table = table_open_checked(LF_POLICIES, AccessShareLock, column_types, COLUMN_COUNT);
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	SysScanDesc scan = systable_beginscan(table, InvalidOid, false, snapshot, 0, NULL);
+	SysScanDesc scan =
+		systable_beginscan(table, InvalidOid, false, lf_scan_snapshot(snapshot), 0, NULL);
 	const Policy *previous = &no_policy;
 	ListCell *cell;
 	HeapTuple row;
 
 	/* For a list of roles that is long enough to be toasted. */
 	PushActiveSnapshot(snapshot);
-	while ((row = systable_getnext(scan)) != NULL)
+	while ((row = lf_next_visible_row(scan, snapshot)) != NULL)
 		add_policy(table, row);
 	PopActiveSnapshot();
 	systable_endscan(scan);
@@ -202,7 +204,7 @@ lists_role(const Policy *policy, Oid role)
 	{
 		Oid named = get_role_oid(lfirst(cell), true);
 
-		if (OidIsValid(named) && is_member_of_role(role, named))
+		if (OidIsValid(named) && has_privs_of_role(role, named))
 			return true;
 	}
 	return false;

@@ -59,6 +59,37 @@ subtest 'an answer about a role is not kept past a change' => sub {
 	$server->run('ALTER ROLE former RENAME TO team');
 };
 
+subtest 'a member that cannot use the rights of the role' => sub {
+	my $take = q{SELECT lockfence.acquire_shared('rights/a', 'x')};
+
+	# From PostgreSQL 16, whoever creates a role becomes such a member of it.
+	$server->run('CREATE ROLE creator LOGIN CREATEROLE; CREATE ROLE nominal LOGIN NOINHERIT');
+	$server->run('GRANT USAGE ON SCHEMA lockfence TO creator, nominal');
+	$server->session(user => 'creator')->run('CREATE ROLE made');
+	$server->run(q{GRANT USAGE ON SCHEMA lockfence TO made; SELECT lockfence.set_policy('rights/', roles => '{made}')});
+	my $has_options = $server->run('SHOW server_version_num') >= 160_000;
+	$server->run('GRANT made TO nominal' . ($has_options ? ' WITH INHERIT FALSE, SET FALSE' : q{}));
+
+	for my $role (qw(creator nominal)) {
+		is($server->session(user => $role)->sqlstate($_), '42501', "$role is refused")
+			for $take, q{SELECT lockfence.expect_run('rights/a', '1 day')};
+	}
+	$server->run('GRANT made TO nominal WITH SET TRUE') if $has_options;
+	is($server->session(user => 'nominal')->sqlstate("SET ROLE made; $take"), '00000', 'but not once it has become that role');
+};
+
+subtest 'health names a policy whose role is gone' => sub {
+	my $item = q{SELECT ok, detail FROM lockfence.health WHERE item = 'policies'};
+
+	like($server->run($item), qr/^t/, 'and no other');
+	$server->run('ALTER ROLE made RENAME TO remade');
+	like($server->run($item), qr/^f.*: 'rights\/' lists made[.] .*set_policy/, 'after a renaming');
+	$server->run('REVOKE SELECT ON lockfence.policies FROM PUBLIC');
+	like($server->session(user => 'team')->run($item), qr/^f(?!.*(?:rights|made))/, 'but not to a role that may not read policies');
+	$server->run(q{SELECT lockfence.set_policy('rights/', roles => '{remade}')});
+	like($server->run($item), qr/^t/, 'until it is set again');
+};
+
 subtest 'the size of policies' => sub {
 	my $set  = q{SELECT lockfence.set_policy($1, array_fill('team'::name, ARRAY[$2::int]))};
 	my $fill = q{INSERT INTO lockfence.lock_policies SELECT 'full/' || i, $1, NULL, NULL, false FROM generate_series(1, $2) AS i};
