@@ -68,6 +68,7 @@ ISOLATION_OPTS = --inputdir=test --outputdir=. $(REGRESS_OPTS)
 PROPERTY_TESTS := $(patsubst %.c,%.test,$(wildcard test/property/*.c))
 DEPENDENCY_FILES := $(wildcard $(OBJS:.o=.d) test/property/*.d)
 EXTRA_CLEAN = .library-flags .client-flags $(PROPERTY_TESTS) tmp_check lockfence-*.zip *.deb \
+	lockfence-*.whl lockfence-*.tgz clients/node/dist clients/node/node_modules \
 	$(wildcard src/*.[od] src/*/*.[od] src/*/*/*.[od] test/property/*.d)
 
 include $(PGXS)

@@ -7,8 +7,12 @@ $(filter-out bench deb test-release,$(STANDALONE)): export with_asserts ?= yes
 NEED = test/scripts/need-packages test/packages/build
 STAGE = exec test/scripts/stage
 
+# Runs in one checkout take turns to build, on the same lock as the stage's.
+NODE_LIBRARY = flock Makefile $(MAKE) -s -C clients node-library
+
 test:
 	@$(NEED) test/packages/test
+	@$(NODE_LIBRARY)
 	@$(STAGE) test/scripts/run-tests $(TESTS)
 
 sandbox:
@@ -19,10 +23,23 @@ demo:
 	@$(NEED)
 	@$(STAGE) test/demo/run
 
-chaos bench test-patroni test-drivers: SUITE = test/$(@:test-%=%)
-chaos bench test-patroni test-drivers:
-	@$(NEED) test/packages/test $(wildcard $(SUITE)/packages)
-	@$(STAGE) $(if $(filter chaos bench,$@),--with-git) $(SUITE)/run $(ARGS)
+chaos:
+	@$(NEED) test/packages/test
+	@$(STAGE) --with-git test/chaos/run $(ARGS)
+
+bench:
+	@$(NEED) test/packages/test test/bench/packages
+	@$(NODE_LIBRARY)
+	@$(STAGE) --with-git test/bench/run $(ARGS)
+
+test-patroni:
+	@$(NEED) test/packages/test test/patroni/packages
+	@$(STAGE) test/patroni/run $(ARGS)
+
+test-drivers:
+	@$(NEED) test/packages/test test/drivers/packages
+	@$(NODE_LIBRARY)
+	@exec test/scripts/with-python test/scripts/stage test/drivers/run $(ARGS)
 
 simulate:
 	@$(NEED)
@@ -49,6 +66,7 @@ deb:
 test-sanitize: export COPT = -fsanitize=address,undefined -fno-sanitize-recover=all
 test-sanitize:
 	@$(NEED) test/packages/test
+	@$(NODE_LIBRARY)
 	@$(STAGE) test/scripts/sanitize $(TESTS)
 
 test-package:
