@@ -3,8 +3,8 @@
  *		Shared memory, without shared_preload_libraries.
  *
  * A library loaded after server start cannot reserve shared memory, but a few
- * bytes always fit in the server's slack. They hold the handle of a dynamic
- * area, which is pinned, so that it lasts until the server stops. A process
+ * bytes fit in the server's slack, unless others have used that up. They hold the
+ * handle of a dynamic area, which is pinned, so that it lasts until the server stops. A process
  * maps it on first use and keeps it. AddinShmemInitLock guards the root.
  *
  * Once new files are installed, two versions of this library can meet in one
@@ -14,6 +14,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -40,6 +41,9 @@ typedef struct Root
 
 StaticAssertDecl(sizeof(Root) <= ROOT_SIZE, "the root must keep its size");
 
+static shmem_request_hook_type next_request_hook;
+static shmem_startup_hook_type next_startup_hook;
+
 static Root *root;
 static dsa_area *area;
 static dshash_table *tables[LF_TABLE_COUNT];
@@ -50,6 +54,7 @@ static Root *
 find_root(bool *found)
 {
 	Root *volatile address = NULL;
+	volatile bool lacks_memory = false;
 
 	PG_TRY();
 	{
@@ -57,12 +62,50 @@ find_root(bool *found)
 	}
 	PG_CATCH();
 	{
-		if (geterrcode() == ERRCODE_OUT_OF_MEMORY)
-			PG_RE_THROW();
+		lacks_memory = geterrcode() == ERRCODE_OUT_OF_MEMORY;
 		FlushErrorState();
 	}
 	PG_END_TRY();
+	if (lacks_memory)
+		ereport(
+			ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of shared memory for lockfence"),
+			errdetail(
+				"Something else has used up the server's spare shared memory before lockfence was first used."),
+			errhint(
+				"Restart the server. Adding lockfence to shared_preload_libraries keeps this from happening again."));
+	if (address != NULL && !*found)
+		*address = (Root){.layout = LAYOUT, .tranche = LWLockNewTrancheId()};
 	return address;
+}
+
+static void
+request_root(void)
+{
+	if (next_request_hook != NULL)
+		next_request_hook();
+	RequestAddinShmemSpace(ROOT_SIZE);
+}
+
+/* No other process runs yet. */
+static void
+make_root(void)
+{
+	bool found = true;
+
+	if (next_startup_hook != NULL)
+		next_startup_hook();
+	(void) find_root(&found);
+}
+
+void
+lf_shared_reserve(void)
+{
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+	next_request_hook = shmem_request_hook;
+	shmem_request_hook = request_root;
+	next_startup_hook = shmem_startup_hook;
+	shmem_startup_hook = make_root;
 }
 
 static void
@@ -74,14 +117,12 @@ attach(void)
 
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	root = find_root(&found);
-	if (root == NULL || (found && root->layout != LAYOUT))
+	if (root == NULL || root->layout != LAYOUT)
 		ereport(ERROR, errcode(ERRCODE_LF_NO_KEEPER),
 				errmsg("another version of the lockfence library is in use on this server"),
 				errdetail("This session has loaded version %s, which cannot work beside it.",
 						  LOCKFENCE_VERSION),
 				errhint("Restart the server to finish the upgrade."));
-	if (!found)
-		*root = (Root){.layout = LAYOUT, .tranche = LWLockNewTrancheId()};
 	LWLockRegisterTranche(root->tranche, "lockfence");
 
 	if (root->has_area)

@@ -37,4 +37,7 @@ extern void *lf_shared_state(LfSharedTable which, LfInstall install, size_t size
 /* The wall clock, minus the monotonic one, when this was first called on the server. */
 extern int64 lf_shared_clock_offset(void);
 
+/* For _PG_init. If the library is preloaded, it takes its few bytes at the server's start. */
+extern void lf_shared_reserve(void);
+
 #endif
