@@ -28,10 +28,3 @@ FOR EACH ROW EXECUTE FUNCTION lockfence.discard_replicated();
 COMMENT ON TRIGGER discard_replicated ON lockfence.ended_grants IS 'locks belong to one database';
 ALTER TABLE lockfence.ended_grants
     ENABLE ALWAYS TRIGGER announce_change, ENABLE REPLICA TRIGGER discard_replicated;
-
-CREATE VIEW lockfence.history AS
-SELECT name, CASE WHEN shared THEN 'shared' ELSE 'exclusive' END AS mode, holder, token,
-       owner::name AS owner, acquired_at, renewed_at, ended_at, reason, ended_by::name AS ended_by
-FROM lockfence.ended_grants;
-COMMENT ON VIEW lockfence.history IS 'the latest grants that have ended, and why';
-GRANT SELECT ON lockfence.history TO PUBLIC;

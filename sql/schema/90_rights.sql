@@ -1,6 +1,6 @@
 
 -- The update shares these views' definitions, and must leave their rights as they are.
-GRANT SELECT ON lockfence.health, lockfence.metrics TO PUBLIC;
+GRANT SELECT ON lockfence.health, lockfence.history, lockfence.metrics TO PUBLIC;
 
 -- ALTER DEFAULT PRIVILEGES is meant for the application's objects, but has just applied to ours.
 -- Take back all that it gave on the tables, views, sequence and administrators' functions, except

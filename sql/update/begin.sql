@@ -25,6 +25,7 @@ BEGIN
             LOCK TABLE lockfence.completed_runs, lockfence.lock_policies IN SHARE ROW EXCLUSIVE MODE;
             ALTER VIEW lockfence.metrics RESET (check_option);
             ALTER VIEW lockfence.health RESET (check_option);
+            ALTER VIEW lockfence.history RESET (check_option);
             ALTER VIEW lockfence.standing_leases RESET (check_option);
             LOCK TABLE lockfence.origin, lockfence.leases;
             EXIT;

@@ -10,8 +10,10 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "common/settings.h"
 #include "lock/ipc/claim.h"
 #include "lock/ipc/clock.h"
+#include "lock/ipc/launch.h"
 
 /* The keeper waits for the mailbox while the view of waiters copies about so much. */
 #define SLICE_BYTES ((size_t) 1024 * 1024)
@@ -61,6 +63,24 @@ lockfence_lease_end(PG_FUNCTION_ARGS)
 	if (lease.predates_start)
 		lease.expires_at = lease_end_after_restart(lease.expires_at, lease.last_ttl, epoch);
 	PG_RETURN_TIMESTAMPTZ(lease_end(&lease, at));
+}
+
+/*
+ * Takes a row's epoch and grace_us. A keeper records an end within a second or so,
+ * but none runs until the first call after a start. The history shows such an end
+ * meanwhile, unless a keeper is now finding out whether grace has saved the lease.
+ * A standby cannot tell an end from a renewal that it has yet to get.
+ */
+PG_FUNCTION_INFO_V1(lockfence_history_may_lag);
+Datum
+lockfence_history_may_lag(PG_FUNCTION_ARGS)
+{
+	bool predates_start;
+
+	if (RecoveryInProgress() || lf_history_rows() == 0)
+		PG_RETURN_BOOL(false);
+	predates_start = PG_GETARG_TIMESTAMPTZ(0) != mailbox_of(lf_current_install())->epoch;
+	PG_RETURN_BOOL(lf_keeper_pid() == 0 || (predates_start && PG_GETARG_INT64(1) == 0));
 }
 
 /* A process whose call is in the queues. The roster has the rows of an enqueue. */

@@ -70,6 +70,24 @@ subtest 'a policy binds a call that is already waiting' => sub {
 	is($waiter->finish, 'ERROR 22023', 'it is refused when its turn comes');
 };
 
+subtest 'a lease that runs out while the server is down' => sub {
+	my $row = q{SELECT * FROM lockfence.history WHERE name LIKE 'unseen%'};
+
+	$server->hold('unseen, but live');
+	$server->release('unseen, but released', $server->hold('unseen, but released'));
+	$server->await_sweep;
+	$server->run(q{SELECT lockfence.acquire('unseen', 'x', '1 second')});
+	$server->restart('immediate');
+	$server->await("SELECT EXISTS ($row)");
+	my $shown = $server->run($row);
+
+	like($shown, qr/\Aunseen\|exclusive\|x\|\N*\|expired\|NULL\z/, 'shows');
+	is($server->keeper, q{}, 'with no keeper');
+	$server->run('SELECT lockfence.ping()');
+	$server->await(q{SELECT count(*) = 1 FROM lockfence.ended_grants WHERE name = 'unseen'});
+	is($server->run($row), $shown, 'just as the keeper then records it');
+};
+
 subtest 'the bound' => sub {
 	my $force = q{SELECT lockfence.force_release($1, lockfence.acquire($1, 'x', '1 hour'))};
 	my $names = q{SELECT coalesce(string_agg(name, ' ' ORDER BY token), '') FROM lockfence.history};
