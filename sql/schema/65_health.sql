@@ -9,6 +9,16 @@ LANGUAGE c VOLATILE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'lockfence_keeper_
 COMMENT ON FUNCTION lockfence.keeper_facts IS 'internal: whether the keeper gets its work done';
 GRANT EXECUTE ON FUNCTION lockfence.keeper_facts TO PUBLIC;
 
+CREATE FUNCTION lockfence.setting_faults() RETURNS text
+LANGUAGE c VOLATILE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'lockfence_setting_faults';
+COMMENT ON FUNCTION lockfence.setting_faults IS 'internal: the stored settings that are unknown or cannot be read';
+GRANT EXECUTE ON FUNCTION lockfence.setting_faults TO PUBLIC;
+
+CREATE FUNCTION lockfence.is_ahead_of_counter(tbl oid) RETURNS boolean
+LANGUAGE c STRICT VOLATILE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'lockfence_is_ahead_of_counter';
+COMMENT ON FUNCTION lockfence.is_ahead_of_counter IS 'internal: whether a table''s last pages hold a fence_token that was never issued';
+GRANT EXECUTE ON FUNCTION lockfence.is_ahead_of_counter TO PUBLIC;
+
 CREATE OR REPLACE VIEW lockfence.health (item, ok, detail) AS
 WITH facts AS MATERIALIZED (
     SELECT f.*,
@@ -19,6 +29,7 @@ WITH facts AS MATERIALIZED (
            -- Only the next call can tell whether the error is still there, and none may come.
            coalesce(failed_since < 60, false) AS keeper_has_failed,
            (automatic OR min_standbys > 0) AND EXISTS (SELECT FROM lockfence.standby_memory) AS remembered,
+           lockfence.setting_faults() AS setting_faults,
            pg_is_in_recovery() AS on_standby,
            greatest(configured, min_standbys) AS required,
            1 + greatest(listed, synchronous) AS nodes,
@@ -28,6 +39,14 @@ WITH facts AS MATERIALIZED (
             FROM lockfence.fences WHERE enforced IS NOT TRUE) AS open_fences,
            (SELECT string_agg(table_name::text, ', ' ORDER BY table_name::text)
             FROM lockfence.tables_without_fence) AS without_fence,
+           (SELECT string_agg(table_name::text, ', ' ORDER BY table_name::text)
+            FROM lockfence.tables_without_fence
+            JOIN (SELECT coalesce(pg_partition_root(attrelid)::oid, attrelid) AS root, array_agg(attrelid) AS members
+                  FROM pg_attribute
+                  WHERE attname = 'fence_token' AND attrelid NOT IN (SELECT srrelid FROM pg_subscription_rel)
+                  GROUP BY root) AS tree ON root = table_name
+            WHERE EXISTS (SELECT FROM unnest(members) AS member WHERE lockfence.is_ahead_of_counter(member))
+           ) AS ahead_without_fence,
            (SELECT string_agg(format('%s (pid %s)', to_json(application_name), pid), ', ' ORDER BY pid)
             FROM unnest(unpromotable) AS pid LEFT JOIN pg_stat_activity USING (pid)) AS mere_receivers,
            (SELECT string_agg(format('%L lists %I', prefix, role), ', ' ORDER BY prefix, role)
@@ -168,7 +187,7 @@ FROM facts,
         WHEN without_fence IS NOT NULL THEN
             format('No fence is disabled, but these have a column fence_token and no fence: %s. '
                    'A dump made with -N lockfence or --schema restores them so. If that is the cause, restore '
-                   'a whole dump, or call lockfence.protect and lockfence.advance_tokens.', without_fence)
+                   'a whole dump, or call lockfence.advance_tokens and then lockfence.protect.', without_fence)
         ELSE
             'No fence is disabled or incomplete.'
         END),
@@ -192,7 +211,13 @@ FROM facts,
                    round(abs(drift)), CASE WHEN drift > 0 THEN 'ahead of' ELSE 'behind' END)
         END),
 
-    ('tokens', NOT counter_was_lost, CASE
+    ('tokens', NOT counter_was_lost AND ahead_without_fence IS NULL, CASE
+        WHEN ahead_without_fence IS NOT NULL THEN
+            format('These have no fence, and tokens above the counter in their column fence_token: %s. A dump made '
+                   'with -N lockfence, --schema or --table restores them so, and tokens then repeat. Restore a whole '
+                   'dump, or call lockfence.advance_tokens with the highest token ever issued, and then '
+                   'lockfence.protect. If their tokens come from elsewhere, protect them or rename the column.',
+                   ahead_without_fence)
         WHEN ahead_of_counter IS NULL THEN
             'No protected table is ahead of the token counter.'
         ELSE
@@ -225,6 +250,13 @@ FROM facts,
             'A policy lists a role that does not exist' ||
             CASE WHEN has_table_privilege('lockfence.policies', 'SELECT') THEN ': ' || absent_roles ELSE '' END ||
             '. If it has been renamed, it can no longer acquire or renew those locks. Call lockfence.set_policy again.'
+        END),
+
+    ('settings', setting_faults IS NULL, CASE
+        WHEN setting_faults IS NULL THEN
+            'Every lockfence setting of the server, this database and its roles is known and valid.'
+        ELSE
+            setting_faults || ' Set or reset each where it was set; an unknown one, first thing in a new session.'
         END)
 ) AS verdict (item, ok, detail);
 COMMENT ON VIEW lockfence.health IS 'whether this configuration keeps the guarantees, and what to change';

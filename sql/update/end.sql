@@ -17,6 +17,19 @@ BEGIN
 END
 $$;
 
+-- Earlier versions passed over these in silence.
+DO $$
+DECLARE
+    faults CONSTANT text := lockfence.setting_faults();
+BEGIN
+    IF faults IS NOT NULL THEN
+        RAISE WARNING 'lockfence has settings that are unknown or invalid'
+        USING DETAIL = faults,
+              HINT = 'Set or reset each where it was set. An invalid grace or min_standbys fails every acquire.';
+    END IF;
+END
+$$;
+
 CREATE FUNCTION lockfence.note_update() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'lockfence_note_update';
 SELECT lockfence.note_update();

@@ -1,14 +1,32 @@
 /*
  * setting_sources.h
- *		A setting as the administrator wrote it, or NULL where it is not set.
+ *		Reads settings where the administrator wrote them, out of a session's reach.
  */
 #ifndef LOCKFENCE_SETTING_SOURCES_H
 #define LOCKFENCE_SETTING_SOURCES_H
 
-/* From ALTER DATABASE, else from ALTER ROLE ALL. */
-extern char *lf_database_setting(const char *name);
+#include "nodes/pg_list.h"
 
-/* From the server's command line, else from its configuration files. */
-extern char *lf_server_setting(const char *name);
+/* Its texts are valid in this database's encoding. */
+typedef struct Assignment
+{
+	const char *name;
+	const char *value;
+	const char *origin; /* a command such as "ALTER DATABASE app", or the name of a file */
+} Assignment;
+
+/*
+ * These list the assignments to names with a dot, and a later one overrides an
+ * earlier one. The first needs a transaction. It gives those for the role alone
+ * or, with InvalidOid, those for all roles.
+ */
+extern List *lf_stored_assignments(Oid role);
+extern List *lf_server_assignments(void);
+
+/* The roles that have stored assignments in any database, after InvalidOid. */
+extern List *lf_roles_with_assignments(void);
+
+/* The one that counts for that name, or NULL. */
+extern const Assignment *lf_find_assignment(const List *assignments, const char *name);
 
 #endif

@@ -15,11 +15,13 @@
 #include "tcop/pquery.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
 #include "common/monotonic.h"
-#include "common/setting_sources.h"
+#include "common/setting_faults.h"
+#include "common/setting_rules.h"
 #include "common/settings.h"
 
 #define RECHECK_INTERVAL MILLISECONDS(500)
@@ -28,42 +30,35 @@
 
 typedef struct AdminSetting
 {
-	const char *name;
+	const SettingRule *rule;
 	int default_value;
-	int min;
-	int max;
-	int flags;
 
 	int session_value;
 	bool session_has_server_value;
-	int server_value;
-	TimestampTz server_value_as_of; /* the reload it was read after */
 	int in_force;
+	bool is_known;
+	bool is_valid; /* what has been written for it */
 	int64 recheck_at;
 } AdminSetting;
 
 int lf_timeout = 5000;
 
-static int grace;
 static bool settings_are_defined;
 
-static AdminSetting min_standbys = {.name = "lockfence.min_standbys",
+static int grace;
+static GucSource grace_source;
+static Assignment rejected_grace; /* what the session had when the library was loaded */
+static int64 grace_recheck_at;
+
+static AdminSetting min_standbys = {.rule = &lf_min_standbys_rule,
 									.default_value = LF_AUTOMATIC_STANDBYS,
-									.session_value = LF_AUTOMATIC_STANDBYS,
-									.min = LF_AUTOMATIC_STANDBYS,
-									.max = 100};
-static AdminSetting evict_after = {.name = "lockfence.evict_after",
-								   .default_value = 1000,
-								   .session_value = 1000,
-								   .min = -1,
-								   .max = INT_MAX,
-								   .flags = GUC_UNIT_MS};
-static AdminSetting history_rows = {.name = "lockfence.history_rows",
-									.default_value = 100000,
-									.session_value = 100000,
-									.max = INT_MAX};
+									.session_value = LF_AUTOMATIC_STANDBYS};
+static AdminSetting evict_after = {
+	.rule = &lf_evict_after_rule, .default_value = 1000, .session_value = 1000};
+static AdminSetting history_rows = {
+	.rule = &lf_history_rows_rule, .default_value = 100000, .session_value = 100000};
 static AdminSetting max_blocked_calls = {
-	.name = "lockfence.max_blocked_calls", .default_value = 8, .session_value = 8, .max = INT_MAX};
+	.rule = &lf_max_blocked_calls_rule, .default_value = 8, .session_value = 8};
 static char *token_text;
 static int64 session_token; /* 0 when unset */
 
@@ -118,12 +113,6 @@ assign_max_blocked_calls(int value, void *extra)
 	note_assignment(&max_blocked_calls, extra);
 }
 
-static bool
-lacks_unit(int milliseconds)
-{
-	return milliseconds > 0 && milliseconds < LF_MIN_GRACE_MS;
-}
-
 /*
  * If we refused a value from the configuration, or one that was set before the
  * library was loaded, the session would go on with no grace at all. So such a
@@ -137,30 +126,30 @@ check_grace(int *value, void **extra, GucSource source)
 	bool is_being_set = settings_are_defined && !InitializingParallelWorker &&
 						(source >= PGC_S_INTERACTIVE || is_alter_system);
 
-	if (!is_being_set || !lacks_unit(*value))
-		return true;
+	if (!is_being_set || !lf_grace_lacks_unit(*value))
+		return pass_on(extra, source);
 	GUC_check_errdetail(GRACE_DETAIL);
 	GUC_check_errhint(GRACE_HINT);
 	return false;
 }
 
+static void
+assign_grace(int value, void *extra)
+{
+	int64 source = *(const int64 *) extra;
+
+	grace_source = (GucSource) source;
+}
+
 static bool
 check_token(char **value, void **extra, GucSource source)
 {
-	int64 token;
-	char *end;
+	int64 token = 0;
 
-	if (*value == NULL || **value == '\0')
-		return pass_on(extra, 0);
-
-	errno = 0;
-	token = strtoi64(*value, &end, 10);
-	if (errno != 0 || *end != '\0' || token < 1)
-	{
-		GUC_check_errdetail("A token is a positive bigint.");
-		return false;
-	}
-	return pass_on(extra, token);
+	if (*value == NULL || lf_parse_token(*value, &token))
+		return pass_on(extra, token);
+	GUC_check_errdetail("A token is a positive bigint.");
+	return false;
 }
 
 static void
@@ -169,13 +158,72 @@ assign_token(const char *value, void *extra)
 	session_token = *(int64 *) extra;
 }
 
+/* The files are read once after each reload. */
+static const Assignment *
+server_assignment(const SettingRule *rule)
+{
+	static MemoryContext context;
+	static TimestampTz as_of;
+	static List *assignments;
+
+	if (context == NULL)
+		context =
+			AllocSetContextCreate(TopMemoryContext, "lockfence settings", ALLOCSET_SMALL_SIZES);
+	if (as_of != PgReloadTime)
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(context);
+
+		MemoryContextReset(context);
+		assignments = lf_server_assignments();
+		as_of = PgReloadTime;
+		MemoryContextSwitchTo(caller_context);
+	}
+	return lf_find_assignment(assignments, rule->name);
+}
+
+/* What a new session of the role would get. With InvalidOid, what the database has. */
+static const Assignment *
+assignment_at_source(const SettingRule *rule, Oid role)
+{
+	List *stored = lf_stored_assignments(InvalidOid);
+	const Assignment *found;
+
+	if (OidIsValid(role))
+		stored = list_concat(stored, lf_stored_assignments(role));
+	found = lf_find_assignment(stored, rule->name);
+	return found != NULL ? found : server_assignment(rule);
+}
+
+/*
+ * Defining the setting drops a value that does not parse or is out of range. One
+ * from the server's files is judged there instead, because a reload may mend it.
+ */
+static void
+note_rejected_grace(void)
+{
+	const char *spelled = GetConfigOption(lf_grace_rule.name, true, false);
+	const Assignment *servers;
+	int value = 0;
+
+	if (spelled == NULL || *spelled == '\0' || lf_parse_setting(&lf_grace_rule, spelled, &value) ||
+		lf_grace_lacks_unit(value))
+		return;
+	servers = lf_find_assignment(lf_server_assignments(), lf_grace_rule.name);
+	if (servers == NULL || strcmp(servers->value, spelled) != 0)
+		rejected_grace =
+			(Assignment){lf_grace_rule.name, MemoryContextStrdup(TopMemoryContext, spelled),
+						 "this session or at its start, and stays until SET gives another value"};
+}
+
 static void
 define_admin_setting(AdminSetting *setting, const char *description, GucIntAssignHook assign)
 {
-	DefineCustomIntVariable(setting->name, description,
+	const SettingRule *rule = setting->rule;
+
+	DefineCustomIntVariable(rule->name, description,
 							"Only the database's or the server's value counts, never a session's.",
-							&setting->session_value, setting->default_value, setting->min,
-							setting->max, PGC_SUSET, setting->flags, note_source, assign, NULL);
+							&setting->session_value, setting->default_value, rule->min, rule->max,
+							PGC_SUSET, rule->flags, note_source, assign, NULL);
 }
 
 void
@@ -191,54 +239,59 @@ lf_define_settings(void)
 						 assign_history_rows);
 	define_admin_setting(&max_blocked_calls, "Calls of enqueue that may sleep at a time.",
 						 assign_max_blocked_calls);
-	DefineCustomIntVariable(
-		"lockfence.grace", "Longest time for which outages extend this session's new grants.", NULL,
-		&grace, 0, 0, LF_MAX_GRACE_MS, PGC_USERSET, GUC_UNIT_MS, check_grace, NULL, NULL);
-	DefineCustomIntVariable(
-		"lockfence.timeout", "Longest time a lock call waits for the keeper and the quorum.", NULL,
-		&lf_timeout, 5000, 1, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
-	DefineCustomStringVariable("lockfence.token", "Fencing token for writes to protected tables.",
+	note_rejected_grace();
+	DefineCustomIntVariable(lf_grace_rule.name,
+							"Longest time for which outages extend this session's new grants.",
+							NULL, &grace, 0, lf_grace_rule.min, lf_grace_rule.max, PGC_USERSET,
+							lf_grace_rule.flags, check_grace, assign_grace, NULL);
+	DefineCustomIntVariable(lf_timeout_rule.name,
+							"Longest time a lock call waits for the keeper and the quorum.", NULL,
+							&lf_timeout, 5000, lf_timeout_rule.min, lf_timeout_rule.max,
+							PGC_USERSET, lf_timeout_rule.flags, NULL, NULL, NULL);
+	DefineCustomStringVariable(lf_token_rule.name, "Fencing token for writes to protected tables.",
 							   NULL, &token_text, "", PGC_USERSET, 0, check_token, assign_token,
 							   NULL);
 	MarkGUCPrefixReserved("lockfence");
 	settings_are_defined = true;
 }
 
-static bool
-parse_setting(const AdminSetting *setting, const char *spelled, int *value)
-{
-	return spelled != NULL && parse_int(spelled, value, setting->flags, NULL) &&
-		   *value >= setting->min && *value <= setting->max;
-}
-
+/* The files may have been edited since the server last read them, so its own value comes first. */
 static int
-server_value(AdminSetting *setting)
+server_value(const AdminSetting *setting)
 {
+	const Assignment *assignment = server_assignment(setting->rule);
 	int value;
 
 	if (setting->session_has_server_value)
 		return setting->session_value;
-	if (setting->server_value_as_of != PgReloadTime)
-	{
-		if (!parse_setting(setting, lf_server_setting(setting->name), &value))
-			value = setting->default_value;
-		setting->server_value = value;
-		setting->server_value_as_of = PgReloadTime;
-	}
-	return setting->server_value;
+	if (assignment != NULL && lf_parse_setting(setting->rule, assignment->value, &value))
+		return value;
+	return setting->default_value;
+}
+
+/* In place of a value that cannot be read, the last one stays in force, or else the server's. */
+static void
+look_up(AdminSetting *setting)
+{
+	const SettingRule *rule = setting->rule;
+	const Assignment *assignment = assignment_at_source(rule, InvalidOid);
+	bool is_stored = assignment != server_assignment(rule);
+	int value = 0;
+
+	setting->is_valid = assignment == NULL || lf_parse_setting(rule, assignment->value, &value);
+	if (setting->is_valid || !setting->is_known)
+		setting->in_force = setting->is_valid && is_stored ? value : server_value(setting);
+	setting->is_known = true;
 }
 
 static int
 value_in_force(AdminSetting *setting)
 {
 	int64 now = lf_monotonic_now();
-	int value;
 
 	if (now >= setting->recheck_at)
 	{
-		if (!parse_setting(setting, lf_database_setting(setting->name), &value))
-			value = server_value(setting);
-		setting->in_force = value;
+		look_up(setting);
 		setting->recheck_at = now + RECHECK_INTERVAL;
 	}
 	return setting->in_force;
@@ -247,7 +300,18 @@ value_in_force(AdminSetting *setting)
 int
 lf_min_standbys(void)
 {
-	return value_in_force(&min_standbys);
+	int value = value_in_force(&min_standbys);
+
+	/* Whoever wrote something else than 0 wants renewals to be on a standby. */
+	return value == 0 && !min_standbys.is_valid ? LF_AUTOMATIC_STANDBYS : value;
+}
+
+void
+lf_require_valid_min_standbys(void)
+{
+	(void) value_in_force(&min_standbys);
+	if (!min_standbys.is_valid)
+		lf_require_valid(assignment_at_source(min_standbys.rule, InvalidOid));
 }
 
 int
@@ -271,7 +335,15 @@ lf_max_blocked_calls(void)
 int64
 lf_session_grace(void)
 {
-	if (lacks_unit(grace))
+	/* If the library was loaded before a bad value came, the server has kept that from us. */
+	if (grace_source < PGC_S_CLIENT && lf_monotonic_now() >= grace_recheck_at)
+	{
+		lf_require_valid(assignment_at_source(&lf_grace_rule, GetAuthenticatedUserId()));
+		grace_recheck_at = lf_monotonic_now() + RECHECK_INTERVAL;
+	}
+	if (grace_source < PGC_S_SESSION && rejected_grace.value != NULL)
+		lf_require_valid(&rejected_grace);
+	if (lf_grace_lacks_unit(grace))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid value for parameter \"lockfence.grace\": %d", grace),
 				errdetail(GRACE_DETAIL), errhint(GRACE_HINT));

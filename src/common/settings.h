@@ -23,7 +23,11 @@ extern int lf_evict_after(void);  /* milliseconds, or -1 for never */
 extern int lf_history_rows(void);
 extern int lf_max_blocked_calls(void);
 
-/* lockfence.grace, in microseconds. Raises 22023 if it is too short to have been meant. */
+/* Raises 22023 if what has been written for lockfence.min_standbys cannot be read. */
+extern void lf_require_valid_min_standbys(void);
+
+/* lockfence.grace, in microseconds. Raises 22023 likewise, or if it is too short to have been
+ * meant. */
 extern int64 lf_session_grace(void);
 
 /* Whether lockfence.token is set, and to what. */

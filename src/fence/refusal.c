@@ -15,9 +15,8 @@
 #include "common/stats.h"
 #include "fence/refusal.h"
 
-/* This database has issued no token above it. 0 if it has issued none. */
-static int64
-token_counter(void)
+int64
+lf_token_counter(void)
 {
 	LOCAL_FCINFO(call, 1);
 	Oid user;
@@ -36,7 +35,7 @@ token_counter(void)
 void
 lf_refuse_stale(const Fence *fence, const Mark *mark, int64 token)
 {
-	int64 counter = token_counter();
+	int64 counter = lf_token_counter();
 	bool is_counter_behind = token <= counter && counter < mark->token;
 	StringInfoData detail;
 

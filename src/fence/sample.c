@@ -20,6 +20,7 @@
 #include "utils/snapmgr.h"
 
 #include "fence/definition.h"
+#include "fence/refusal.h"
 
 #define SAMPLED_PAGES 16
 
@@ -30,19 +31,31 @@ can_sample(Relation rel)
 		   !RELATION_IS_OTHER_TEMP(rel) && (RelationIsPermanent(rel) || !RecoveryInProgress());
 }
 
+static AttrNumber
+find_bigint_column(Relation rel, const char *name)
+{
+	AttrNumber column = get_attnum(RelationGetRelid(rel), name);
+
+	if (column <= 0 || get_atttype(RelationGetRelid(rel), column) != INT8OID)
+		return InvalidAttrNumber;
+	return column;
+}
+
 /* InvalidAttrNumber if the table has no fence, or a broken one. */
 static AttrNumber
 find_token_column(Relation rel)
 {
 	const Trigger *trigger = lf_find_row_trigger(rel, lf_fence_function());
-	AttrNumber column;
 
 	if (trigger == NULL || trigger->tgnargs < 1)
 		return InvalidAttrNumber;
-	column = get_attnum(RelationGetRelid(rel), trigger->tgargs[0]);
-	if (column <= 0 || get_atttype(RelationGetRelid(rel), column) != INT8OID)
-		return InvalidAttrNumber;
-	return column;
+	return find_bigint_column(rel, trigger->tgargs[0]);
+}
+
+static AttrNumber
+find_default_column(Relation rel)
+{
+	return find_bigint_column(rel, "fence_token");
 }
 
 /* The last pages are the likeliest to hold the newest rows. */
@@ -73,26 +86,41 @@ highest_in_last_pages(Relation rel, AttrNumber column)
 }
 
 /* 0 if there is no token to be seen just now. */
-PG_FUNCTION_INFO_V1(lockfence_sample_token);
-Datum
-lockfence_sample_token(PG_FUNCTION_ARGS)
+static int64
+sample(Oid table, AttrNumber (*find_column)(Relation rel))
 {
-	Oid table = PG_GETARG_OID(0);
 	int64 highest = 0;
 	Relation rel;
 
 	if (!ConditionalLockRelationOid(table, AccessShareLock))
-		PG_RETURN_INT64(0);
+		return 0;
 
 	rel = try_relation_open(table, NoLock);
 	if (rel != NULL)
 	{
-		AttrNumber column = find_token_column(rel);
+		AttrNumber column = find_column(rel);
 
 		if (column != InvalidAttrNumber && can_sample(rel))
 			highest = highest_in_last_pages(rel, column);
 		relation_close(rel, NoLock);
 	}
 	UnlockRelationOid(table, AccessShareLock);
-	PG_RETURN_INT64(highest);
+	return highest;
+}
+
+PG_FUNCTION_INFO_V1(lockfence_sample_token);
+Datum
+lockfence_sample_token(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64(sample(PG_GETARG_OID(0), find_token_column));
+}
+
+/* A table without a fence has no marks that anyone may read, so this tells no more than it must. */
+PG_FUNCTION_INFO_V1(lockfence_is_ahead_of_counter);
+Datum
+lockfence_is_ahead_of_counter(PG_FUNCTION_ARGS)
+{
+	int64 highest = sample(PG_GETARG_OID(0), find_default_column);
+
+	PG_RETURN_BOOL(highest > lf_token_counter());
 }

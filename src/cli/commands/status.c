@@ -80,7 +80,7 @@ warn_of_partial_restore(QueryCommand *command)
 	if (PQntuples(rows) > 0)
 		message("warning: table %s has a column fence_token and no fence, as after the restore of "
 				"a dump made with -N lockfence or --schema, and tokens would start again at 1: "
-				"restore a whole dump, or also call lockfence.protect and lockfence.advance_tokens",
+				"restore a whole dump, or also call lockfence.advance_tokens and lockfence.protect",
 				PQgetvalue(rows, 0, 0));
 	PQclear(rows);
 }

@@ -66,6 +66,7 @@ acquire(Request *request)
 	const char *own;
 
 	request->mailbox = call_mailbox();
+	lf_require_valid_min_standbys();
 
 	/* The call must neither wait for a grant that we have released, nor be given it again. */
 	own = deferred_release_in_way(request);

@@ -15,6 +15,7 @@
 #include "utils/inval.h"
 
 #include "common/arguments.h"
+#include "common/settings.h"
 #include "lock/backend/caller.h"
 #include "lock/backend/deferred.h"
 #include "lock/backend/ephemeral.h"
@@ -214,6 +215,7 @@ lockfence_enqueue(PG_FUNCTION_ARGS)
 	Requests all = requests_from_json(lf_required_arg(fcinfo, 0, "requests"), OP_ACQUIRE);
 	int64 wait = lf_duration_arg(fcinfo, 1, "wait", 0);
 
+	lf_require_valid_min_standbys();
 	InitMaterializedSRF(fcinfo, 0);
 	visit(all, Min(wait, LONGEST_WAIT));
 

@@ -69,6 +69,7 @@ SECTIONS
 	PROVIDE(lf_count = do_nothing);
 	PROVIDE(lf_observe = do_nothing);
 	PROVIDE(lf_require_current_catalog = do_nothing);
+	PROVIDE(lf_require_valid_min_standbys = do_nothing);
 	PROVIDE(lf_set_local_token = do_nothing);
 	PROVIDE(lf_stats_add = do_nothing);
 	PROVIDE(lf_wait_event = do_nothing);

@@ -73,10 +73,24 @@ for my $case ([ bare_without => q{}, qw(-N lockfence) ], [ bare_chosen => q{}, q
 		);
 		sql($node, 'CREATE EXTENSION lockfence', db => $db);
 		like(status_of($db), qr/^fences .*no fence: parted, report[.] .*--schema.*protect/m, 'and then names the tables');
+		like(status_of($db), qr/^tokens +NO .*above the counter.*: parted, report[.] .*advance_tokens/m, 'which are not ok');
 		sql($node, q{SELECT lockfence.protect('report'), lockfence.protect('parted')}, db => $db);
 		like(status_of($db), qr/^tokens .*: parted, report[.] .*advance_tokens/m, 'and then the counter');
 	};
 }
+
+subtest 'tables without a fence are ok once the counter has passed them' => sub {
+	my $db = restore(advanced => q{}, qw(--schema public));
+	sql($node, 'CREATE EXTENSION lockfence', db => $db);
+	is(sql($node, $FAILING, db => $db), 'tokens', 'not before');
+
+	my $locker = session($node, db => $db);
+	$locker->run('BEGIN; LOCK parted');
+	is(sql($node, $FAILING, db => $db), 'tokens', 'health waits for none of them');
+	$locker->run('COMMIT');
+	sql($node, 'SELECT lockfence.advance_tokens(99)', db => $db);
+	is(sql($node, $FAILING, db => $db), q{}, 'but after');
+};
 
 subtest 'chosen schemas, as documented' => sub {
 	my $db = restore(whole => q{}, qw(--schema public --schema lockfence --extension lockfence));
