@@ -1,0 +1,173 @@
+"""What the work can do with the lock that it holds, for threads and asyncio alike."""
+
+import copy
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
+from time import monotonic
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from . import _guarding
+from ._claim import Claim
+from ._errors import (
+    FAILED_TRANSACTION,
+    IN_TRANSACTION,
+    NO_TRANSACTION,
+    STALE_TOKEN,
+    BadValue,
+    Closed,
+    Error,
+    LockLost,
+    describe_locks,
+)
+from ._runtime import Runtime
+
+_VERDICT_POLL = 0.02
+
+# An eviction looks like any other broken connection, and the work may have swallowed its error.
+_SIGNS_OF_LOSS = (STALE_TOKEN, FAILED_TRANSACTION, "57P01", "08")
+
+# Transactions on one connection take turns. Each entry of the context is emptied at its end.
+_mutexes: WeakKeyDictionary[object, object] = WeakKeyDictionary()
+_open_transactions: ContextVar[tuple[list[object], ...]] = ContextVar("lockfence", default=())
+
+
+class BaseLock:
+    name: str
+    """The lock's name, or the first of a set."""
+    names: tuple[str, ...]
+    token: int
+    """The fencing token. Send it with everything that the work writes elsewhere."""
+
+    def __init__(self, runtime: Runtime, claim: Claim) -> None:
+        assert claim.token is not None
+        self.name = claim.terms.names[0]
+        self.names = claim.terms.names
+        self.token = claim.token
+        self._runtime = runtime
+        self._claim = claim
+        self._wants_complete = False
+        self._has_called_complete = False
+        self._is_recorded = False
+
+    def __repr__(self) -> str:
+        return f"<{describe_locks(self.names)}, token {self.token}>"
+
+    def progress(self) -> None:
+        """Says that the work is advancing. Needed only with `progress_timeout`."""
+        self._claim.progressed_at = monotonic()
+
+    def _tell(self, listener: Callable[[], object]) -> None:
+        self._claim.on_problem.append(listener)
+        if self._claim.problem is not None:
+            listener()
+
+    def _raise_if_lost(self) -> None:
+        if problem := self._claim.find_problem():
+            raise copy.copy(problem)
+
+    async def _check(self) -> None:
+        while self._claim.is_in_doubt():
+            await self._runtime.sleep(_VERDICT_POLL)
+        self._raise_if_lost()
+
+    async def _guard(self, db: object, complete: bool) -> None:
+        await self._begin(complete)
+        try:
+            await self._execute(db, _guarding.REQUIRE_TRANSACTION)
+            await self._send_guard(db, complete)
+        except Exception as error:
+            if _guarding.sqlstate_of(error) == NO_TRANSACTION:
+                message = "guard needs an open transaction, or it would guard nothing"
+                raise Error(message, NO_TRANSACTION) from error
+            await self._raise_if_loss(error)
+            raise
+
+    @asynccontextmanager
+    async def _transaction(self, db: Any, complete: bool) -> AsyncIterator[Any]:
+        await self._begin(complete)
+        try:
+            async with AsyncExitStack() as stack:
+                connection = await self._borrow(stack, db)
+                await self._runtime.enter(stack, connection.transaction())
+                await self._send_guard(connection, complete)
+                yield connection
+                if connection.info.transaction_status != TransactionStatus.INTRANS:
+                    raise Error(
+                        "the transaction cannot commit: the work swallowed a database error,"
+                        " or ended the transaction itself",
+                        FAILED_TRANSACTION,
+                    )
+                await self._check()
+        except Exception as error:
+            await self._raise_if_loss(error)
+            raise
+
+    async def _begin(self, complete: bool) -> None:
+        if complete and self._claim.terms.run is None:
+            raise BadValue("complete needs a run: use it in the work of once")
+        self._wants_complete |= complete
+        await self._check()
+
+    async def _borrow(self, stack: AsyncExitStack, db: Any) -> Any:
+        if not isinstance(db, psycopg.BaseConnection):
+            if type(db).__module__.startswith(("sqlalchemy.", "django.")):
+                raise BadValue(
+                    "transaction takes psycopg's connection or pool: for an ORM, use guard"
+                )
+            return await self._runtime.enter(stack, db.connection())
+
+        enclosing = tuple(entry for entry in _open_transactions.get() if entry)
+        if [db] not in enclosing:
+            await self._runtime.enter(stack, _mutexes.setdefault(db, self._runtime.mutex()))
+            entry: list[object] = [db]
+            _open_transactions.set((*enclosing, entry))
+            stack.callback(entry.clear)
+
+        # psycopg would make a savepoint, and nothing would be committed under the lock.
+        if db.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+            raise Error(
+                "the connection is already in a transaction: end that first, or use guard",
+                IN_TRANSACTION,
+            )
+        return db
+
+    async def _send_guard(self, db: object, complete: bool) -> None:
+        await self._execute(db, _guarding.COMPLETE if complete else _guarding.GUARD)
+        self._has_called_complete |= complete
+
+    async def _execute(self, db: object, statement: str) -> None:
+        await self._runtime.resolve(_guarding.execute(db, statement, self._claim))
+
+    async def _raise_if_loss(self, error: Exception) -> None:
+        """Turns a refused token and an eviction into LockLost. Other errors are the caller's."""
+        sqlstate = _guarding.sqlstate_of(error)
+        is_swallowed = type(error) is Error and sqlstate == FAILED_TRANSACTION
+        if not (_guarding.is_database_error(error) or is_swallowed):
+            return
+        if sqlstate is not None and not sqlstate.startswith(_SIGNS_OF_LOSS):
+            return
+        if self._claim.find_problem() is None:
+            with suppress(Closed):
+                await self._runtime.call(self._runtime.engine.verify(self._claim))
+        if self._claim.problem is not None:
+            raise copy.copy(self._claim.problem) from error
+        if sqlstate == STALE_TOKEN:
+            raise LockLost(str(error)) from error
+
+    async def _finish(self) -> None:
+        """Work that was told to stop may have returned early, so its run is not recorded."""
+        await self._check()
+
+        # The server knows only of a `complete` that has reached it.
+        if self._wants_complete == self._has_called_complete:
+            self._is_recorded = await self._runtime.call(self._runtime.engine.finish(self._claim))
+        if not self._is_recorded:
+            raise Error(
+                "the run is not recorded: the transaction that was to complete it did not commit",
+                FAILED_TRANSACTION,
+            )
