@@ -16,3 +16,18 @@ CREATE TRIGGER announce_change AFTER INSERT ON lockfence.origin
 EXECUTE FUNCTION lockfence.announce_change();
 COMMENT ON TRIGGER announce_change ON lockfence.origin IS 'a keeper that runs must learn of a restore';
 ALTER TABLE lockfence.origin ENABLE ALWAYS TRIGGER announce_change;
+
+-- Under an earlier version, a restore with --disable-triggers made these ordinary triggers.
+ALTER TABLE lockfence.leases
+    ENABLE ALWAYS TRIGGER announce_change, ENABLE REPLICA TRIGGER discard_replicated;
+ALTER TABLE lockfence.ended_grants
+    ENABLE ALWAYS TRIGGER announce_change, ENABLE REPLICA TRIGGER discard_replicated;
+ALTER TABLE lockfence.lock_policies
+    ENABLE ALWAYS TRIGGER announce_change, ENABLE REPLICA TRIGGER discard_replicated;
+ALTER TABLE lockfence.origin ENABLE REPLICA TRIGGER discard_replicated;
+ALTER TABLE lockfence.completed_runs ENABLE REPLICA TRIGGER import_run;
+
+-- The event trigger does this for each subscription that is created or altered from now on.
+DELETE FROM pg_subscription_rel
+WHERE srsubstate = 'r' AND srrelid = ANY (
+    '{lockfence.leases, lockfence.origin, lockfence.ended_grants, lockfence.lock_policies}'::regclass[]);

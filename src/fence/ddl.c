@@ -162,19 +162,6 @@ after_enable_trigger(Oid table, const char *name)
 		reseed(&fence, table, false);
 }
 
-/* A restore with --disable-triggers switches all triggers off and on, also those on the marks. */
-static void
-keep_importing_marks(Oid table)
-{
-	if (table != lf_relation_oid(LF_MARKS))
-		return;
-	SPI_connect();
-	if (SPI_execute("ALTER TABLE lockfence.fence_marks ENABLE ALWAYS TRIGGER import_mark", false,
-					0) != SPI_OK_UTILITY)
-		elog(ERROR, "could not enable the trigger on the marks");
-	SPI_finish();
-}
-
 static void
 after_alter_command(Oid table, const AlterTableCmd *command)
 {
@@ -194,14 +181,15 @@ after_alter_command(Oid table, const AlterTableCmd *command)
 			after_new_child(named_table((const RangeVar *) command->def));
 			break;
 		case AT_DisableTrigAll:
-			keep_importing_marks(table);
+		case AT_DisableTrigUser:
+			lf_restore_trigger_modes(table, NULL);
 			break;
 		case AT_EnableTrigAll:
-			keep_importing_marks(table);
-			after_enable_trigger(table, NULL);
-			break;
 		case AT_EnableTrigUser:
 		case AT_EnableTrig:
+			lf_restore_trigger_modes(table, command->name);
+			after_enable_trigger(table, command->name);
+			break;
 		case AT_EnableAlwaysTrig:
 			after_enable_trigger(table, command->name);
 			break;
@@ -287,6 +275,10 @@ after_command(const Node *command)
 		after_alter_table((const AlterTableStmt *) command);
 	else if (IsA(command, RenameStmt))
 		after_rename((const RenameStmt *) command);
+	else if (IsA(command, CreateSubscriptionStmt))
+		lf_unsubscribe_own_tables(((const CreateSubscriptionStmt *) command)->subname);
+	else if (IsA(command, AlterSubscriptionStmt))
+		lf_unsubscribe_own_tables(((const AlterSubscriptionStmt *) command)->subname);
 	else
 		after_creations();
 }
