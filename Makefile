@@ -50,9 +50,9 @@ SCHEMA_SCRIPT = lockfence--$(LOCKFENCE_VERSION).sql
 UPDATE_SCRIPT = lockfence--$(PREVIOUS_VERSION)--$(LOCKFENCE_VERSION).sql
 SCHEMA_PARTS := $(sort $(wildcard sql/schema/*.sql))
 UPDATE_PARTS = sql/update/begin.sql sql/update/tables.sql sql/schema/22_enqueue.sql \
-	sql/schema/25_standing_leases.sql sql/schema/47_attempts.sql sql/schema/62_standby_memory.sql \
-	sql/schema/65_health.sql sql/schema/75_metrics.sql sql/schema/80_repack.sql \
-	sql/update/rights.sql sql/update/end.sql
+	sql/schema/25_standing_leases.sql sql/schema/47_attempts.sql sql/schema/52_marks.sql \
+	sql/schema/62_standby_memory.sql sql/schema/65_health.sql sql/schema/75_metrics.sql \
+	sql/schema/80_repack.sql sql/update/rights.sql sql/update/end.sql
 DATA_built = $(SCHEMA_SCRIPT) $(UPDATE_SCRIPT)
 DATA := $(wildcard sql/lockfence--*.sql)
 

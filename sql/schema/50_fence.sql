@@ -32,26 +32,6 @@ CREATE TABLE lockfence.fence_marks (
 COMMENT ON TABLE lockfence.fence_marks IS 'internal: the marks of protected tables';
 SELECT pg_catalog.pg_extension_config_dump('lockfence.fence_marks', '');
 
--- Only a restore or a subscription inserts marks through SQL. One may be for a table that is not
--- here, or that has been protected here as well.
-CREATE FUNCTION lockfence.import_mark() RETURNS trigger
-LANGUAGE plpgsql VOLATILE PARALLEL UNSAFE
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
-BEGIN
-    UPDATE lockfence.fence_marks m SET token = greatest(m.token, NEW.token)
-    WHERE m.table_name = NEW.table_name AND m.has_key = NEW.has_key AND m.key = NEW.key;
-    IF FOUND OR NEW.table_name = 0::oid THEN
-        RETURN NULL;
-    END IF;
-    RETURN NEW;
-END
-$$;
-COMMENT ON FUNCTION lockfence.import_mark IS 'internal: merges a restored or replicated mark';
-CREATE TRIGGER import_mark BEFORE INSERT ON lockfence.fence_marks
-FOR EACH ROW EXECUTE FUNCTION lockfence.import_mark();
-COMMENT ON TRIGGER import_mark ON lockfence.fence_marks IS 'merges a restored or replicated mark';
-ALTER TABLE lockfence.fence_marks ENABLE ALWAYS TRIGGER import_mark;
-
 CREATE FUNCTION lockfence.fence() RETURNS trigger
 LANGUAGE c VOLATILE PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'lockfence_fence';
 COMMENT ON FUNCTION lockfence.fence IS 'trigger that refuses writes with a stale fencing token';

@@ -72,6 +72,7 @@ BEGIN
                      ('{acquire_all, try_acquire_all, wait_for_all, acquire_any, acquire_shared, try_acquire_shared,
                         wait_for_shared, acquire_once, complete, forget}', '{try_acquire}', '{try_acquire, acquire}'),
                      ('{enqueue, withdraw, expect_run}', '{try_acquire}', NULL),
+                     ('{prune_marks}', '{reset_fence}', NULL),
                      ('{fail}', '{try_acquire, release}', NULL),
                      ('{finish}', '{try_acquire, complete}', NULL),
                      ('{attempts, jobs}', '{history, runs}', NULL)

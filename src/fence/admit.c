@@ -100,12 +100,12 @@ hold_key_mark(Fence *fence, Mark *mark, int64 token)
 	lf_begin_mark_wait(fence, mark->id.key, token);
 	if (!mark->written_by_me)
 		lf_mark_read(mark);
-	if (!mark->exists && !fence->knows_floor)
+	if (!mark->exists && !fence->is_seeded)
 	{
-		fence->floor = lf_ensure_seeded(fence);
-		fence->knows_floor = true;
+		(void) lf_ensure_seeded(fence);
+		fence->is_seeded = true;
 	}
-	lf_hold_key_mark(mark, token, fence->floor);
+	lf_hold_key_mark(mark, token);
 	lf_end_mark_wait();
 }
 

@@ -42,8 +42,7 @@ typedef struct Fence
 	Oid key_type;
 
 	bool marks_were_lost; /* set by lf_ensure_seeded */
-	bool knows_floor;
-	int64 floor; /* the mark of a key that has none of its own */
+	bool is_seeded;		  /* its base mark is known to exist */
 } Fence;
 
 extern void lf_check_fenceable(const char *name, char kind, char persistence);

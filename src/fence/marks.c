@@ -2,8 +2,8 @@
  * marks.c
  *		The table of marks.
  *
- * It is read and written directly, so a writer needs no rights on it. No read
- * uses an MVCC snapshot: a mark must be current at every isolation level, and
+ * It is read and written directly, so a writer needs no rights on it. Reads
+ * avoid MVCC snapshots: a mark must be current at every isolation level, and
  * must not tie serializable transactions together with predicate locks.
  *
  * The table stays locked until the transaction ends, and the caller's snapshot
@@ -64,13 +64,19 @@ refuse_altered(const char *detail)
 			errhint("Undo the change, or restore a dump of the database, which leaves it out."));
 }
 
+static void
+check_columns(Relation marks)
+{
+	if (!has_expected_columns(marks))
+		refuse_altered("Its columns are not those that the extension created.");
+}
+
 static Relation
 open_marks(void)
 {
 	Relation marks = table_open(lf_relation_oid(LF_MARKS), RowExclusiveLock);
 
-	if (!has_expected_columns(marks))
-		refuse_altered("Its columns are not those that the extension created.");
+	check_columns(marks);
 	return marks;
 }
 
@@ -243,6 +249,69 @@ lf_mark_peek(Mark *mark)
 		mark->writer = TransactionIdIsValid(dirty.xmin) ? dirty.xmin : dirty.xmax;
 }
 
+Mark
+lf_read_floor(Oid table)
+{
+	Mark floor = {.id.table = table};
+
+	/* That read can pass between two versions as an update commits. An MVCC read cannot. */
+	lf_mark_read(&floor);
+	if (!floor.exists)
+	{
+		Relation marks = open_marks();
+		Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
+
+		read_by_index(&floor, marks, latest);
+		UnregisterSnapshot(latest);
+		table_close(marks, NoLock);
+	}
+	return floor;
+}
+
+Mark
+lf_mark_in_row(Relation marks, HeapTuple row)
+{
+	Mark mark = {0};
+
+	/* A BEFORE trigger sees a row before the NOT NULL constraints do. */
+	check_columns(marks);
+	if (HeapTupleHasNulls(row))
+		ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
+				errmsg("a row of table \"%s.fence_marks\" must not contain nulls", LF_SCHEMA));
+	mark.id.table = DatumGetObjectId(value_of(marks, row, COLUMN_TABLE));
+	if (DatumGetBool(value_of(marks, row, COLUMN_HAS_KEY)))
+		mark.id.key = TextDatumGetCString(value_of(marks, row, COLUMN_KEY));
+	mark.token = token_of(marks, row);
+	return mark;
+}
+
+static SysScanDesc
+begin_scan_of_keys(Relation marks, Oid table)
+{
+	return begin_scan(marks, (MarkId){.table = table, .key = ""}, COLUMN_HAS_KEY, SnapshotSelf);
+}
+
+int64
+lf_highest_key_mark(Oid table, int64 limit)
+{
+	Relation marks = open_marks();
+	SysScanDesc scan = begin_scan_of_keys(marks, table);
+	HeapTuple row;
+	int64 highest = 0;
+
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		int64 token = token_of(marks, row);
+
+		CHECK_FOR_INTERRUPTS();
+		if (token < limit)
+			highest = Max(highest, token);
+	}
+	systable_endscan(scan);
+	table_close(marks, NoLock);
+	return highest;
+}
+
 bool
 lf_mark_lock(const Mark *mark, LockTupleMode mode, LockWaitPolicy wait)
 {
@@ -283,6 +352,31 @@ lf_mark_write(Mark *mark, int64 token)
 				   .token = token,
 				   .version = row->t_self,
 				   .written_by_me = true};
+}
+
+int64
+lf_marks_delete_covered(Oid table, int64 token)
+{
+	Relation marks = open_marks();
+	SysScanDesc scan = begin_scan_of_keys(marks, table);
+	HeapTuple row;
+	int64 count = 0;
+
+	Assert(lf_read_floor(table).token >= token);
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		TM_FailureData failure;
+
+		CHECK_FOR_INTERRUPTS();
+		if (token_of(marks, row) <= token &&
+			table_tuple_delete(marks, &row->t_self, GetCurrentCommandId(true), SnapshotSelf,
+							   InvalidSnapshot, false, &failure, false) == TM_Ok)
+			count++;
+	}
+	systable_endscan(scan);
+	table_close(marks, NoLock);
+	CommandCounterIncrement();
+	return count;
 }
 
 /* Returns the highest of the deleted marks, or -1 if there was none. */

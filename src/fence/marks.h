@@ -5,9 +5,11 @@
 #ifndef LOCKFENCE_MARKS_H
 #define LOCKFENCE_MARKS_H
 
+#include "access/htup.h"
 #include "common/hashfn.h"
 #include "nodes/lockoptions.h"
 #include "storage/itemptr.h"
+#include "utils/relcache.h"
 
 typedef struct MarkId
 {
@@ -40,11 +42,24 @@ extern void lf_mark_read(Mark *mark);
 /* The same, but sees uncommitted changes too, and names their writer. */
 extern void lf_mark_peek(Mark *mark);
 
+/* Reads the base mark, and cannot miss one that is being raised. Its token is 0 if it is absent. */
+extern Mark lf_read_floor(Oid table);
+
+/* The id and token in a row of the table of marks. */
+extern Mark lf_mark_in_row(Relation marks, HeapTuple row);
+
+/* The highest mark of a key that is below "limit", or 0. */
+extern int64 lf_highest_key_mark(Oid table, int64 limit);
+
 /* Locks the version that was read. False if it has been replaced, or is busy and we may not wait.
  */
 extern bool lf_mark_lock(const Mark *mark, LockTupleMode mode, LockWaitPolicy wait);
 
 extern void lf_mark_write(Mark *mark, int64 token);
+
+/* Deletes and counts the marks of keys that nobody holds, up to a token that the floor has reached.
+ */
+extern int64 lf_marks_delete_covered(Oid table, int64 token);
 
 /* These need the table locked against writers. */
 extern bool lf_marks_delete(Oid table); /* false if it had none */

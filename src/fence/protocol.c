@@ -227,7 +227,7 @@ lf_reserve_seeding(Oid table)
 
 /* For a mark that exists. False if someone else changed it first. */
 static bool
-lock_key_mark(Mark *mark, int64 token)
+lock_mark_row(Mark *mark, int64 token)
 {
 	LockTupleMode mode = mark->token == token ? LockTupleShare : LockTupleNoKeyExclusive;
 
@@ -242,17 +242,21 @@ lock_key_mark(Mark *mark, int64 token)
 
 /* Under the gate. False if the mark is changing; mark->writer may then say who to wait for. */
 static bool
-lock_or_create_key_mark(Mark *mark, int64 token, int64 floor)
+lock_or_create_key_mark(Mark *mark, int64 token)
 {
 	bool existed = mark->exists;
+	int64 floor;
 
 	lf_mark_peek(mark);
 	if (mark->exists)
-		return !TransactionIdIsValid(mark->writer) && lock_key_mark(mark, token);
+		return !TransactionIdIsValid(mark->writer) && lock_mark_row(mark, token);
 
 	/* One scan can miss a row that is being updated, but two with the gate between cannot. */
 	if (existed)
 		return false;
+
+	/* Only now: whoever has pruned this key's mark has raised the floor in the same commit. */
+	floor = lf_read_floor(mark->id.table).token;
 	if (token >= floor)
 		lf_mark_write(mark, token);
 	else
@@ -261,7 +265,7 @@ lock_or_create_key_mark(Mark *mark, int64 token, int64 floor)
 }
 
 static bool
-lock_key_mark_through_gate(Mark *mark, int64 token, int64 floor)
+lock_key_mark_through_gate(Mark *mark, int64 token)
 {
 	LOCKTAG gate = key_gate(mark->id);
 	bool is_equal = mark->exists && mark->token == token;
@@ -271,7 +275,7 @@ lock_key_mark_through_gate(Mark *mark, int64 token, int64 floor)
 	Assert(!mark->written_by_me && !mark->locked_by_me);
 	lock(&gate, mode);
 	done = (is_equal && lf_mark_lock(mark, LockTupleShare, LockWaitSkip)) ||
-		   lock_or_create_key_mark(mark, token, floor);
+		   lock_or_create_key_mark(mark, token);
 	unlock(&gate, mode);
 
 	if (TransactionIdIsValid(mark->writer))
@@ -280,16 +284,30 @@ lock_key_mark_through_gate(Mark *mark, int64 token, int64 floor)
 }
 
 void
-lf_hold_key_mark(Mark *mark, int64 token, int64 floor)
+lf_hold_key_mark(Mark *mark, int64 token)
 {
 	for (;;)
 	{
 		bool skips_gate = mark->written_by_me || mark->locked_by_me || mark->token > token;
 
-		if (skips_gate ? lock_key_mark(mark, token)
-					   : lock_key_mark_through_gate(mark, token, floor))
+		if (skips_gate ? lock_mark_row(mark, token) : lock_key_mark_through_gate(mark, token))
 			return;
 		CHECK_FOR_INTERRUPTS();
 		lf_mark_read(mark);
+	}
+}
+
+int64
+lf_raise_floor(Oid table, int64 token)
+{
+	for (;;)
+	{
+		Mark floor = lf_read_floor(table);
+
+		if (!floor.exists)
+			elog(ERROR, "table %u has no base mark", table);
+		if (floor.token >= token || lock_mark_row(&floor, token))
+			return floor.token;
+		CHECK_FOR_INTERRUPTS();
 	}
 }

@@ -14,10 +14,13 @@
  * ends. If they find it higher, they leave it, and *mark says so.
  *
  * The first returns false if the table has no base mark yet. The second takes
- * the mark as just read, and the token that stands for it if it does not exist.
+ * the mark as just read. If that does not exist, the floor stands for it.
  */
 extern bool lf_hold_table_mark(Mark *mark, int64 token);
-extern void lf_hold_key_mark(Mark *mark, int64 token, int64 floor);
+extern void lf_hold_key_mark(Mark *mark, int64 token);
+
+/* Raises an existing base mark to at least "token", under a row lock alone. Returns its token. */
+extern int64 lf_raise_floor(Oid table, int64 token);
 
 /*
  * Waits until nobody else is raising a whole-table mark, unless the token is

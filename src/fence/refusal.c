@@ -6,31 +6,12 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_authid.h"
-#include "fmgr.h"
-#include "miscadmin.h"
-#include "utils/fmgrprotos.h"
+#include "lib/stringinfo.h"
 
 #include "common/errors.h"
 #include "common/stats.h"
+#include "fence/counter.h"
 #include "fence/refusal.h"
-
-int64
-lf_token_counter(void)
-{
-	LOCAL_FCINFO(call, 1);
-	Oid user;
-	int security;
-	Datum value;
-
-	InitFunctionCallInfoData(*call, NULL, 1, InvalidOid, NULL, NULL);
-	call->args[0] = (NullableDatum){.value = ObjectIdGetDatum(lf_relation_oid(LF_TOKENS))};
-	GetUserIdAndSecContext(&user, &security);
-	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, security | SECURITY_LOCAL_USERID_CHANGE);
-	value = pg_sequence_last_value(call);
-	SetUserIdAndSecContext(user, security);
-	return call->isnull ? 0 : DatumGetInt64(value);
-}
 
 void
 lf_refuse_stale(const Fence *fence, const Mark *mark, int64 token)
@@ -41,7 +22,9 @@ lf_refuse_stale(const Fence *fence, const Mark *mark, int64 token)
 
 	initStringInfo(&detail);
 	appendStringInfo(&detail, "The table has accepted token %lld%s.", (long long) mark->token,
-					 mark->id.key == NULL ? "" : " for this row's key");
+					 mark->id.key != NULL && mark->exists ? " for this row's key" : "");
+	if (mark->id.key != NULL && !mark->exists)
+		appendStringInfoString(&detail, " That is the floor for each key without a mark.");
 	if (fence->marks_were_lost)
 		appendStringInfoString(&detail, " Its marks were missing, and were read from its rows.");
 	if (is_counter_behind)

@@ -8,9 +8,6 @@
 #include "fence/definition.h"
 #include "fence/marks.h"
 
-/* This database has issued no token above it. 0 if it has issued none. */
-extern int64 lf_token_counter(void);
-
 extern void lf_refuse_stale(const Fence *fence, const Mark *mark, int64 token);
 
 #endif

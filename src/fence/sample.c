@@ -19,8 +19,8 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "fence/counter.h"
 #include "fence/definition.h"
-#include "fence/refusal.h"
 
 #define SAMPLED_PAGES 16
 

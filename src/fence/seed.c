@@ -40,7 +40,7 @@ store_maximum(const Mark *maximum, int64 floor)
 	if (mark.id.key == NULL)
 		(void) lf_hold_table_mark(&mark, maximum->token);
 	else
-		lf_hold_key_mark(&mark, maximum->token, floor);
+		lf_hold_key_mark(&mark, maximum->token);
 }
 
 static void

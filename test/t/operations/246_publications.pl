@@ -7,10 +7,11 @@ use warnings;
 use Lockfence::Calls  qw(terminate_keeper);
 use Lockfence::Client qw(lockfence use_node);
 use Lockfence::Test   qw(doc_blocks new_node session sql wait_for_sql);
+use PostgreSQL::Test::Utils qw(system_or_bail);
 use Test::More;
 
 my $publisher = new_node('publisher', conf => "wal_level = logical\nlockfence.history_rows = 2");
-my $subscriber = new_node('subscriber', conf => "max_worker_processes = 16\nmax_logical_replication_workers = 8");
+my $subscriber = new_node('subscriber', conf => "max_worker_processes = 20\nmax_logical_replication_workers = 10");
 my $source     = session($publisher);
 use_node($publisher);
 
@@ -18,6 +19,14 @@ my $TABLE = 'CREATE TABLE report (id serial PRIMARY KEY, fence_token bigint)';
 my $STATE = <<~'SQL';
 	SELECT name, mode, holder, token, owner, expires_at FROM lockfence.grants ORDER BY token;
 	TABLE lockfence.policies; TABLE lockfence.history; TABLE lockfence.origin;
+	SQL
+my $MODES = <<~'SQL';
+	SELECT relname, tgname, tgenabled FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid
+	WHERE relnamespace = 'lockfence'::regnamespace ORDER BY 1, 2
+	SQL
+my $SUBSCRIBED = <<~'SQL';
+	SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_subscription_rel JOIN pg_class ON pg_class.oid = srrelid
+	WHERE relnamespace = 'lockfence'::regnamespace
 	SQL
 
 # Leaves a row in every table, under the same names on both sides.
@@ -55,6 +64,17 @@ sub subscribe {
 	return;
 }
 
+# Loads a database's own data into it again. That switches each table's triggers off and on.
+sub restore_data {
+	my ($database) = @_;
+	my $dump = PostgreSQL::Test::Utils::tempdir() . '/dump';
+
+	system_or_bail(qw(pg_dump --no-sync --format=custom --file), $dump, $subscriber->connstr($database));
+	system_or_bail(qw(pg_restore --data-only --disable-triggers --exit-on-error --dbname), $subscriber->connstr($database), $dump);
+	is(sql($subscriber, $MODES, db => $database), sql($subscriber, $MODES), 'a restore leaves the triggers as they were');
+	return;
+}
+
 sql($publisher,  'CREATE ROLE remote; GRANT USAGE ON SCHEMA lockfence TO remote');
 sql($subscriber, 'CREATE ROLE local');
 fill_tables($publisher, 'remote');
@@ -88,6 +108,7 @@ for my $db (@databases) {
 		GRANT USAGE ON SCHEMA lockfence TO local;
 		CREATE TABLE doomed (fence_token bigint);
 		SQL
+	restore_data($db) if $db eq 'as_text';
 	fill_tables($subscriber, 'local', db => $db);
 	$before{$db} = sql($subscriber, $STATE, db => $db);
 	subscribe($db, 'everything', 'binary = ' . ($db eq 'as_binary' ? 'true' : 'false'));
@@ -111,6 +132,7 @@ sql($publisher, <<~'SQL');
 	SELECT lockfence.raise_fence('doomed', 2);
 	DROP TABLE doomed;
 	INSERT INTO lockfence.origin VALUES (1, 1);
+	TRUNCATE lockfence.lock_policies;
 	SQL
 terminate_keeper($source);
 $source->run('SELECT lockfence.ping()');
@@ -123,8 +145,41 @@ for my $db (@databases) {
 	is(sql($subscriber, 'TABLE lockfence.runs', db => $db), sql($publisher, 'TABLE lockfence.runs'), 'runs arrive');
 	is(sql($subscriber, 'SELECT count(*) FROM lockfence.completed_runs WHERE owner::oid > 10', db => $db),
 		0, "but an absent role's do not pass to another");
-	is(sql($subscriber, q{SELECT token FROM lockfence.marks WHERE key = '0'}, db => $db), 40, 'marks arrive');
+	is(sql($subscriber, q{SELECT token FROM lockfence.marks WHERE key = '0'}, db => $db), 50, 'marks arrive, and no reset');
+	is(sql($subscriber, "ALTER SUBSCRIPTION $db REFRESH PUBLICATION;\n$SUBSCRIBED", db => $db),
+		'completed_runs fence_marks', 'the worker does not even look at the other tables');
 }
+
+subtest "a subscriber's marks never fall" => sub {
+	my $here  = session($subscriber, db => 'as_text');
+	my $marks = q{SELECT string_agg(concat(key, '=', token), ' ' ORDER BY key) FROM lockfence.marks WHERE table_name = $1::regclass};
+	my $after = sub {
+		my ($change, $table, $expected, $description) = @_;
+		$source->run($change);
+		passes($description, @databases);
+		is($here->run($marks, $table), $expected, "leaves $expected");
+	};
+
+	for my $side ($source, $here, session($subscriber, db => 'as_binary')) {
+		$side->run('CREATE TABLE whole (fence_token bigint); CREATE TABLE keyed (id int, fence_token bigint)');
+		$side->run(q{SELECT lockfence.protect('whole'), lockfence.protect('keyed', per => 'id')}) if $side != $source;
+	}
+	$here->run(q{SELECT lockfence.raise_fence('whole', 9), lockfence.raise_fence('keyed', 9, '1')});
+	$source->run(q{SELECT lockfence.protect('whole'), lockfence.protect('keyed', per => 'id')});
+
+	$after->('INSERT INTO whole VALUES (5)', 'whole', '=9', 'a lower token');
+	is($here->sqlstate('INSERT INTO whole VALUES (8)'), 'LF001', 'what was refused still is');
+	$after->('INSERT INTO whole VALUES (10)',          'whole', '=10', 'a higher token');
+	$after->(q{SELECT lockfence.unprotect('whole')}, 'whole', '=10', 'unprotect');
+
+	$after->('INSERT INTO keyed VALUES (1, 4), (1, 5), (2, 6), (3, 20)', 'keyed', '1=9 2=6 3=20', 'lower tokens for a key');
+	$after->(q{SELECT lockfence.prune_marks('keyed', 7)},                'keyed', '1=9 3=20 =6',  'pruning');
+
+	$here->run(q{SELECT lockfence.prune_marks('keyed', 10)});
+	$after->('INSERT INTO keyed VALUES (1, 7), (2, 7), (2, 11)', 'keyed', '1=9 2=11 3=20 =9', 'keys that were pruned here');
+	$after->(q{SELECT lockfence.unprotect('keyed')},             'keyed', '2=11 3=20 =9',     'unprotect');
+};
+
 is(sql($subscriber, 'SELECT sum(apply_error_count + sync_error_count) FROM pg_stat_subscription_stats'),
 	0, 'nothing failed on the way');
 
@@ -154,6 +209,37 @@ subtest 'a subscriber that is updated before its publisher' => sub {
 		UPDATE lockfence.origin SET timeline = 2;
 		SQL
 	passes('goes on', 'old');
+};
+
+subtest 'other ways to switch triggers' => sub {
+	my $installed = sql($subscriber, $MODES);
+
+	for my $switch ('ENABLE TRIGGER USER', 'ENABLE TRIGGER discard_replicated', 'DISABLE TRIGGER ALL') {
+		is(sql($subscriber, "ALTER TABLE lockfence.leases $switch; $MODES"), $installed, $switch);
+	}
+};
+
+subtest 'a subscriber that 1.1.0 has left with ordinary triggers' => sub {
+
+	# Without the event trigger, this library does what that release did.
+	sql($subscriber, 'CREATE DATABASE spoilt');
+	sql($subscriber, <<~"SQL", db => 'spoilt');
+		CREATE EXTENSION lockfence VERSION '1.1.0';
+		$TABLE;
+		ALTER EVENT TRIGGER lockfence_after_ddl DISABLE;
+		SELECT format('ALTER TABLE lockfence.%I ENABLE TRIGGER ALL', tablename) FROM pg_tables WHERE schemaname = 'lockfence' \\gexec
+		SQL
+	subscribe('spoilt', 'everything', 'binary = false', 'old');
+	like(sql($subscriber, $SUBSCRIBED, db => 'spoilt'), qr/leases origin/, 'it subscribes to the locks');
+
+	sql($subscriber, 'ALTER EVENT TRIGGER lockfence_after_ddl ENABLE ALWAYS; ALTER EXTENSION lockfence UPDATE', db => 'spoilt');
+	is(sql($subscriber, $MODES,      db => 'spoilt'), sql($subscriber, $MODES), 'the update mends the triggers');
+	is(sql($subscriber, $SUBSCRIBED, db => 'spoilt'), 'fence_marks',            'and the subscription');
+
+	$source->run(q{UPDATE lockfence.leases SET holder = 'changed'});
+	passes('which goes on', 'spoilt');
+	is(sql($subscriber, q{SELECT count(*) FROM lockfence.leases WHERE holder = 'changed'}, db => 'spoilt'),
+		0, "without the publisher's locks");
 };
 
 done_testing();

@@ -1,0 +1,14 @@
+
+-- Marks that come from elsewhere, and marks that are no longer needed
+
+CREATE OR REPLACE FUNCTION lockfence.import_mark() RETURNS trigger
+LANGUAGE c VOLATILE PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'lockfence_import_mark';
+COMMENT ON FUNCTION lockfence.import_mark IS 'internal: merges a restored or replicated mark';
+CREATE OR REPLACE TRIGGER import_mark BEFORE INSERT OR UPDATE OR DELETE ON lockfence.fence_marks
+FOR EACH ROW EXECUTE FUNCTION lockfence.import_mark();
+COMMENT ON TRIGGER import_mark ON lockfence.fence_marks IS 'merges a restored or replicated mark';
+ALTER TABLE lockfence.fence_marks ENABLE ALWAYS TRIGGER import_mark;
+
+CREATE FUNCTION lockfence.prune_marks(tbl regclass, below bigint DEFAULT NULL)
+RETURNS bigint LANGUAGE c VOLATILE PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'lockfence_prune_marks';
+COMMENT ON FUNCTION lockfence.prune_marks IS 'replace the marks of keys that are below every token in use by one floor';
