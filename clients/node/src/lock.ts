@@ -1,0 +1,193 @@
+/** What the work can do with the lock that it holds. */
+import { setTimeout as sleep } from "node:timers/promises";
+
+import type { ClientBase, Pool } from "pg";
+
+import type { Claim } from "./claim";
+import type { Engine } from "./engine";
+import {
+    BadValue,
+    FAILED_TRANSACTION,
+    isAmong,
+    LockfenceError,
+    LockLost,
+    messageOf,
+    NO_TRANSACTION,
+    STALE_TOKEN,
+} from "./errors";
+import { execute, type Guardable, isDatabaseError, sqlstateOf } from "./guarding";
+import { checkOptions, splitArguments } from "./terms";
+import { now } from "./timing";
+import { inTransaction } from "./transactions";
+
+export interface GuardOptions {
+    /** In the work of `once`: records the run in this transaction. */
+    complete?: boolean | undefined;
+}
+
+type TransactionWork<T> = (db: ClientBase) => T | PromiseLike<T>;
+
+/** A lock that is held. */
+export interface Lock {
+    /** The lock's name, or the first of a set. */
+    readonly name: string;
+    readonly names: readonly string[];
+    /** The fencing token. Send it with everything that the work writes elsewhere. */
+    readonly token: number;
+    /** Aborts before the lease can have ended. If grace then saves the lock, it is replaced. */
+    readonly signal: AbortSignal;
+
+    /** Throws LockLost. While the lock is in doubt, it waits for the verdict. */
+    check(): Promise<void>;
+    /** Says that the work is advancing. Needed only with `progressTimeout`. */
+    progress(): void;
+    /** Runs the work in a transaction that commits only under the lock. */
+    transaction<T>(db: Pool | ClientBase, work: TransactionWork<T>): Promise<T>;
+    transaction<T>(
+        db: Pool | ClientBase,
+        options: GuardOptions,
+        work: TransactionWork<T>,
+    ): Promise<T>;
+    /** Guards a transaction that is open, such as an ORM's. */
+    guard(db: Guardable, options?: GuardOptions): Promise<void>;
+}
+
+// A guard under autocommit would end with its statement. This fails there, whatever the driver.
+const REQUIRE_TRANSACTION = "LOCK pg_catalog.pg_am IN ACCESS SHARE MODE";
+
+const GUARD = "SELECT count(lockfence.guard(name, $2::bigint)) FROM unnest($1::text[]) AS name";
+const COMPLETE = "SELECT lockfence.complete($1::text, $2::text, $3::bigint)";
+
+const VERDICT_POLL = 20;
+
+// An eviction looks like any other broken connection, and the work may have swallowed its error.
+const SIGNS_OF_LOSS = [STALE_TOKEN, FAILED_TRANSACTION, "57P01", "08"];
+
+export class HeldLock implements Lock {
+    readonly name: string;
+    readonly names: readonly string[];
+    readonly token: number;
+    readonly #engine: Engine;
+    readonly #claim: Claim;
+    #wantsComplete = false;
+    #hasCalledComplete = false;
+    #isRecorded = false;
+
+    constructor(engine: Engine, claim: Claim) {
+        this.name = claim.terms.names[0];
+        this.names = [...claim.terms.names];
+        this.token = Number(claim.token);
+        this.#engine = engine;
+        this.#claim = claim;
+    }
+
+    get signal(): AbortSignal {
+        return this.#claim.signal;
+    }
+
+    async check(): Promise<void> {
+        while (this.#claim.look() === "in doubt") await sleep(VERDICT_POLL);
+        if (this.#claim.problem !== undefined) throw new LockLost(this.#claim.problem.message);
+    }
+
+    progress(): void {
+        this.#claim.progressedAt = now();
+    }
+
+    async transaction<T>(
+        db: Pool | ClientBase,
+        ...rest: [TransactionWork<T>] | [GuardOptions, TransactionWork<T>]
+    ): Promise<T> {
+        const [options, work] = splitArguments(rest);
+        const complete = await this.#begin(options);
+
+        try {
+            return await inTransaction(db, async (connection) => {
+                await this.#sendGuard(connection, complete);
+                const result = await work(connection);
+                await this.check();
+                return result;
+            });
+        } catch (error) {
+            throw await this.explain(error);
+        }
+    }
+
+    async guard(db: Guardable, options: GuardOptions = {}): Promise<void> {
+        const complete = await this.#begin(options);
+
+        try {
+            await execute(db, REQUIRE_TRANSACTION, []);
+            await this.#sendGuard(db, complete);
+        } catch (cause) {
+            if (sqlstateOf(cause) !== NO_TRANSACTION) throw await this.explain(cause);
+            const message = "guard needs an open transaction, or it would guard nothing";
+            throw new LockfenceError(message, NO_TRANSACTION, { cause });
+        }
+    }
+
+    async #begin(options: GuardOptions): Promise<boolean> {
+        checkOptions(options, ["complete"]);
+
+        const complete = Boolean(options.complete);
+        if (complete && this.#claim.terms.run === undefined) {
+            throw new BadValue("complete needs a run: use it in the work of once");
+        }
+        this.#wantsComplete ||= complete;
+        await this.check();
+        return complete;
+    }
+
+    async #sendGuard(db: Guardable, complete: boolean): Promise<void> {
+        if (complete) {
+            await execute(db, COMPLETE, [this.name, this.#claim.terms.run, this.token]);
+            this.#hasCalledComplete = true;
+        } else {
+            await execute(db, GUARD, [this.#claim.terms.names, this.token]);
+        }
+    }
+
+    /** Turns a refused token, an eviction or our own abort into LockLost. Other errors stay. */
+    async explain(error: unknown): Promise<unknown> {
+        const claim = this.#claim;
+        if (
+            error instanceof Error &&
+            error.name === "AbortError" &&
+            error.cause instanceof LockLost
+        ) {
+            return error.cause;
+        }
+        const isSwallowed =
+            error instanceof LockfenceError && error.sqlstate === FAILED_TRANSACTION;
+        const sqlstate = sqlstateOf(error);
+
+        if (!isSwallowed && !isDatabaseError(error)) return error;
+        if (sqlstate !== undefined && !isAmong(sqlstate, SIGNS_OF_LOSS)) return error;
+        if (claim.look() !== "lost") await this.#engine.verify(claim);
+        if (claim.problem === undefined && sqlstate !== STALE_TOKEN) return error;
+        return new LockLost(messageOf(claim.problem ?? error), { cause: error });
+    }
+
+    /** Work that was told to stop may have returned early, so only its own `complete` counts. */
+    async finish(): Promise<void> {
+        await this.check();
+        if (this.#claim.firstAlarm !== undefined && !this.#hasCalledComplete) {
+            throw this.#claim.firstAlarm;
+        }
+
+        // The server knows only of a `complete` that has reached it.
+        if (this.#wantsComplete === this.#hasCalledComplete) {
+            this.#isRecorded = await this.#engine.finish(this.#claim);
+        }
+        if (!this.#isRecorded) {
+            throw new LockfenceError(
+                "the run is not recorded: the transaction that was to complete it did not commit",
+                FAILED_TRANSACTION,
+            );
+        }
+    }
+
+    async checkAtEnd(): Promise<void> {
+        if (!this.#isRecorded) await this.check();
+    }
+}
