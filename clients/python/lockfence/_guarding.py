@@ -42,8 +42,8 @@ def execute(db: Any, statement: str, claim: Claim) -> Any:
 
 
 def is_database_error(error: BaseException) -> bool:
-    """Drivers and ORMs all take these names from the DB-API."""
-    return _has_base(error, "DatabaseError", "InterfaceError", "DBAPIError")
+    """Drivers and ORMs take these names from the DB-API. The last is asyncpg's lost connection."""
+    return _has_base(error, "DatabaseError", "InterfaceError", "DBAPIError", "InternalClientError")
 
 
 def sqlstate_of(error: BaseException) -> str | None:

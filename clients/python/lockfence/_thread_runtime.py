@@ -15,6 +15,7 @@ from contextlib import (
     nullcontext,
     suppress,
 )
+from queue import SimpleQueue
 from typing import Any, TypeVar, cast
 
 from ._claim import Claim
@@ -92,17 +93,25 @@ class ThreadRuntime:
                 self._loop.call_soon_threadsafe(lambda: spawn(self.engine.close(0)))
 
     async def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Does the job of run_coroutine_threadsafe, whose futures cost as much as a lock call."""
+        ended: SimpleQueue[asyncio.Task[T]] = SimpleQueue()
+
+        def report(task: asyncio.Task[T]) -> None:
+            if not task.cancelled():
+                task.exception()  # the caller may have been interrupted, and never look
+            ended.put(task)
+
+        def start() -> None:
+            self._loop.create_task(coroutine).add_done_callback(report)
+
         try:
-            future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+            self._loop.call_soon_threadsafe(start)
         except RuntimeError:
             coroutine.close()
             raise Closed from None
-        if self._has_stopped:
-            future.cancel()
-        try:
-            return future.result()
-        except concurrent.futures.CancelledError:
-            raise Closed from None
+        if self._has_stopped or (task := ended.get()).cancelled():
+            raise Closed
+        return task.result()
 
     async def resolve(self, result: Awaitable[T] | T) -> T:
         if inspect.isawaitable(result):
