@@ -6,7 +6,7 @@ LOCKFENCE_VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" lockfen
 VERSION_CPPFLAGS = -DLOCKFENCE_VERSION='"$(LOCKFENCE_VERSION)"'
 
 # These targets set the machine up themselves, so they must work before PGXS is installed.
-STANDALONE = test demo sandbox lint format dist deb chaos bench simulate simulate-faults \
+STANDALONE = test demo sandbox lint format dist deb clients chaos bench simulate simulate-faults \
 	test-patroni test-drivers test-sanitize test-package test-deb test-upgrade test-pg-upgrade \
 	test-repack test-release
 

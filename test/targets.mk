@@ -63,6 +63,10 @@ deb:
 	@test/scripts/need-packages test/packages/deb
 	@test/scripts/deb
 
+clients:
+	@test/scripts/need-packages test/packages/clients
+	@test/scripts/clients
+
 test-sanitize: export COPT = -fsanitize=address,undefined -fno-sanitize-recover=all
 test-sanitize:
 	@$(NEED) test/packages/test
@@ -70,8 +74,9 @@ test-sanitize:
 	@$(STAGE) test/scripts/sanitize $(TESTS)
 
 test-package:
-	@$(NEED) test/packages/test test/packages/release
-	@$(STAGE) --with-git test/scripts/run-tests test/release/package.pl test/release/throwaway.pl
+	@$(NEED) test/packages/test test/packages/release test/packages/clients
+	@$(STAGE) --with-git test/scripts/run-tests \
+		$(or $(TESTS),$(addprefix test/release/,package.pl clients.pl throwaway.pl))
 
 test-deb:
 	@$(NEED) test/packages/test test/packages/release test/packages/deb
