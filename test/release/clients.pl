@@ -35,6 +35,7 @@ sub check_example {
 	local @ENV{qw(PGHOST PGPORT PGDATABASE PGUSER)} = ($node->host, $node->port, $language, scalar getpwuid $<);
 	command_ok([ 'env', '-C', $project, 'timeout', $PATIENCE, $interpreter, $file ],
 		"$language: the README's example runs, and ends by itself");
+	is(sql($node, 'SELECT count(*) FROM charges',         db => $language), 1, "$language: its write commits");
 	is(sql($node, 'SELECT count(*) FROM lockfence.locks', db => $language), 0, "$language: it leaves no lock");
 	return;
 }
