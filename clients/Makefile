@@ -8,10 +8,10 @@ NODE_LIBRARY = node/dist/index.js
 .DELETE_ON_ERROR:
 
 node-modules: $(NODE_MODULES)
-node-library: $(NODE_MODULES) $(if $(wildcard node/src/index.ts),$(NODE_LIBRARY))
+node-library: $(NODE_LIBRARY)
 
 $(NODE_MODULES): node/package.json node/package-lock.json
-	cd node && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error >&2
+	cd node && npm ci --prefer-offline --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error >&2
 	cd node && npm ls --omit=dev --all --parseable | sed -n 's|.*/clients/node/||p' >../$@
 
 $(NODE_LIBRARY): $(wildcard node/src node/src/*.ts node/src/*/*.ts) node/tsconfig.json $(NODE_MODULES)
