@@ -24,8 +24,6 @@ _REFUSALS = re.compile(
     r"|invalid (integer value|port number|\w+ value)|definition of service"
 )
 
-_DEFAULTS = {"fallback_application_name": "lockfence", "target_session_attrs": "primary"}
-
 Options = dict[str, str]
 
 
@@ -35,11 +33,14 @@ def split_hosts(conninfo: str, given: dict[str, str | int | None]) -> list[Optio
         parsed = conninfo_to_dict(conninfo, **given)
     except psycopg.ProgrammingError as error:
         raise BadValue(str(error).strip()) from None
-    options = _DEFAULTS | {key: str(value) for key, value in parsed.items()}
-    options["client_encoding"] = "UTF8"
+    options = {key: str(value) for key, value in parsed.items()} | {"client_encoding": "UTF8"}
+    options.setdefault("fallback_application_name", "lockfence")
 
-    # A service takes precedence over the variables.
-    environment = {} if "service" in options or "PGSERVICE" in os.environ else os.environ
+    # A service's hosts come before the variables, and only libpq can choose among them.
+    has_service = "service" in options or "PGSERVICE" in os.environ
+    if has_service:
+        options.setdefault("target_session_attrs", "primary")
+    environment = {} if has_service else os.environ
     lists = {
         key: text.split(",")
         for key in ("host", "hostaddr", "port")
@@ -47,10 +48,15 @@ def split_hosts(conninfo: str, given: dict[str, str | int | None]) -> list[Optio
     }
     if len({len(values) for values in lists.values()}) > 1:
         raise BadValue("the lists of hosts and ports differ in length")
+    if not lists:
+        return [options]
+
+    # The link asks each server what it is. libpq would trust what a pooler remembers.
+    options["target_session_attrs"] = "any"
     return [
         options | dict(zip(lists, values, strict=True))
         for values in zip(*lists.values(), strict=True)
-    ] or [options]
+    ]
 
 
 class Hosts:

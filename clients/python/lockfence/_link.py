@@ -27,7 +27,9 @@ from ._timing import ANSWER_TIME
 
 _SERVER_MAJOR = "2"
 
-_VERSION = "SELECT to_json(extversion) FROM pg_catalog.pg_extension WHERE extname = 'lockfence'"
+_GREETING = """
+SELECT json_build_array(pg_is_in_recovery(),
+    (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'lockfence'))"""
 
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 
@@ -111,7 +113,11 @@ class Link:
                 self._connection = await psycopg.AsyncConnection.connect(
                     autocommit=True, prepare_threshold=None, **options
                 )
-            _check_version(await self._execute(_VERSION, (), patience))
+            is_standby, version = await self._execute(_GREETING, (), patience)
+            if is_standby:
+                info = self._connection.info
+                raise Unavailable(f"{info.host}:{info.port} is a standby", ON_STANDBY)
+            _check_version(version)
         except BaseException:
             self._abort = None
             await self._drop()

@@ -18,7 +18,7 @@ my $program = doc_block('README.md', 'python') =~ s/"host=[^"]*"/sys.argv[1]/r;
 local $ENV{PYTHONPATH} = 'clients/python';
 command_ok(
 	[
-		'/usr/bin/python3', '-c',
+		qw(/usr/bin/python3 -P -c),
 		"import lockfence, psycopg, sys\nconn = psycopg.connect(sys.argv[1])\n$program",
 		$node->connstr('postgres')
 	],
