@@ -13,7 +13,6 @@
 #include "utils/varlena.h"
 
 #include "common/setting_rules.h"
-#include "common/settings.h"
 
 #define PREFIX "lockfence."
 

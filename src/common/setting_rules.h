@@ -5,6 +5,10 @@
 #ifndef LOCKFENCE_SETTING_RULES_H
 #define LOCKFENCE_SETTING_RULES_H
 
+#define LF_AUTOMATIC_STANDBYS (-1)
+#define LF_MIN_GRACE_MS 1000
+#define LF_MAX_GRACE_MS 3600000
+
 typedef struct SettingRule
 {
 	const char *name;

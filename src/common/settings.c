@@ -21,7 +21,6 @@
 #include "common/compat.h"
 #include "common/monotonic.h"
 #include "common/setting_faults.h"
-#include "common/setting_rules.h"
 #include "common/settings.h"
 
 #define RECHECK_INTERVAL MILLISECONDS(500)

@@ -5,12 +5,10 @@
 #ifndef LOCKFENCE_SETTINGS_H
 #define LOCKFENCE_SETTINGS_H
 
+#include "common/setting_rules.h"
+
 /* lockfence.timeout, in milliseconds. */
 extern int lf_timeout;
-
-#define LF_AUTOMATIC_STANDBYS (-1)
-#define LF_MIN_GRACE_MS 1000
-#define LF_MAX_GRACE_MS 3600000
 
 extern void lf_define_settings(void);
 

@@ -23,7 +23,7 @@ for my $call (
 		$sessions[$n]->run('SELECT lockfence.' . $call =~ s/\bN\b/$n/r =~ s/TOKEN/$tokens[$n]/r);
 	}
 	is($sessions[0]->run($PREDICATE_LOCKS), q{}, "$call takes no predicate lock");
-	is_deeply([ map { $_->sqlstate('COMMIT') } @sessions ], [ ('00000') x 3 ], 'and three of them commit');
+	is_deeply([ map { $_->sqlstate('COMMIT') } reverse @sessions ], [ ('00000') x 3 ], 'and three of them commit');
 }
 
 subtest 'guards take none, and see only the latest version of a grant' => sub {
