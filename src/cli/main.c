@@ -7,6 +7,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/common/exit_code.h"
+#include "cli/common/init_process.h"
 #include "cli/common/message.h"
 #include "cli/db/db.h"
 #include "cli/run/run.h"
@@ -100,6 +101,7 @@ main(int argc, char **argv)
 	int code;
 
 	reserve_standard_streams();
+	init_process_split_off();
 	code = dispatch(argc, argv);
 	if (fflush(stdout) != 0 || ferror(stdout))
 	{

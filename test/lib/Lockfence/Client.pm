@@ -18,7 +18,7 @@ use POSIX                   qw(WNOHANG);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
 our @EXPORT_OK = qw(
-  use_node lockfence start_lockfence start_job queue_job prepare_job start_line processes
+  use_node lockfence start_lockfence start_as_init as_init start_job queue_job prepare_job start_line processes
   is_listed lease_end await_renewal await_waiters freeze_node thaw_nodes start_pooler
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
@@ -79,6 +79,28 @@ sub shell {
 sub start_lockfence {
 	my (@arguments) = @_;
 	return spawn(tempdir(), 'lockfence', @arguments);
+}
+
+# The command in a namespace of its own for processes, as in a container.
+sub as_init {
+	my (@command) = @_;
+	return (qw(unshare --map-current-user --pid --mount-proc --kill-child), @command);
+}
+
+# Starts it so.  $self->{init} is its pid outside the namespace, once it has become the program.
+sub start_as_init {
+	my (@command) = @_;
+	my $self = spawn(tempdir(), as_init(@command));
+
+	wait_until(
+		'pid 1 has started',
+		sub {
+			open my $ps, '-|', qw(ps -o pid= -o comm= --ppid), $self->{pid} or croak "ps: $!";
+			($self->{init}) = map { /(\d+) lockfence$/ } <$ps>;
+			close $ps;    ## no critic (RequireCheckedClose, RequireCheckedSyscalls)
+			return $self->{init} || !$self->is_running;
+		});
+	return $self;
 }
 
 sub lockfence {
