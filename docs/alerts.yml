@@ -22,16 +22,52 @@ groups:
             flush_lsn stands still. Restart or replace it. If this server has been replaced as the
             primary, stop it.
 
+      # A target counts as lockfence's by the name of its job, or by what it has given in the last week.
+      # One that Prometheus no longer lists, such as a pod that was replaced, is not missed.
       - alert: LockfenceMetricsAbsent
-        expr: absent(lockfence_grants_total)
+        expr: >-
+          (
+            up{job=~".*lockfence.*"}
+            or up and on (job, instance)
+              (last_over_time(lockfence_up[7d]) or last_over_time(lockfence_grants_total[7d]))
+          ) unless on (job, instance) (lockfence_up or lockfence_grants_total)
+          or on () absent(lockfence_up or lockfence_grants_total)
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: No lockfence metrics arrive, so no other rule can fire.
+          summary: No lockfence metrics arrive from {{ or $labels.instance "any target" }}, so no other rule can fire.
           action: >-
-            Run "lockfence status" with the exporter's connection string. If that works, read the
-            exporter's log. If it hangs, look for a session that has queued for the lock table.
+            Look at the target in Prometheus, and read its log. Run "lockfence status" with its
+            connection string. If that hangs, look for a session that has queued for the lock table.
+
+      - alert: LockfenceDown
+        expr: lockfence_up == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: lockfence serve at {{ $labels.instance }} cannot read its database.
+          action: Its log says why. Run "lockfence status" with its connection string.
+
+      # This also covers a fault that comes and goes too quickly for the rules above.
+      - alert: LockfenceRequestsFail
+        expr: increase(lockfence_serve_requests_total{code="503"}[3m]) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: lockfence serve at {{ $labels.instance }} keeps answering lock requests with 503.
+          action: Its log says why. Run "lockfence status" with its connection string.
+
+      - alert: LockfenceFilesRefused
+        expr: lockfence_serve_reload_failed == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: lockfence serve at {{ $labels.instance }} still uses secrets or a certificate that were replaced.
+          action: Its log says what is wrong with the new file. Mend that before the server next starts.
 
       - alert: LockfenceSlowConfirmation
         expr: histogram_quantile(0.99, rate(lockfence_confirm_seconds_bucket[5m])) > 1

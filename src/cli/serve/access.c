@@ -6,6 +6,9 @@
  * it, each covering a gap in the others: scripts and forms send an Origin; a
  * JSON body needs a preflight, which is never granted; and a page whose own
  * name was rebound to loopback still sends that name as the Host.
+ *
+ * A probe names the machine as it likes and has no secret, so its paths are open
+ * to all. They change nothing, and tell only whether the server is well.
  */
 #include "cli/serve/access.h"
 
@@ -37,12 +40,14 @@ access_check_caller(Request *request, bool public_path)
 	if (request->head.headers[HEADER_ORIGIN] != NULL)
 		return answer_problem(answer, PROBLEM_FORBIDDEN,
 							  "requests with an Origin header are refused");
+	if (public_path)
+		return true;
 	if (credentials_are_required())
-		return public_path || authenticate(request) ||
+		return authenticate(request) ||
 			   answer_problem(answer, PROBLEM_UNAUTHORIZED,
 							  "send the secret as \"Authorization: Bearer SECRET\"");
 
-	/* Only HTTP/1.0 probes leave the header out, and no browser does. */
+	/* Only HTTP/1.0 clients leave the header out, and no browser does. */
 	return host == NULL || host_is_loopback(host) ||
 		   answer_problem(answer, PROBLEM_FORBIDDEN,
 						  "on a server without secrets, the Host header must name loopback");

@@ -40,6 +40,12 @@ call_limit(Millis start)
 	return (DbLimit){.deadline = start + database_timeout};
 }
 
+DbLimit
+call_scrape_limit(Millis start)
+{
+	return (DbLimit){.deadline = start + database_timeout / 2};
+}
+
 /* An outage fails every request alike, so a line a second says enough. */
 static void
 call_log(const Db *db, const DbError *error)
@@ -50,6 +56,12 @@ call_log(const Db *db, const DbError *error)
 
 	if (now >= until && atomic_compare_exchange_strong(&quiet_until, &until, now + LOG_INTERVAL))
 		db_error_report(db, error);
+}
+
+void
+call_log_outage(const DbError *error)
+{
+	call_log(&(Db){0}, error);
 }
 
 /* The server's own lack of a privilege is the operator's to mend, unlike a policy's refusal. */

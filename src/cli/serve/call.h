@@ -34,6 +34,9 @@ extern void call_init(Millis timeout);
 /* A limit of the database's time to answer, counted from "start". */
 extern DbLimit call_limit(Millis start);
 
+/* Half of that, so that an answer without the database reaches a scraper that is as patient. */
+extern DbLimit call_scrape_limit(Millis start);
+
 /* Runs a statement that is safe to repeat. Returns NULL and fills in *error on failure. */
 extern PGresult *call_database(const Role *role, CallKind kind, const Statement *statement,
 							   DbError *error);
@@ -58,6 +61,9 @@ extern bool call_failed(const Db *db, const Role *role, const DbError *error);
 
 /* Logs why one request in a call was refused, unless that is its client's concern. */
 extern void call_log_refusal(const Role *role, const DbError *error);
+
+/* Logs an error that no client is told of, unless a failure has just been logged. */
+extern void call_log_outage(const DbError *error);
 
 extern void call_answer_failure(Answer *answer, const Role *role, const DbError *error);
 

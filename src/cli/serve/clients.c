@@ -122,6 +122,17 @@ client_enter(Client *client, ClientPhase phase)
 }
 
 int
+clients_count(void)
+{
+	int count;
+
+	pthread_mutex_lock(&mutex);
+	count = client_count;
+	pthread_mutex_unlock(&mutex);
+	return count;
+}
+
+int
 clients_cut_overdue(bool idle_too)
 {
 	Millis now = clock_now();

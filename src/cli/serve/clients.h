@@ -28,6 +28,8 @@ extern void client_close(Client *client);
 /* False if the connection has been cut, so that no answer could reach it. */
 extern bool client_enter(Client *client, ClientPhase phase);
 
+extern int clients_count(void);
+
 /* Cuts those past their deadline, and the idle if asked. Returns how many are left. */
 extern int clients_cut_overdue(bool idle_too);
 

@@ -10,7 +10,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "cli/common/message.h"
 
@@ -48,28 +47,13 @@ credentials_load(const ServeOptions *options)
 	return is_open || read_secrets(options);
 }
 
-/* Opening a pipe that has no writer would block. */
-static bool
-can_read_again(const char *path)
-{
-	struct stat status;
-
-	if (path == NULL || stat(path, &status) != 0 || S_ISREG(status.st_mode))
-		return true;
-	message("could not read \"%s\" again: it is not a regular file", path);
-	return false;
-}
-
-void
+bool
 credentials_reload(const ServeOptions *options)
 {
-	if (is_open)
-		return;
-	if (can_read_again(options->secret_file) && can_read_again(options->credentials_file) &&
-		read_secrets(options))
-		message("reloaded the secrets: %d in force", in_force.count);
-	else
-		message("the secrets were not reloaded; the old ones stay in force");
+	if (!read_secrets(options))
+		return false;
+	message("reloaded the secrets: %d in force", in_force.count);
+	return true;
 }
 
 bool

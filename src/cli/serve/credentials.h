@@ -11,8 +11,8 @@
 /* Reads the files that the options name. After a message, returns false and changes nothing. */
 extern bool credentials_load(const ServeOptions *options);
 
-/* The same while requests run. It logs the outcome. */
-extern void credentials_reload(const ServeOptions *options);
+/* The same while requests run. It logs a success too. */
+extern bool credentials_reload(const ServeOptions *options);
 
 extern bool credentials_are_required(void);
 

@@ -8,7 +8,6 @@
  */
 #include "cli/serve/daemon.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +17,7 @@
 #include "cli/serve/access_log.h"
 #include "cli/serve/clients.h"
 #include "cli/serve/drain.h"
+#include "cli/serve/own_metrics.h"
 #include "cli/serve/routes.h"
 
 /* jansson recurses up to 2,048 levels deep. Pages that stay untouched cost nothing. */
@@ -67,6 +67,8 @@ check_body_headers(Request *request)
 static enum MHD_Result
 send_answer(const Request *request)
 {
+	if (route_is_for_locks(request->head.path))
+		own_metrics_count_answer(request->answer.status);
 	client_enter(client_of(request->connection), CLIENT_READING);
 	return answer_send(&request->answer, request->connection,
 					   !drain_has_begun() && !request->head.body_end_unknown);
@@ -156,7 +158,9 @@ static void
 on_connection(void *context, struct MHD_Connection *connection, void **client,
 			  enum MHD_ConnectionNotificationCode event)
 {
-	(void) context;
+	atomic_int *connections = context;
+
+	*connections += event == MHD_CONNECTION_NOTIFY_STARTED ? 1 : -1;
 	if (event == MHD_CONNECTION_NOTIFY_STARTED)
 		*client = client_open(
 			MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
@@ -186,7 +190,7 @@ static void PRINTF_LIKE(2, 0) log_startup(void *context, const char *format, va_
 }
 
 struct MHD_Daemon *
-daemon_start(int listener, const Tls *pem, int max_connections)
+daemon_start(int listener, const Tls *pem, int max_connections, atomic_int *connections)
 {
 	bool tls = pem->cert != NULL;
 	unsigned int flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
@@ -205,7 +209,7 @@ daemon_start(int listener, const Tls *pem, int max_connections)
 		MHD_OPTION_LISTEN_SOCKET, listener,
 		MHD_OPTION_CONNECTION_LIMIT, (unsigned int) max_connections,
 		MHD_OPTION_THREAD_STACK_SIZE, THREAD_STACK_BYTES,
-		MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
+		MHD_OPTION_NOTIFY_CONNECTION, on_connection, connections,
 		MHD_OPTION_NOTIFY_COMPLETED, on_request_end, NULL,
 		MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
 		MHD_OPTION_ARRAY, tls_options,
@@ -214,7 +218,8 @@ daemon_start(int listener, const Tls *pem, int max_connections)
 
 	started = true;
 	if (daemon == NULL)
-		message("could not start the server%s",
-				tls ? "; is the key the certificate's, and without a passphrase?" : "");
+		message("could not start %s",
+				tls ? "TLS; is the key the certificate's, and without a passphrase?"
+					: "the server");
 	return daemon;
 }

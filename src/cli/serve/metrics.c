@@ -4,6 +4,8 @@
  *
  * The view has a row for each sample, with those of a family together. A
  * family's type shows in the names of its samples.
+ *
+ * Prometheus discards an answer that is not 200, so an outage is told in a sample.
  */
 #include "cli/serve/metrics.h"
 
@@ -13,6 +15,7 @@
 
 #include "cli/common/text.h"
 #include "cli/serve/call.h"
+#include "cli/serve/own_metrics.h"
 
 enum
 {
@@ -124,6 +127,7 @@ write_labels(FILE *out, const char *json)
 	json_decref(labels);
 }
 
+/* The samples are NULL if the database gave none. */
 static char *
 format_samples(const PGresult *samples)
 {
@@ -132,7 +136,8 @@ format_samples(const PGresult *samples)
 	FILE *out = allocated(open_memstream(&text, &size));
 	char *family = NULL;
 
-	for (int row = 0; row < PQntuples(samples); row++)
+	own_metrics_write(out, samples != NULL);
+	for (int row = 0; samples != NULL && row < PQntuples(samples); row++)
 	{
 		const char *name = PQgetvalue(samples, row, COLUMN_NAME);
 
@@ -146,16 +151,36 @@ format_samples(const PGresult *samples)
 	return text;
 }
 
+static PGresult *
+ask_database(const Role *role, DbError *error)
+{
+	DbLimit limit = call_scrape_limit(clock_now());
+	PGresult *samples;
+	Db db;
+
+	if (!call_connect(CALL_SCRAPE, &db, &limit, error))
+		return NULL;
+	samples = call_on(&db, role, &read_samples, &limit, error);
+	pool_return(CALL_SCRAPE, &db);
+	return samples;
+}
+
 void
 handle_metrics(Request *request)
 {
 	DbError error;
-	PGresult *samples = call_database(&request->role, CALL_SHORT, &read_samples, &error);
+	PGresult *samples = ask_database(&request->role, &error);
 
-	if (samples != NULL)
-		answer_text(&request->answer, "text/plain; version=0.0.4; charset=utf-8",
-					format_samples(samples));
-	else
+	/* A caller whose role may not read the metrics is no sign of an outage. */
+	if (samples == NULL && request->role.name[0] != '\0' &&
+		db_error_is(&error, SQLSTATE_NOT_ALLOWED))
+	{
 		call_answer_failure(&request->answer, &request->role, &error);
+		return;
+	}
+	if (samples == NULL)
+		call_log_outage(&error);
+	answer_text(&request->answer, "text/plain; version=0.0.4; charset=utf-8",
+				format_samples(samples));
 	PQclear(samples);
 }

@@ -1,11 +1,17 @@
 /*
  * options.c
- *		The command line of "lockfence serve".
+ *		The options of "lockfence serve", from its command line and its variables.
+ *
+ * An unknown LOCKFENCE_ variable is no error: "lockfence run" sets some, and so
+ * does Kubernetes for a service of that name.
  */
 #include "cli/serve/options.h"
 
+#include <ctype.h>
 #include <getopt.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
@@ -13,6 +19,9 @@
 /* At least one connection is kept for renewals and releases. */
 #define MIN_POOL 2
 #define MAX_POOL 256
+
+#define VARIABLE_PREFIX "LOCKFENCE_"
+#define BLANKS " \t\r\n"
 
 enum
 {
@@ -76,7 +85,8 @@ static const char help[] =
 	"\n"
 	"It starts only with --secret-file, --credentials-file or --no-auth.\n"
 	"An address other than loopback needs a secret, and TLS or --behind-tls-proxy.\n"
-	"SIGHUP reads the secrets again, and reopens the access log.\n"
+	"Secrets and certificates are read again when they change. SIGHUP reopens the access log.\n"
+	"Each option has a variable, such as LOCKFENCE_SECRET_FILE=FILE or LOCKFENCE_NO_AUTH=true.\n"
 	"\n"
 	"Example:\n"
 	"  lockfence serve -d app --no-auth &\n"
@@ -84,18 +94,19 @@ static const char help[] =
 	"    -H 'Content-Type: application/json' -d '{\"holder\": \"worker-a\", \"seconds\": 10}'\n";
 
 static int
-read_pool(int *pool)
+read_pool(const char *name, int *pool)
 {
 	int64_t value;
 
 	if (!parse_number(optarg, MAX_POOL, &value) || value < MIN_POOL)
-		return usage_error("serve", "--pool must be a number from %d to %d", MIN_POOL, MAX_POOL);
+		return usage_error("serve", "%s must be a number from %d to %d", name, MIN_POOL, MAX_POOL);
 	*pool = (int) value;
 	return EXIT_OK;
 }
 
+/* The value is in optarg. The name is the option's or the variable's, for messages. */
 static int
-read_option(ServeOptions *options, int option, char **argv)
+read_option(ServeOptions *options, int option, const char *name)
 {
 	switch (option)
 	{
@@ -127,18 +138,93 @@ read_option(ServeOptions *options, int option, char **argv)
 			options->behind_tls_proxy = true;
 			return EXIT_OK;
 		case OPTION_POOL:
-			return read_pool(&options->pool);
+			return read_pool(name, &options->pool);
 		case OPTION_TIMEOUT:
-			return option_duration("serve", "--timeout", 1, &options->timeout);
+			return option_duration("serve", name, 1, &options->timeout);
 		case OPTION_CLIENT_TIMEOUT:
-			return option_duration("serve", "--client-timeout", 1, &options->client_timeout);
-		case 'h':
+			return option_duration("serve", name, 1, &options->client_timeout);
+		default:
 			fputs(help, stdout);
 			options->help_shown = true;
 			return EXIT_OK;
-		default:
-			return option_error("serve", option, argv);
 	}
+}
+
+static bool
+is_one_of(const char *word, const char *const words[4])
+{
+	for (int i = 0; i < 4; i++)
+	{
+		if (strcasecmp(word, words[i]) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* A value that came from a file often ends in a line break. NULL if nothing else is there. */
+static char *
+trimmed_variable(const char *name)
+{
+	const char *value = getenv(name);
+	size_t length;
+
+	if (value == NULL)
+		return NULL;
+	value += strspn(value, BLANKS);
+	length = strlen(value);
+	while (length > 0 && strchr(BLANKS, value[length - 1]) != NULL)
+		length--;
+	return length > 0 ? allocated(strndup(value, length)) : NULL;
+}
+
+static int
+read_variable(ServeOptions *options, size_t index)
+{
+	static const char *const yes[] = {"true", "yes", "on", "1"};
+	static const char *const no[] = {"false", "no", "off", "0"};
+
+	/* The options point into these for as long as the program runs. */
+	static char *values[COUNT_OF(long_options)];
+	const struct option *option = &long_options[index];
+	char name[64];
+
+	snprintf(name, sizeof(name), VARIABLE_PREFIX "%s", option->name);
+	for (char *letter = name; *letter != '\0'; letter++)
+		*letter = (char) (*letter == '-' ? '_' : toupper((unsigned char) *letter));
+	optarg = values[index] = trimmed_variable(name);
+
+	if (optarg == NULL || (option->has_arg == no_argument && is_one_of(optarg, no)))
+		return EXIT_OK;
+	if (option->has_arg == no_argument && !is_one_of(optarg, yes))
+		return usage_error("serve", "%s must be true or false", name);
+	return read_option(options, option->val, name);
+}
+
+/* Notes in is_given which of long_options it has read. */
+static int
+read_command_line(ServeOptions *options, int argc, char **argv, bool *is_given)
+{
+	int option;
+
+	while ((option = getopt_long(argc, argv, ":d:h", long_options, NULL)) != -1)
+	{
+		size_t index = 0;
+		char name[64];
+		int code;
+
+		while (long_options[index].name != NULL && long_options[index].val != option)
+			index++;
+		if (long_options[index].name == NULL)
+			return option_error("serve", option, argv);
+		is_given[index] = true;
+		snprintf(name, sizeof(name), "--%s", long_options[index].name);
+		code = read_option(options, option, name);
+		if (code != EXIT_OK || options->help_shown)
+			return code;
+	}
+	if (optind < argc)
+		return usage_error("serve", "serve takes only options; name the database with -d");
+	return EXIT_OK;
 }
 
 /* Loopback is open to every user of the machine, so going without secrets must be asked for. */
@@ -153,7 +239,8 @@ check_authentication(const ServeOptions *options)
 						   "which lets every user of this machine act as the database role");
 	if (has_secrets && options->no_auth)
 		return usage_error("serve",
-						   "--no-auth cannot be given with --secret-file or --credentials-file");
+						   "--no-auth cannot be given with --secret-file or --credentials-file, "
+						   "as options or as LOCKFENCE_ variables");
 	if (options->behind_tls_proxy && options->no_auth)
 		return usage_error("serve", "--behind-tls-proxy needs --secret-file or --credentials-file");
 	return EXIT_OK;
@@ -162,18 +249,18 @@ check_authentication(const ServeOptions *options)
 int
 serve_options_parse(ServeOptions *options, int argc, char **argv)
 {
-	int option;
+	bool is_given[COUNT_OF(long_options)] = {false};
+	int code;
 
 	*options = defaults;
-	while ((option = getopt_long(argc, argv, ":d:h", long_options, NULL)) != -1)
+	code = read_command_line(options, argc, argv, is_given);
+	for (size_t i = 0; long_options[i].name != NULL && code == EXIT_OK && !options->help_shown; i++)
 	{
-		int code = read_option(options, option, argv);
-
-		if (code != EXIT_OK || options->help_shown)
-			return code;
+		if (!is_given[i] && long_options[i].val != 'h')
+			code = read_variable(options, i);
 	}
-	if (optind < argc)
-		return usage_error("serve", "serve takes only options; name the database with -d");
+	if (code != EXIT_OK || options->help_shown)
+		return code;
 	if ((options->tls_cert == NULL) != (options->tls_key == NULL))
 		return usage_error("serve", "--tls-cert and --tls-key must be given together");
 	return check_authentication(options);

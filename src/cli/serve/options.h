@@ -1,6 +1,6 @@
 /*
  * options.h
- *		The command line of "lockfence serve".
+ *		The options of "lockfence serve", from its command line and its variables.
  */
 #ifndef LOCKFENCE_SERVE_OPTIONS_H
 #define LOCKFENCE_SERVE_OPTIONS_H

@@ -6,6 +6,9 @@
  * at most, rounded down, so other calls never wait for a sleep to end. They also
  * take a connection only while those that they must leave are open: if the
  * database runs out of connections, it is they who go without.
+ *
+ * When lock calls hang, they fill the pool just as the metrics are needed. So
+ * unless the pool is small, one connection of the rest is for scrapes alone.
  */
 #include "cli/serve/pool.h"
 
@@ -15,20 +18,27 @@
 #include "cli/common/system.h"
 #include "cli/serve/condition.h"
 
+#define SMALLEST_POOL_WITH_SCRAPER 8
+
 static struct
 {
 	DbTarget *target;
 	int size;
 	int other_size;
 	int sleeping_size;
+	int scrape_size;
 
 	pthread_mutex_t mutex; /* guards what follows */
 	pthread_cond_t holder_turn;
 	pthread_cond_t other_turn;
+	pthread_cond_t scrape_turn;
+	pthread_cond_t came_back;
 	int calls;
-	int other_calls;	/* those of the calls that are not holders' */
+	int other_calls;	/* those of the calls that are neither holders' nor scrapes */
 	int sleeping_calls; /* those of the other calls that may sleep */
-	Millis turned_at;	/* when a host last failed */
+	int scrape_calls;
+	int lent;		  /* the calls that have got a connection */
+	Millis turned_at; /* when a host last failed */
 	int idle_count;
 	Db *idle; /* oldest first */
 } pool = {.mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -40,9 +50,13 @@ pool_init(DbTarget *target, int size)
 	pool.size = size;
 	pool.other_size = size - (size + 3) / 4;
 	pool.sleeping_size = pool.other_size / 2;
+	pool.scrape_size = size >= SMALLEST_POOL_WITH_SCRAPER ? 1 : 0;
+	pool.other_size -= pool.scrape_size;
 	pool.idle = allocated(calloc((size_t) size, sizeof(Db)));
 	condition_init(&pool.holder_turn);
 	condition_init(&pool.other_turn);
+	condition_init(&pool.scrape_turn);
+	condition_init(&pool.came_back);
 }
 
 static void
@@ -89,14 +103,32 @@ pop_idle(Db *db)
 {
 	if (pool.idle_count > 0 && has_ended(&pool.idle[pool.idle_count - 1]))
 		close_ended();
-	if (pool.idle_count > 0)
-		*db = pool.idle[--pool.idle_count];
+	if (pool.idle_count == 0)
+		return;
+	*db = pool.idle[--pool.idle_count];
+	pool.lent++;
+}
+
+static bool
+has_own_connection(CallKind kind)
+{
+	return kind == CALL_SCRAPE && pool.scrape_size > 0;
+}
+
+static pthread_cond_t *
+turn_of(CallKind kind)
+{
+	if (has_own_connection(kind))
+		return &pool.scrape_turn;
+	return kind == CALL_BY_HOLDER ? &pool.holder_turn : &pool.other_turn;
 }
 
 static bool
 has_room(CallKind kind)
 {
-	return pool.calls < pool.size &&
+	if (has_own_connection(kind))
+		return pool.scrape_calls < pool.scrape_size;
+	return pool.calls - pool.scrape_calls < pool.size - pool.scrape_size &&
 		   (kind == CALL_BY_HOLDER || pool.other_calls < pool.other_size) &&
 		   (kind != CALL_SLEEPING || pool.sleeping_calls < pool.sleeping_size);
 }
@@ -105,7 +137,10 @@ static void
 count_call(CallKind kind, int change)
 {
 	pool.calls += change;
-	pool.other_calls += kind != CALL_BY_HOLDER ? change : 0;
+	if (has_own_connection(kind))
+		pool.scrape_calls += change;
+	else if (kind != CALL_BY_HOLDER)
+		pool.other_calls += change;
 	pool.sleeping_calls += kind == CALL_SLEEPING ? change : 0;
 }
 
@@ -116,8 +151,7 @@ begin_call(CallKind kind, Db *db, Millis deadline)
 
 	pthread_mutex_lock(&pool.mutex);
 	while (!has_room(kind) && kind != CALL_SLEEPING && clock_now() < deadline)
-		condition_wait(kind == CALL_BY_HOLDER ? &pool.holder_turn : &pool.other_turn, &pool.mutex,
-					   deadline);
+		condition_wait(turn_of(kind), &pool.mutex, deadline);
 	admitted = has_room(kind);
 	if (admitted)
 		count_call(kind, 1);
@@ -147,6 +181,49 @@ take_surplus(Db *db, const DbLimit *limit, DbError *error)
 	return status;
 }
 
+/*
+ * A database that refuses one more connection may only be at its limit, and one
+ * that is in use will do. The wait is short, because its host may have failed.
+ */
+static bool
+await_lent(Db *db, Millis deadline)
+{
+	deadline = clock_now() + (deadline - clock_now()) / 10;
+	pthread_mutex_lock(&pool.mutex);
+	while (pool.idle_count == 0 && pool.lent > 0 && clock_now() < deadline)
+		condition_wait(&pool.came_back, &pool.mutex, deadline);
+	pop_idle(db);
+	pthread_mutex_unlock(&pool.mutex);
+	return db->conn != NULL;
+}
+
+static DbStatus
+take_new(Db *db, const DbLimit *limit, DbError *error)
+{
+	DbStatus status = db_connect(db, limit, error);
+
+	if (status != DB_OK)
+		return status == DB_UNREACHABLE && await_lent(db, limit->deadline) ? DB_OK : status;
+	pthread_mutex_lock(&pool.mutex);
+	pool.lent++;
+	pthread_mutex_unlock(&pool.mutex);
+	return DB_OK;
+}
+
+static void
+end_call(CallKind kind, Db *db, bool was_lent)
+{
+	pthread_mutex_lock(&pool.mutex);
+	push_idle(db);
+	count_call(kind, -1);
+	pool.lent -= was_lent ? 1 : 0;
+	pthread_cond_broadcast(&pool.came_back);
+	pthread_cond_signal(&pool.holder_turn);
+	pthread_cond_signal(&pool.other_turn);
+	pthread_cond_signal(&pool.scrape_turn);
+	pthread_mutex_unlock(&pool.mutex);
+}
+
 DbStatus
 pool_take(CallKind kind, Db *db, const DbLimit *limit, DbError *error)
 {
@@ -159,21 +236,18 @@ pool_take(CallKind kind, Db *db, const DbLimit *limit, DbError *error)
 						   .message = "every connection stayed busy"};
 		return error->status;
 	}
-	status = kind == CALL_SLEEPING ? take_surplus(db, limit, error) : db_connect(db, limit, error);
+	if (db->conn != NULL)
+		return DB_OK;
+	status = kind == CALL_SLEEPING ? take_surplus(db, limit, error) : take_new(db, limit, error);
 	if (status != DB_OK)
-		pool_return(kind, db);
+		end_call(kind, db, false);
 	return status;
 }
 
 void
 pool_return(CallKind kind, Db *db)
 {
-	pthread_mutex_lock(&pool.mutex);
-	push_idle(db);
-	count_call(kind, -1);
-	pthread_cond_signal(&pool.holder_turn);
-	pthread_cond_signal(&pool.other_turn);
-	pthread_mutex_unlock(&pool.mutex);
+	end_call(kind, db, true);
 }
 
 void

@@ -9,9 +9,10 @@
 
 typedef enum CallKind
 {
-	CALL_BY_HOLDER, /* renewals and releases: may use the whole pool */
-	CALL_SHORT,		/* other short calls: leave a part of it to holders */
-	CALL_SLEEPING	/* calls that sleep: take half of those others at most, or none */
+	CALL_BY_HOLDER, /* renewals and releases: may use all but the scrapes' connection */
+	CALL_SHORT,		/* other short calls: leave a part of the pool to holders */
+	CALL_SLEEPING,	/* calls that sleep: take half of those others at most, or none */
+	CALL_SCRAPE		/* /metrics: has one to itself, or in a small pool is a short call */
 } CallKind;
 
 extern void pool_init(DbTarget *target, int size);

@@ -20,6 +20,7 @@ static const Route routes[] = {
 	{"PUT", "/v1/locks/{name}", handle_renew, true},
 	{"DELETE", "/v1/locks/{name}", handle_release, false},
 	{"GET", "/healthz", handle_health, false},
+	{"GET", "/livez", handle_liveness, false},
 	{"GET", "/metrics", handle_metrics, false},
 };
 
@@ -73,7 +74,7 @@ route_request(Request *request, const char *method, const char *path)
 
 	if (allowed[0] == '\0')
 		return answer_problem(answer, PROBLEM_NOT_FOUND,
-							  "the paths are /v1/locks/NAME, /healthz and /metrics");
+							  "the paths are /v1/locks/NAME, /healthz, /livez and /metrics");
 	memcpy(answer->allow, allowed, sizeof(allowed));
 	return answer_problem(answer, PROBLEM_METHOD_NOT_ALLOWED, "this path takes %s", allowed);
 }
@@ -82,5 +83,13 @@ route_request(Request *request, const char *method, const char *path)
 bool
 route_is_public(const char *path)
 {
-	return strcmp(path, "/healthz") == 0;
+	return strcmp(path, "/healthz") == 0 || strcmp(path, "/livez") == 0;
+}
+
+bool
+route_is_for_locks(const char *path)
+{
+	static const char prefix[] = "/v1/locks/";
+
+	return path != NULL && strncmp(path, prefix, strlen(prefix)) == 0;
 }

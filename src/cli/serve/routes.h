@@ -18,7 +18,10 @@ typedef struct Route
 /* Sets request->route and request->name, or answers with a problem. */
 extern bool route_request(Request *request, const char *method, const char *path);
 
-/* Whether the path is served without the secret. */
+/* Whether the path is served without the secret, and under any Host. */
 extern bool route_is_public(const char *path);
+
+/* The path is NULL if the request has none that can be read. */
+extern bool route_is_for_locks(const char *path);
 
 #endif

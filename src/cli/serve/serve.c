@@ -23,11 +23,11 @@
 #include "cli/serve/call.h"
 #include "cli/serve/clients.h"
 #include "cli/serve/credentials.h"
-#include "cli/serve/daemon.h"
 #include "cli/serve/drain.h"
+#include "cli/serve/endpoint.h"
 #include "cli/serve/health.h"
 #include "cli/serve/listener.h"
-#include "cli/serve/text_file.h"
+#include "cli/serve/reload.h"
 #include "cli/serve/waiters.h"
 
 /* Each client has a thread. One call may name all the waiters, and takes 10,000 names. */
@@ -89,11 +89,11 @@ reserve_descriptors(const ServeOptions *options, const DbTarget *target)
 }
 
 static void
-announce(int listener, const Tls *tls)
+announce(const ServeOptions *options, int listener)
 {
 	char *address = listener_describe(listener);
 
-	message("listening on %s://%s", tls->cert != NULL ? "https" : "http", address);
+	message("listening on %s://%s", options->tls_cert != NULL ? "https" : "http", address);
 	free(address);
 }
 
@@ -104,54 +104,51 @@ run_until_shutdown(const ServeOptions *options)
 
 	while (poll_until(&drain, 1, clock_now() + HOUSEKEEPING_INTERVAL) == 0)
 	{
+		bool is_asked = atomic_exchange(&reload_is_due, false);
+
 		clients_cut_overdue(false);
 		pool_close_ended();
-		if (atomic_exchange(&reload_is_due, false))
-		{
+		endpoint_tidy();
+		if (is_asked)
 			access_log_reopen();
-			credentials_reload(options);
-		}
+		reload_files(options, is_asked);
 	}
 }
 
 /* The first pause lets a request that is already on the wire begin. */
 static void
-drain(struct MHD_Daemon *daemon)
+drain(void)
 {
-	int listener = MHD_quiesce_daemon(daemon);
-
-	/* It cannot be closed yet, but this has it refuse newcomers, who can go elsewhere. */
-	shutdown(listener, SHUT_RDWR);
+	endpoint_refuse_newcomers();
 	message("shutting down: finishing the requests in progress");
 	do
 		poll_until(NULL, 0, clock_now() + DRAIN_INTERVAL);
 	while (clients_cut_overdue(true) > 0);
-	MHD_stop_daemon(daemon);
-	close(listener);
+	endpoint_close();
 }
 
 static int
-serve(const ServeOptions *options, const DbTarget *target, int listener, const Tls *tls)
+serve(const ServeOptions *options, const DbTarget *target, int listener)
 {
 	int clients = reserve_descriptors(options, target);
-	struct MHD_Daemon *daemon;
-	DbError error;
+	Problem problem;
 
 	clients_init(clients, options->client_timeout);
 	waiters_init(waiters_among(clients));
 	call_init(options->timeout);
+	health_init(options->timeout);
 	json_object_seed(0);
 
 	/* A connection that was cut counts for the library until its thread has ended. */
-	daemon = daemon_start(listener, tls, 2 * clients);
-	if (daemon == NULL)
-		return tls->cert != NULL ? EXIT_USAGE : EXIT_SYSTEM;
-	announce(listener, tls);
-	if (!can_grant(&error))
+	if (!endpoint_open(options, listener, 2 * clients))
+		return options->tls_cert != NULL ? EXIT_USAGE : EXIT_SYSTEM;
+	announce(options, listener);
+	if (!can_grant(&problem))
 		message("requests will fail until the database can grant locks");
 
 	run_until_shutdown(options);
-	drain(daemon);
+	drain();
+	health_close();
 	pool_close();
 	return EXIT_OK;
 }
@@ -171,7 +168,7 @@ check_exposure(const ServeOptions *options, const struct addrinfo *address)
 }
 
 static int
-listen_and_serve(const ServeOptions *options, const struct addrinfo *address, const Tls *tls)
+listen_and_serve(const ServeOptions *options, const struct addrinfo *address)
 {
 	DbTarget *target = db_target_create(options->conninfo);
 	int listener;
@@ -181,21 +178,15 @@ listen_and_serve(const ServeOptions *options, const struct addrinfo *address, co
 	pool_init(target, options->pool);
 	listener = handle_signals() ? listener_open(address) : -1;
 	if (listener >= 0)
-		return serve(options, target, listener, tls);
+		return serve(options, target, listener);
 	message("could not listen on %s: %s", options->listen, strerror(errno));
 	return EXIT_SYSTEM;
 }
 
 static bool
-open_files(const ServeOptions *options, Tls *tls)
+open_files(const ServeOptions *options)
 {
-	if (options->tls_cert != NULL)
-	{
-		tls->cert = text_file_read_pem(options->tls_cert, "CERTIFICATE");
-		tls->key = text_file_read_pem(options->tls_key, "PRIVATE KEY");
-		if (tls->cert == NULL || tls->key == NULL)
-			return false;
-	}
+	reload_init(options);
 	return credentials_load(options) && access_log_open(options->access_log);
 }
 
@@ -203,7 +194,6 @@ int
 serve_main(int argc, char **argv)
 {
 	ServeOptions options;
-	Tls tls = {0};
 	struct addrinfo *address;
 	int code = serve_options_parse(&options, argc, argv);
 
@@ -215,9 +205,7 @@ serve_main(int argc, char **argv)
 
 	code = check_exposure(&options, address);
 	if (code == EXIT_OK)
-		code = open_files(&options, &tls) ? listen_and_serve(&options, address, &tls) : EXIT_USAGE;
-	free(tls.cert);
-	free(tls.key);
+		code = open_files(&options) ? listen_and_serve(&options, address) : EXIT_USAGE;
 	freeaddrinfo(address);
 	return code;
 }

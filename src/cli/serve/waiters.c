@@ -49,6 +49,17 @@ waiters_init(int limit)
 	waiter_limit = limit;
 }
 
+int
+waiters_count(void)
+{
+	int count;
+
+	pthread_mutex_lock(&mutex);
+	count = waiter_count;
+	pthread_mutex_unlock(&mutex);
+	return count;
+}
+
 static Bucket *
 bucket_of(const Acquisition *wanted)
 {

@@ -21,6 +21,7 @@ typedef struct Waiter
 } Waiter;
 
 extern void waiters_init(int limit);
+extern int waiters_count(void);
 
 /* False if too many wait. */
 extern bool waiters_join(Waiter *waiter, Acquisition *wanted);

@@ -167,6 +167,14 @@ sub inspect {
 	return $self->request(GET => "/v1/locks/$name");
 }
 
+# The samples of /metrics, by name with labels.
+sub metrics {
+	my ($self) = @_;
+	my $answer = $self->request(GET => '/metrics');
+	croak "/metrics gave $answer->{status}" if $answer->{status} != 200;
+	return { $answer->{content} =~ /^(lockfence_.*) (\S+)$/mg };
+}
+
 # Sends bytes on a new connection and returns it; undef if it is refused.
 sub send_raw {
 	my ($self, $bytes) = @_;

@@ -72,7 +72,7 @@ subtest 'metrics are the view' => sub {
 
 	like($answer->{headers}{'content-type'}, qr{^text/plain; version=0\.0\.4}, 'the format');
 	is(promtool_complaints($text), q{}, 'promtool finds no fault');
-	is(join("\n", $text =~ /^(\w+)/mg), sql($node, 'SELECT name FROM lockfence.metrics'), 'a sample for each row');
+	is(join("\n", $text =~ /^(?!lockfence_(?:up|serve)[ _])(\w+)/mg), sql($node, 'SELECT name FROM lockfence.metrics'), 'a sample for each row');
 	ok(defined $counter{"lockfence_${_}_total"}, "the counter $_")
 	  for qw(grants refusals renewals releases expirations commits quorum_failures stale_writes evictions);
 	is("@counter{qw(lockfence_grants_total lockfence_renewals_total)}", '1 3', 'with its value');

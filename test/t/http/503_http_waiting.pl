@@ -316,6 +316,24 @@ subtest 'a database with few connections to give' => sub {
 	$front->stop;
 };
 
+subtest 'a database that refuses a connection while the others are in use' => sub {
+	$psql->run('CREATE ROLE single LOGIN CONNECTION LIMIT 1; GRANT USAGE ON SCHEMA lockfence TO single');
+	my $front   = Lockfence::Serve->start("$database user=single", qw(--timeout 10m --pool 3));
+	my $token   = $front->hold('borrowed');
+	my $blocker = session($node);
+
+	$blocker->run(q{BEGIN; ALTER VIEW lockfence.stats RENAME TO blocked});
+	my $slow = $front->send_raw("GET /metrics HTTP/1.0\r\n\r\n");
+	$psql->await(q{SELECT count(*) > 0 FROM pg_stat_activity WHERE usename = 'single' AND wait_event_type = 'Lock'});
+	my $offset  = -s $node->logfile;
+	my $renewal = $front->send_raw($front->raw_request(PUT => '/v1/locks/borrowed', { token => $token }));
+	$node->wait_for_log(qr/too many connections for role "single"/, $offset);
+	$blocker->run('ROLLBACK');
+	is(outcome(answer_on($renewal)), '200', 'a renewal takes the one that comes back');
+	answer_on($slow);
+	$front->stop;
+};
+
 subtest 'slow calls leave a connection to holders' => sub {
 	my $front = Lockfence::Serve->start("$database application_name=clogged", @patient, qw(--pool 2));
 	my $token = $front->hold('kept');

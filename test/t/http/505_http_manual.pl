@@ -152,8 +152,9 @@ subtest 'the answers are as described' => sub {
 		for my $method (methods_of($path)) {
 			conforms($paths->{$path}{ lc $method }{security} ? 200 : 401, $guarded, $method, $path);
 			conforms(403, $fresh,   $method, $path, headers => { Origin => 'null' });
-			conforms(503, $cut_off, $method, $path);
-			conforms($path eq '/healthz' ? 503 : 501, $old, $method, $path);
+			my $needs_database = $path ne '/livez' && $path ne '/metrics';
+			conforms($needs_database ? 503 : 200, $cut_off, $method, $path);
+			conforms($path eq $lock ? 501 : $needs_database ? 503 : 200, $old, $method, $path);
 		}
 	}
 	$_->stop for $fresh, $cut_off, $guarded, $old;

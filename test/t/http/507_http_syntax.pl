@@ -29,8 +29,8 @@ sub post {
 subtest 'a target in absolute form' => sub {
 	$server->hold('a/b');
 	is(get($_, $HOST), '200', $_) for $server->url . '/healthz', qw(HTTP://LOCALHOST/v1/locks/a/b https://[::1]:1/metrics);
-	is(get('http://localhost/healthz', 'Host: page.example'), '200',           'its host counts, not the header');
-	is(get('http://page.example/healthz', $HOST),             '403 forbidden', 'also against it');
+	is(get('http://localhost/metrics', 'Host: page.example'), '200',           'its host counts, not the header');
+	is(get('http://page.example/metrics', $HOST),             '403 forbidden', 'also against it');
 	is(get('http://localhost', $HOST),                        '404 not-found', 'without a path');
 	is(get('http://localhost/v1/locks/a/b?x=1', $HOST), '400 bad-request', 'its query is read');
 	is(get('http://localhost/healthz'),                 '400 bad-request', 'the header is still needed');
