@@ -1,4 +1,5 @@
 /* What an error means for the caller, and how to tell the user. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/common/exit_code.h"
@@ -105,6 +106,15 @@ suggest_fix(PGconn *conn, const DbError *error)
 		suggest_grant(conn, error->message);
 }
 
+static bool
+is_token_refused_by_pooler(const DbError *error)
+{
+	const char *options = getenv("PGOPTIONS");
+
+	return strstr(error->message, "unsupported startup parameter") != NULL && options != NULL &&
+		   strstr(options, "lockfence.token") != NULL;
+}
+
 int
 db_error_report(const Db *db, const DbError *error)
 {
@@ -113,5 +123,8 @@ db_error_report(const Db *db, const DbError *error)
 		message("%s", error->hint);
 	if (db->conn != NULL)
 		suggest_fix(db->conn, error);
+	if (is_token_refused_by_pooler(error))
+		message("PgBouncer does not take the token that --pgoptions has put in PGOPTIONS: leave "
+				"that option out, and call lockfence.use_token in each transaction");
 	return db_error_is(error, SQLSTATE_CLASS_BAD_VALUE) ? EXIT_USAGE : EXIT_NO_DATABASE;
 }

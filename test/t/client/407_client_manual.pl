@@ -7,6 +7,7 @@ use Lockfence::Client       qw(:all);
 use Lockfence::Test         qw(:all);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 use Test::More;
+use YAML::XS qw(Load);
 
 my $PAGE = 'docs/run.md';
 my $dir  = tempdir();
@@ -73,6 +74,14 @@ subtest 'the crontab' => sub {
 	my $late = Lockfence::Client::shell($script);
 	is($late->code . $late->out . $late->err, 0, 'and not again for a machine that is late');
 	is(expected_job('nightly-billing'), 't|0|f', 'it is the job that is expected');
+};
+
+subtest 'the CronJob' => sub {
+	my ($container) = @{ Load(relocated_block('yaml'))->{spec}{jobTemplate}{spec}{template}{spec}{containers} };
+	local @ENV{qw(PGHOST PGDATABASE TZ)} = ($node->host, 'postgres', 'Etc/UTC');
+	sql($node, 'CREATE EXTENSION lockfence');
+	my @pods = map { start_as_init(@{ $container->{command} }) } 1 .. 2;
+	is(join(q{}, sort map { $_->code . $_->out . $_->err } @pods), "00billed\n", 'bills once, though it is started twice');
 };
 
 subtest 'the unit' => sub {
