@@ -128,11 +128,9 @@ check_python("$scratch/python");
 check_node("$scratch/node");
 check_types("$scratch/node");
 
-unlink "$clone/$wheel", "$clone/$tarball";
-check_other_version_is_refused($_) for qw(clients/python/lockfence/__init__.py clients/node/package.json);
-
-output_of(@make, 'clients');
 output_of(@make, 'clean');
-is(output_of(@untracked, '--ignored'), q{}, 'make clean removes all that was built');
+is(output_of(@untracked, '--ignored'), q{}, 'make clean removes it all');
+
+check_other_version_is_refused($_) for qw(clients/python/lockfence/__init__.py clients/node/package.json);
 
 done_testing();
