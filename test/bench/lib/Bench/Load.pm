@@ -10,6 +10,7 @@ use Carp         qw(croak);
 use File::Temp   qw(tempdir);
 use FindBin      qw($RealBin);
 use IPC::Open2   qw(open2);
+use POSIX        qw(ceil);
 
 sub build_driver {
 	my $program = tempdir(CLEANUP => 1) . '/load';
@@ -26,26 +27,48 @@ sub build_driver {
 	return $program;
 }
 
-# The options are the driver's; one without a value is a flag.
+sub c_driver {
+	state $program = build_driver();
+	return $program;
+}
+
+# The option "command" starts another driver than the one in C.  With "patience", the driver may be
+# so many seconds late.  All other options are the driver's; one without a value is a flag.
 sub start {
 	my ($class, %option) = @_;
-	state $program = build_driver();
-	my $self      = bless { batch => $option{batch} // 1 }, $class;
+	my @command   = @{ delete $option{command} // [ c_driver() ] };
+	my $self      = bless { batch => $option{batch} // 1, patience => delete $option{patience} }, $class;
 	my @arguments = map { defined $option{$_} ? "--$_=$option{$_}" : "--$_" } sort keys %option;
 
-	$self->{pid} = open2($self->{output}, $self->{input}, $program, @arguments);
+	$self->{pid} = open2($self->{output}, $self->{input}, @command, @arguments);
 	$self->read_line;
 	return $self;
 }
 
+# Returns what $wait does, unless the driver is too late.
+sub await_driver {
+	my ($self, $wait) = @_;
+	return $wait->() if !$self->{patience};
+
+	local $SIG{ALRM} = sub {
+		kill 'KILL', $self->{pid};
+		croak "the load driver is more than $self->{patience} s late";
+	};
+	alarm ceil($self->{patience} + ($self->{seconds} // 0));
+	my $result = $wait->();
+	alarm 0;
+	return $result;
+}
+
 sub read_line {
 	my ($self) = @_;
-	return readline($self->{output}) // croak 'the load driver failed';
+	return $self->await_driver(sub { scalar readline $self->{output} }) // croak 'the load driver failed';
 }
 
 # Starts a measurement.  With no seconds, the option "count" ends it.
 sub begin {
 	my ($self, $seconds) = @_;
+	$self->{seconds} = $seconds;
 	say { $self->{input} } $seconds // 0 or croak 'the load driver failed';
 	return $self;
 }
@@ -71,7 +94,7 @@ sub measure {
 sub stop {
 	my ($self) = @_;
 	close $self->{input} or croak "close: $!";
-	waitpid $self->{pid}, 0;
+	$self->await_driver(sub { waitpid $self->{pid}, 0 });
 	croak 'the load driver failed' if $?;
 	return;
 }
