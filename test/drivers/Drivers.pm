@@ -1,44 +1,48 @@
-# What the drivers' tests share: programs made from the manual's examples, and the checks that
-# every worker must pass.  A worker bills three invoices under the lock "billing".
+# What the drivers' tests share: programs made from the manual's examples, and a gate that holds
+# them up.  A worker bills three invoices under the lock "billing".
 package Drivers;
 
 use strict;
 use warnings;
 
 use Carp           qw(croak);
+use Cwd            qw(getcwd);
 use Exporter       qw(import);
 use File::Basename qw(dirname);
 use File::Path     qw(make_path);
 use IPC::Run       ();
-use Lockfence::Processes qw(stop_process);
 use Lockfence::Server;
-use Lockfence::Test         qw(doc_blocks wait_until);
+use Lockfence::Test         qw(doc_blocks);
 use PostgreSQL::Test::Utils qw(append_to_file);
-use Test::More;
 
 our @EXPORT_OK = qw(
-  start_server replaced write_file files_of start finish outcome must_run npm_install
-  reset_invoices start_to_gate run_after_wait check_worker
+  start_server replaced write_file files_of start finish outcome must_run npm_install $PG_PACKAGE
+  reset_invoices start_to_gate evict disconnect
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
+
+# Debian's node-pg needs Debian's own Node.js, which many machines have replaced.
+our $PG_PACKAGE = 'pg@8.23.1';
 
 # Starts a server, and points the PG* variables at it.
 sub start_server {
 	my (@settings) = @_;
-	my $server = Lockfence::Server->new(@settings);
+	my $server = Lockfence::Server->new('lockfence.evict_after = 100ms', @settings);
 
 	## no critic (RequireLocalizedPunctuationVars)
 	@ENV{qw(PGHOST PGPORT PGDATABASE PGUSER)} =
 	  ($server->node->host, $server->node->port, 'postgres', $server->run('SELECT current_user'));
+	$ENV{PYTHONPATH} = getcwd() . '/clients/python';
 	return $server;
 }
 
-# The source with one piece of text replaced, if one is given.
+# The source with each piece of text in the list replaced by the one after it.
 sub replaced {
-	my ($source, $text, $replacement) = @_;
+	my ($source, @changes) = @_;
 
-	return $source if !defined $text;
-	$source =~ s/\Q$text\E/$replacement/ or croak "the example has no $text";
+	while (my ($text, $replacement) = splice @changes, 0, 2) {
+		$source =~ s/\Q$text\E/$replacement/ or croak "the example has no $text";
+	}
 	return $source;
 }
 
@@ -92,75 +96,52 @@ sub npm_install {
 }
 
 # Unbills the invoices.  Their commits will stop at a gate while a session holds advisory lock 1.
+# An IMMEDIATE gate stops the UPDATE instead.
 sub reset_invoices {
-	my ($server) = @_;
+	my ($server, $timing) = @_;
 
-	$server->node->safe_psql('postgres', <<~'SQL');
+	$timing //= 'DEFERRED';
+	$server->node->safe_psql('postgres', <<~"SQL");
 		SET session_replication_role = replica;
 		UPDATE invoices SET billed_by = NULL, fence_token = NULL;
 		CREATE OR REPLACE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
 		  AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
 		DROP TRIGGER IF EXISTS gate ON invoices;
-		CREATE CONSTRAINT TRIGGER gate AFTER UPDATE ON invoices INITIALLY DEFERRED
+		CREATE CONSTRAINT TRIGGER gate AFTER UPDATE ON invoices INITIALLY $timing
 		  FOR EACH ROW EXECUTE FUNCTION gate();
 		SQL
 	return;
 }
 
-# Returns a worker that is about to commit its first invoice, and the session that holds it up.
+# Returns a worker that is at the gate, and the session that holds it up.
 sub start_to_gate {
-	my ($server, @command) = @_;
+	my ($server, $timing, @command) = @_;
 	my $gate = $server->session;
 
-	reset_invoices($server);
+	reset_invoices($server, $timing);
 	$gate->run('SELECT pg_advisory_lock(1)');
 	my $worker = start(@command);
 	$server->await(q{SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'advisory'});
 	return ($worker, $gate);
 }
 
-# Runs a worker that has to queue.  Returns its outcome, and whether it waited with a snapshot.
-sub run_after_wait {
-	my ($server, @command) = @_;
-	my $token = $server->hold('billing');
+# Gives the lock to a successor, until the worker's open transaction has been evicted.
+sub evict {
+	my ($server) = @_;
+	my $before = $server->run('SELECT evictions FROM lockfence.stats');
 
-	reset_invoices($server);
-	my $worker = start(@command);
-	$server->await('SELECT count(*) = 1 FROM lockfence.waiters');
-	my $snapshot = $server->run(
-		'SELECT backend_xmin IS NOT NULL FROM lockfence.waiters JOIN pg_stat_activity USING (pid)');
+	$server->run(q{SELECT lockfence.force_release('billing')});
+	my $token = $server->hold('billing');
+	$server->await('SELECT evictions > $1 FROM lockfence.stats', $before);
+	$server->await(q{SELECT count(*) = 0 FROM pg_locks WHERE relation = 'invoices'::regclass});
 	$server->release('billing', $token);
-	return (finish($worker), $snapshot);
+	return;
 }
 
-# $lost is what the worker prints when it has lost the lock.
-sub check_worker {
-	my ($server, $lost, @command) = @_;
-	my $billed = sub { $server->run('SELECT count(billed_by) FROM invoices') };
-
-	is_deeply([ run_after_wait($server, @command) ], [qw(ok f)], 'it waits, with no snapshot');
-	is($server->run('SELECT count(billed_by), count(fence_token) FROM invoices'),
-		'3|3', 'bills every invoice under its token');
-	is($server->run('SELECT count(*) FROM lockfence.locks'), 0, 'and releases');
-
-	my ($worker, $gate) = start_to_gate($server, @command);
-	is( $server->run(
-			q{SELECT expires_at - acquired_at BETWEEN '30.000001 s' AND '1 hour' FROM lockfence.locks}),
-		't', 'a step renews its lease of 30 seconds');
-	$server->run(q{SELECT lockfence.force_release('billing')});
-	$gate->quit;
-	like(finish($worker), qr/^failed.*$lost/s, 'it stops when a commit is refused');
-	is($billed->(), 0, 'having billed nothing');
-
-	($worker, $gate) = start_to_gate($server, @command);
-	stop_process($worker->{harness}{KIDS}[0]{PID});
-	$gate->quit;
-	wait_until('the first invoice is billed', $billed);
-	$server->run(q{SELECT lockfence.force_release('billing')});
-	$worker->{harness}->signal('CONT');
-	like(finish($worker), qr/^failed.*$lost/s, 'and when it was paused too long');
-	is($billed->(), 1, 'having billed nothing more');
-	return;
+# Ends the connection of the worker at the gate, whose lock is still good.
+sub disconnect {
+	my ($server) = @_;
+	return $server->run(q{SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'advisory'});
 }
 
 1;

@@ -13,7 +13,7 @@ use Drivers qw(:all);
 
 my $PAGE   = 'docs/django.md';
 my %FILES  = files_of($PAGE, 'python');
-my $PYTHON = '/usr/bin/python3';
+my $PYTHON = $ENV{LOCKFENCE_PYTHON};
 my $root   = File::Temp->newdir;
 my $server = start_server();
 
@@ -84,25 +84,17 @@ subtest 'converting the writers' => sub {
 	is(outcome(shell(shop_owner => $old_write)), 'ok', 'but no data migration');
 };
 
-subtest 'a worker' => sub {
-	my @bill = shell(shop => 'from billing.jobs import bill; bill()');
-	my $row  = $server->session(dbname => 'shop');
-
-	$row->run($_) for 'BEGIN', 'SELECT FROM billing_invoice FOR UPDATE';
-	my $worker = start(@bill);
-	$db->await(q{SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'transactionid'});
-	is($db->run(q{SELECT expires_at - acquired_at > '30 s' FROM lockfence.locks}), 't', 'renews');
-	$db->run(q{SELECT lockfence.force_release('billing')});
-	$row->quit;
-	like(finish($worker), qr/^failed.*LockLost/s, 'stops when it has lost the lock');
-	is($billers->(), ',django-worker,django-worker', 'having billed nothing');
-};
+like(outcome(shell(shop => <<~'PYTHON')), qr/^failed.*stale fencing token/s, 'a hold inside atomic cannot commit');
+	from billing.jobs import bill, transaction
+	with transaction.atomic():
+	    bill()
+	PYTHON
 
 subtest 'the admin' => sub {
 	my @edit  = ('invoice/1/change/', '{"customer": 1, "billed_by": "admin"}');
 	my $token = $db->run(q{SELECT lockfence.acquire('billing', 'a worker', '1 hour')});
 
-	like(post(@edit), qr/^200.*nothing was saved/s, 'is told when billing runs');
+	like(post(@edit), qr/^200.*Billing is running/s, 'is told when billing runs');
 	is($billers->(), ',django-worker,django-worker', 'and changes nothing');
 	$db->run(q{SELECT lockfence.release('billing', $1)}, $token);
 
@@ -113,7 +105,7 @@ subtest 'the admin' => sub {
 	$db->await(q{SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'relation'});
 	$db->run(q{SELECT lockfence.force_release('billing')});
 	$log->quit;
-	like(finish($admin), qr/^ok200(?!.*successfully).*nothing was saved/s, 'and when the commit is refused');
+	like(finish($admin), qr/^ok200(?!.*successfully).*Billing is running/s, 'and when the commit is refused');
 
 	like(post(@edit), qr/^200.*changed successfully/s, 'edits a row');
 	post('invoice/', '{"action": "delete_selected", "_selected_action": 2, "post": "yes"}');
@@ -136,28 +128,37 @@ subtest "the application's tests" => sub {
 		return $outcome;
 	};
 
-	write_file("$root/billing/test_runs.py", <<~'PYTHON');
-		from .tests import LockTestCase, call
-		class RunTests(LockTestCase):
+	write_file("$root/billing/test_more.py", <<~'PYTHON');
+		from lockfence import LockLost
+		from django.db import connection, transaction
+		from . import tests
+		class MoreTests(tests.BillingTests):
+		    test_a_write_needs_the_lock = test_billing = None
 		    def test_run(self):
-		        state = call("SELECT state FROM lockfence.acquire_once('nightly', 'tonight', 'test')")
-		        self.assertEqual(state, "granted")
-		        call("SELECT lockfence.complete(name, 'tonight', token) FROM lockfence.locks")
+		        self.assertTrue(tests.locks().once("nightly", "tonight", print), "the run is remembered")
 		    test_run_again = test_run
+		    def test_last_check(self):
+		        with self.assertRaises(LockLost), tests.locks().hold("billing") as lock:
+		            with transaction.atomic():
+		                lock.guard(connection)
+		                with connection.copy().cursor() as elsewhere:
+		                    elsewhere.execute("SELECT lockfence.release('billing', %s)", [lock.token])
+		                    elsewhere.db.close()
+		            self.fail("no last check")
 		PYTHON
 
-	like($suite->('test', $TESTS), qr/^ok.*Ran 6 tests/s, 'pass with no superuser');
+	like($suite->('test', $TESTS), qr/^ok.*Ran 5 tests/s, 'pass with no superuser');
 	like($suite->('test', 'shop/settings.py', 'shop_template', 'template0'),
 		qr/^failed.*schema "lockfence" does not exist/s, 'but not without the template');
-	like($suite->('BillingTests', $TESTS, 'force_release(name)', 'ping()'),
-		qr/^failed.*LockHeld/s, 'nor if a lock outlives its test');
-	like($suite->('RunTests', $TESTS, 'forget(name, run)', 'ping()'),
-		qr/^failed.*'done' != 'granted'/s, 'or a run');
-	like($suite->('lost_lock', $TESTS, '(TransactionTestCase)', '(__import__("django").test.TestCase)'),
-		qr/^failed.*LockLost not raised/s, 'nor in a TestCase');
+	like($suite->('test_billing', $TESTS, 'locks().close()' => 'pass', 'locks.cache_clear()' => 'pass'),
+		qr/^failed.*being accessed by other users/s, 'nor if the client stays open');
+	like($suite->('test_run', $TESTS, 'forget(name, run)', 'ping()'),
+		qr/^failed.*the run is remembered/s, 'or a run outlives its test');
+	like($suite->('last_check', $TESTS, '(TransactionTestCase)', '(__import__("django").test.TestCase)'),
+		qr/^failed.*AssertionError: no last check/s, 'nor in a TestCase');
 
 	install($TESTS, 'Invoice.objects.create(customer=Customer.objects.create(name="Example"))', q{});
-	like($suite->('held_lock', 'billing/migrations/0003_require_token.py', q{, exempt => '{shop_owner}'}, q{}),
+	like($suite->('test_run', 'billing/migrations/0003_require_token.py', q{, exempt => '{shop_owner}'}, q{}),
 		qr/^failed.*fencing token.*couldn't be flushed/s, 'and without the exemption the flush is refused');
 };
 

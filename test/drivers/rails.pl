@@ -8,7 +8,8 @@ use PostgreSQL::Test::Cluster;
 use Test::More;
 
 use lib 'test/drivers';
-use Drivers qw(:all);
+use Drivers     qw(:all);
+use PlainWorker qw(check_worker check_errors);
 
 my %FILES  = files_of('docs/rails.md', 'ruby');
 my $root   = File::Temp->newdir;
@@ -56,6 +57,13 @@ is(outcome(job('FenceInvoices.migrate(:up)')), 'ok', 'the migration runs');
 like(outcome(job('Invoice.first.update!(billed_by: "anyone")')),
 	qr/^failed.*fencing token/s, 'after which a write needs the lock');
 check_worker($server, qr/Grant::Lost/, job('Billing.run'));
+check_errors($server, qr/^failed: \N*no funds \(RuntimeError\)/, job(<<~'RUBY'));
+	Invoice.after_update do
+	  Grant.call(ENV["SWALLOW"]) rescue nil
+	  raise ENV["FAIL"] if ENV["FAIL"].present?
+	end
+	Billing.run
+	RUBY
 
 my $renewals = <<~'RUBY';
 	Grant.hold("billing", holder: "test") do |grant|
