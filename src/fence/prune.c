@@ -21,11 +21,15 @@
 #include "fence/seed.h"
 #include "fence/target.h"
 
-/* With the latest snapshot, and whether or not the caller may read the view. */
+/*
+ * A lease that has run out counts until its end is on record, since grace or a
+ * renewal that is under way may yet save it. The view of grants leaves those out.
+ */
 static int64
 lowest_live_token(void)
 {
-	const char *query = "SELECT pg_catalog.min(token) FROM lockfence.grants";
+	const char *query = "SELECT pg_catalog.min(token) FROM lockfence.leases "
+						"WHERE NOT released AND pg_catalog.isfinite(expires_at)";
 	Oid user;
 	int security;
 	SPIPlanPtr plan;

@@ -56,6 +56,33 @@ subtest 'below every live grant' => sub {
 	is(write_key(2, acquire('next')), '00000', 'so the next grant passes');
 };
 
+subtest 'a grant that has run out, and that grace may yet save' => sub {
+	my $locker = session($node);
+	my $token;
+
+	# The keeper records the end about a second late. The table lock keeps it from doing so.
+	wait_until(
+		'a lease is over, with its end not on record',
+		sub {
+			$token = sql($node, q{SET lockfence.grace = '1h'; SELECT lockfence.acquire('doubt', 'h', '1 second')});
+			write_key(10, acquire('after'));
+			release($_) for qw(after next);
+			$locker->await(q{SELECT clock_timestamp() > expires_at + '400 ms' FROM lockfence.leases WHERE token = $1
+				UNION ALL SELECT true LIMIT 1}, $token);
+			$locker->run('BEGIN; LOCK lockfence.leases IN SHARE MODE');
+			return 1 if $locker->run('SELECT count(*) FROM lockfence.leases WHERE token = $1 AND isfinite(expires_at)', $token);
+			$locker->run('COMMIT');
+			return 0;
+		});
+	$owner->run($PRUNE);
+	$node->stop('immediate');
+	$node->start;
+	$owner = session($node, user => 'app');
+
+	is(sql($node, "SELECT lockfence.renew('doubt', $token, '1 hour')"), 't', 'a restart saves it');
+	is(write_key(11, $token), '00000', 'and its token is not below the floor');
+};
+
 subtest 'a dump keeps the floor, and a key that was reset below it' => sub {
 	my $marks = 'TABLE lockfence.marks ORDER BY key';
 
