@@ -71,6 +71,10 @@ INSERT INTO lockfence.fence_marks VALUES ('job', true, '2', 20), ('job', false, 
 INSERT INTO lockfence.fence_marks VALUES ('job', true, NULL, 20);
 :marks;
 
+-- Nor does it if the same restore has raised that floor.
+INSERT INTO lockfence.fence_marks VALUES ('job', false, '', 50), ('job', true, '3', 20);
+UPDATE job SET fence_token = 20 WHERE id = 3;
+
 DROP TABLE job, other;
 DROP OWNED BY regress_pruner;
 DROP ROLE regress_pruner;

@@ -21,6 +21,7 @@
 #include "storage/bufmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
@@ -189,6 +190,7 @@ describe_version(Mark *mark, Relation marks, HeapTuple row, Buffer buffer)
 	if (mark->id.key == NULL)
 		*bookmark_of(mark->id.table) = (Bookmark){.tid = row->t_self, .buffer = buffer};
 	mark->written_by_me = TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(&header));
+	mark->created_by_me = mark->written_by_me && (header.t_infomask & HEAP_UPDATED) == 0;
 	mark->locked_by_me = is_locked_by_me(&header);
 }
 
@@ -234,6 +236,15 @@ lf_mark_read(Mark *mark)
 
 	if (!read_by_bookmark(mark, marks))
 		read_by_index(mark, marks, SnapshotSelf);
+
+	/* That read can pass between two versions as an update commits. An MVCC read cannot. */
+	if (!mark->exists && mark->id.key == NULL)
+	{
+		Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
+
+		read_by_index(mark, marks, latest);
+		UnregisterSnapshot(latest);
+	}
 	table_close(marks, NoLock);
 }
 
@@ -254,17 +265,7 @@ lf_read_floor(Oid table)
 {
 	Mark floor = {.id.table = table};
 
-	/* That read can pass between two versions as an update commits. An MVCC read cannot. */
 	lf_mark_read(&floor);
-	if (!floor.exists)
-	{
-		Relation marks = open_marks();
-		Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
-
-		read_by_index(&floor, marks, latest);
-		UnregisterSnapshot(latest);
-		table_close(marks, NoLock);
-	}
 	return floor;
 }
 
@@ -377,6 +378,50 @@ lf_marks_delete_covered(Oid table, int64 token)
 	table_close(marks, NoLock);
 	CommandCounterIncrement();
 	return count;
+}
+
+Tuplestorestate *
+lf_marks_save(void)
+{
+	Relation marks = open_marks();
+	SysScanDesc scan = systable_beginscan(marks, InvalidOid, false, SnapshotSelf, 0, NULL);
+	MemoryContext caller_context = MemoryContextSwitchTo(TopTransactionContext);
+	Tuplestorestate *saved = tuplestore_begin_heap(false, false, work_mem);
+	HeapTuple row;
+
+	MemoryContextSwitchTo(caller_context);
+	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	{
+		CHECK_FOR_INTERRUPTS();
+		tuplestore_puttuple(saved, row);
+	}
+	systable_endscan(scan);
+	table_close(marks, NoLock);
+	return saved;
+}
+
+void
+lf_marks_put_back(Tuplestorestate *saved)
+{
+	Relation marks = open_marks();
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(RelationGetDescr(marks), &TTSOpsMinimalTuple);
+	MemoryContext row_memory =
+		AllocSetContextCreate(CurrentMemoryContext, "lockfence row", ALLOCSET_DEFAULT_SIZES);
+
+	while (tuplestore_gettupleslot(saved, true, false, slot))
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(row_memory);
+
+		CHECK_FOR_INTERRUPTS();
+		store_row(marks, NULL, ExecCopySlotHeapTuple(slot));
+		MemoryContextSwitchTo(caller_context);
+		MemoryContextReset(row_memory);
+	}
+	MemoryContextDelete(row_memory);
+	ExecDropSingleTupleTableSlot(slot);
+	tuplestore_end(saved);
+	table_close(marks, NoLock);
+	CommandCounterIncrement();
 }
 
 /* Returns the highest of the deleted marks, or -1 if there was none. */

@@ -10,6 +10,7 @@
 #include "nodes/lockoptions.h"
 #include "storage/itemptr.h"
 #include "utils/relcache.h"
+#include "utils/tuplestore.h"
 
 typedef struct MarkId
 {
@@ -24,6 +25,7 @@ typedef struct Mark
 	int64 token;
 	ItemPointerData version;
 	bool written_by_me;
+	bool created_by_me; /* inserted, and not changed since; from lf_mark_read */
 	bool locked_by_me;
 	TransactionId writer; /* another transaction that is changing it; from lf_mark_peek */
 } Mark;
@@ -42,7 +44,7 @@ extern void lf_mark_read(Mark *mark);
 /* The same, but sees uncommitted changes too, and names their writer. */
 extern void lf_mark_peek(Mark *mark);
 
-/* Reads the base mark, and cannot miss one that is being raised. Its token is 0 if it is absent. */
+/* Reads the base mark. Its token is 0 if it is absent. */
 extern Mark lf_read_floor(Oid table);
 
 /* The id and token in a row of the table of marks. */
@@ -60,6 +62,10 @@ extern void lf_mark_write(Mark *mark, int64 token);
 /* Deletes and counts the marks of keys that nobody holds, up to a token that the floor has reached.
  */
 extern int64 lf_marks_delete_covered(Oid table, int64 token);
+
+/* Copies all marks, and later in the transaction puts that copy into the emptied table. */
+extern Tuplestorestate *lf_marks_save(void);
+extern void lf_marks_put_back(Tuplestorestate *saved);
 
 /* These need the table locked against writers. */
 extern bool lf_marks_delete(Oid table); /* false if it had none */

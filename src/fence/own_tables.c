@@ -28,10 +28,8 @@ static const struct
 	const char *name;
 	const char *mode;
 } special_triggers[] = {
-	{"announce_change", "ALWAYS"},
-	{DISCARDING_TRIGGER, "REPLICA"},
-	{"import_mark", "ALWAYS"},
-	{"import_run", "REPLICA"},
+	{"announce_change", "ALWAYS"}, {DISCARDING_TRIGGER, "REPLICA"}, {"import_mark", "ALWAYS"},
+	{"import_run", "REPLICA"},	   {"put_marks_back", "REPLICA"},	{"save_marks", "REPLICA"},
 };
 
 static bool

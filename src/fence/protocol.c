@@ -107,11 +107,23 @@ lf_is_holding(MarkId id, int64 token)
 		   (id.key == NULL ? is_held(&hold) : mark.written_by_me || mark.locked_by_me);
 }
 
-static void
+/* False if the mark has reached the token. A subscription raises it under its row lock alone. */
+static bool
 write_table_mark(Mark *mark, int64 token, const LOCKTAG *hold)
 {
-	Assert(compat_lock_held_by_me(hold, ExclusiveLock) && mark->token < token);
-	lf_mark_write(mark, token);
+	Assert(compat_lock_held_by_me(hold, ExclusiveLock));
+	while (mark->token < token)
+	{
+		if (!mark->exists || mark->written_by_me ||
+			lf_mark_lock(mark, LockTupleNoKeyExclusive, LockWaitBlock))
+		{
+			lf_mark_write(mark, token);
+			return true;
+		}
+		CHECK_FOR_INTERRUPTS();
+		lf_mark_read(mark);
+	}
+	return false;
 }
 
 /* Shuts out every other writer, and keeps them out if the mark is still below the token. */
@@ -120,11 +132,8 @@ raise_table_mark(Mark *mark, int64 token, const LOCKTAG *hold)
 {
 	lock(hold, ExclusiveLock);
 	lf_mark_read(mark);
-	if (mark->token < token)
-	{
-		write_table_mark(mark, token, hold);
+	if (write_table_mark(mark, token, hold))
 		return;
-	}
 	if (mark->token == token)
 		lock(hold, ShareLock);
 	unlock(hold, ExclusiveLock);
@@ -139,7 +148,7 @@ move_held_table_mark(Mark *mark, int64 token, const LOCKTAG *hold)
 	if (!mark->exists || mark->token >= token)
 		return;
 	if (compat_lock_held_by_me(hold, ExclusiveLock))
-		write_table_mark(mark, token, hold);
+		(void) write_table_mark(mark, token, hold);
 	else
 		raise_table_mark(mark, token, hold);
 }

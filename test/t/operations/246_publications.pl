@@ -170,7 +170,23 @@ subtest "a subscriber's marks never fall" => sub {
 	$after->('INSERT INTO whole VALUES (5)', 'whole', '=9', 'a lower token');
 	is($here->sqlstate('INSERT INTO whole VALUES (8)'), 'LF001', 'what was refused still is');
 	$after->('INSERT INTO whole VALUES (10)',          'whole', '=10', 'a higher token');
-	$after->(q{SELECT lockfence.unprotect('whole')}, 'whole', '=10', 'unprotect');
+
+	# The worker raises the mark, and then waits for the table before it can commit.
+	my $blocker = session($subscriber, db => 'as_text');
+	my $waiting = q{SELECT count(*) = $1 FROM pg_stat_activity WHERE datname = 'as_text' AND wait_event_type = 'Lock'};
+	my $watcher = session($subscriber);
+	for my $race ([ 12, 11, 'LF001' ], [ 13, 14, '00000' ]) {
+		my ($theirs, $ours, $outcome) = @$race;
+
+		$blocker->run('BEGIN; LOCK report');
+		$source->run("INSERT INTO whole VALUES ($theirs); INSERT INTO report (fence_token) VALUES (1)");
+		$watcher->await($waiting, 1);
+		$here->start("INSERT INTO whole VALUES ($ours)");
+		$watcher->await($waiting, 2);
+		$blocker->run('COMMIT');
+		is($here->sqlstate, $outcome, "token $ours here, while $theirs arrives");
+	}
+	$after->(q{SELECT lockfence.unprotect('whole')}, 'whole', '=14', 'unprotect');
 
 	$after->('INSERT INTO keyed VALUES (1, 4), (1, 5), (2, 6), (3, 20)', 'keyed', '1=9 2=6 3=20', 'lower tokens for a key');
 	$after->(q{SELECT lockfence.prune_marks('keyed', 7)},                'keyed', '1=9 3=20 =6',  'pruning');
@@ -178,6 +194,10 @@ subtest "a subscriber's marks never fall" => sub {
 	$here->run(q{SELECT lockfence.prune_marks('keyed', 10)});
 	$after->('INSERT INTO keyed VALUES (1, 7), (2, 7), (2, 11)', 'keyed', '1=9 2=11 3=20 =9', 'keys that were pruned here');
 	$after->(q{SELECT lockfence.unprotect('keyed')},             'keyed', '2=11 3=20 =9',     'unprotect');
+
+	$after->(q{TRUNCATE lockfence.fence_marks; SELECT lockfence.protect('report', per => 'id')},
+		'keyed', '2=11 3=20 =9', 'TRUNCATE');
+	is($here->sqlstate('INSERT INTO keyed VALUES (3, 19)'), 'LF001', 'and the fence finds them');
 };
 
 is(sql($subscriber, 'SELECT sum(apply_error_count + sync_error_count) FROM pg_stat_subscription_stats'),
