@@ -122,7 +122,9 @@ subtest 'the alert rules' => sub {
 	my %metrics = map { (split)[0] => 1 } keys %{ samples() };
 
 	command_ok([qw(promtool check rules --lint-fatal docs/alerts.yml)], 'promtool accepts them');
-	ok($metrics{$_}, "$_ is in the view") for $rules =~ /\b(lockfence_\w+)/g;
+
+	# test/t/http/513_http_alerts.pl has the metrics that serve adds, and their rules.
+	ok($metrics{$_}, "$_ is in the view") for $rules =~ /\b(lockfence_(?!up\b|serve_)\w+)/g;
 	is(scalar(() = $rules =~ /^ +action: /gm), @alerts, 'each says what to do');
 	is_deeply([ slurp_file($PAGE) =~ /^\| `(Lockfence\w+)` \| [A-Z]/gm ], \@alerts, 'and is in the manual');
 
