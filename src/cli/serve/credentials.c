@@ -19,13 +19,34 @@ static CredentialList in_force;
 /* Set before the first request.  Only the option opens the server, and never an empty list. */
 static bool is_open;
 
+/* A writer that stalled or failed can leave a few characters, such as "null", that anyone can
+ * guess. */
 static bool
-read_secrets(const ServeOptions *options)
+check_new_secrets(const CredentialList *list)
+{
+	for (int i = 0; i < list->count; i++)
+	{
+		const char *secret = list->items[i].secret;
+		Role role;
+
+		if (strlen(secret) < STRONG_SECRET_BYTES && !credentials_find_role(secret, &role))
+		{
+			message("the secret file may be incomplete; so short a secret is taken only at "
+					"SIGHUP or a restart");
+			return false;
+		}
+	}
+	return true;
+}
+
+static bool
+read_secrets(const ServeOptions *options, bool is_asked)
 {
 	CredentialList list = {0};
 	bool good = (options->secret_file == NULL || read_secret_file(options->secret_file, &list)) &&
 				(options->credentials_file == NULL ||
-				 read_credentials_file(options->credentials_file, &list));
+				 read_credentials_file(options->credentials_file, &list)) &&
+				(is_asked || check_new_secrets(&list));
 
 	if (good)
 	{
@@ -44,13 +65,13 @@ bool
 credentials_load(const ServeOptions *options)
 {
 	is_open = options->no_auth;
-	return is_open || read_secrets(options);
+	return is_open || read_secrets(options, true);
 }
 
 bool
-credentials_reload(const ServeOptions *options)
+credentials_reload(const ServeOptions *options, bool is_asked)
 {
-	if (!read_secrets(options))
+	if (!read_secrets(options, is_asked))
 		return false;
 	message("reloaded the secrets: %d in force", in_force.count);
 	return true;

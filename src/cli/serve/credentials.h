@@ -11,8 +11,8 @@
 /* Reads the files that the options name. After a message, returns false and changes nothing. */
 extern bool credentials_load(const ServeOptions *options);
 
-/* The same while requests run. It logs a success too. */
-extern bool credentials_reload(const ServeOptions *options);
+/* The same while requests run. It logs a success too. A new short secret must be asked for. */
+extern bool credentials_reload(const ServeOptions *options, bool is_asked);
 
 extern bool credentials_are_required(void);
 

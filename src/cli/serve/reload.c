@@ -36,7 +36,7 @@ typedef struct Stamp
 typedef struct FileSet
 {
 	const char *paths[FILES_IN_SET]; /* NULL for one that is not given */
-	bool (*read)(const ServeOptions *options);
+	bool (*read)(const ServeOptions *options, bool is_forced);
 	const char *failure;
 	Stamp in_force[FILES_IN_SET];
 	Stamp last_seen[FILES_IN_SET];
@@ -45,8 +45,9 @@ typedef struct FileSet
 } FileSet;
 
 static bool
-reload_certificate(const ServeOptions *options)
+reload_certificate(const ServeOptions *options, bool is_forced)
 {
+	(void) is_forced;
 	if (!endpoint_reload(options))
 		return false;
 	message("reloaded the certificate");
@@ -124,7 +125,8 @@ reload_set(FileSet *set, const ServeOptions *options, bool is_forced)
 	if (!is_forced && !(has_changed && has_settled && clock_now() >= set->retry_at))
 		return;
 
-	if (can_read_again(set->paths[0]) && can_read_again(set->paths[1]) && set->read(options))
+	if (can_read_again(set->paths[0]) && can_read_again(set->paths[1]) &&
+		set->read(options, is_forced))
 	{
 		memcpy(set->in_force, set->last_seen, sizeof(set->in_force));
 		set->has_failed = false;

@@ -15,7 +15,6 @@
 #include "cli/serve/text_file.h"
 
 #define MAX_SECRETS 1000
-#define STRONG_SECRET_BYTES 16
 #define BLANKS " \t"
 #define LINE_ENDS "\r\n"
 

@@ -7,6 +7,7 @@
 
 #include <stdbool.h>
 
+#define STRONG_SECRET_BYTES 16
 #define SECRET_MAX_BYTES 1024
 #define ROLE_MAX_BYTES 63
 

@@ -94,6 +94,20 @@ subtest 'a secret that is replaced' => sub {
 	is(scalar(() = $server->output =~ /reloaded the secrets/g), 3, 'each change is read once');
 };
 
+subtest 'a short secret' => sub {
+	my $file    = write_private("$directory/secret", $secret{first});
+	my $server  = Lockfence::Serve->start($database, '--secret-file', $file);
+	my $status  = sub { join q{ }, map { $server->with_secret($_)->inspect('y')->{status} } 'ses', $secret{first} };
+	my $replace = sub { rename write_private("$file.new", 'ses'), $file };
+
+	like(log_after($server, qr/in force/, $replace), qr/SIGHUP.*old ones stay/s, 'may be the start of one, and is refused');
+	is($status->(), '401 404', 'so it opens nothing');
+	log_after($server, qr/1 in force/, sub { kill 'HUP', $server->pid });
+	is($status->(), '404 401', 'until SIGHUP asks for it');
+	like(log_after($server, qr/in force/, $replace), qr/1 in force/, 'from then on it is no fault');
+	$server->stop;
+};
+
 # As the kubelet updates a volume: each file is a link through "..data", and only that link is replaced.
 my $volume  = "$directory/volume";
 my $version = 0;
