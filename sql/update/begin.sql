@@ -28,6 +28,7 @@ BEGIN
             ALTER VIEW lockfence.history RESET (check_option);
             ALTER VIEW lockfence.standing_leases RESET (check_option);
             LOCK TABLE lockfence.origin, lockfence.leases;
+            LOCK TABLE lockfence.ended_grants IN SHARE ROW EXCLUSIVE MODE;
             EXIT;
         EXCEPTION
             WHEN lock_not_available THEN
