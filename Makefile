@@ -8,7 +8,7 @@ VERSION_CPPFLAGS = -DLOCKFENCE_VERSION='"$(LOCKFENCE_VERSION)"'
 # These targets set the machine up themselves, so they must work before PGXS is installed.
 STANDALONE = test demo sandbox lint format dist deb clients chaos bench simulate simulate-faults \
 	test-patroni test-drivers test-sanitize test-package test-deb test-upgrade test-pg-upgrade \
-	test-repack test-release
+	test-repack test-images test-release
 
 # These need libpq and nothing of the server.
 CLIENT_GOALS = client install-client uninstall-client

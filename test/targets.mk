@@ -2,7 +2,7 @@
 
 .PHONY: $(STANDALONE)
 $(STANDALONE): export PG_CONFIG := $(PG_CONFIG)
-$(filter-out bench deb test-release,$(STANDALONE)): export with_asserts ?= yes
+$(filter-out bench deb test-images test-release,$(STANDALONE)): export with_asserts ?= yes
 
 NEED = test/scripts/need-packages test/packages/build
 STAGE = exec test/scripts/stage
@@ -81,6 +81,11 @@ test-package:
 test-deb:
 	@$(NEED) test/packages/test test/packages/release test/packages/deb
 	@$(STAGE) --with-git test/scripts/run-tests test/release/deb.pl
+
+# It needs root and mounts, and downloads a Debian system.  test-deb checks the Dockerfile without those.
+test-images:
+	@test/scripts/need-packages test/release/images.packages
+	@exec test/release/images
 
 # Apart from `make test`, which must also run on builds of PostgreSQL that have no pg_repack.
 test-repack:

@@ -4,6 +4,7 @@ use strict;
 use warnings;
 
 use Cwd                qw(getcwd);
+use JSON::PP           qw(decode_json);
 use Lockfence::Readme  qw(check_first_example);
 use Lockfence::Release qw(output_of complete_installation);
 use Lockfence::Serve qw(write_private);
@@ -21,11 +22,16 @@ sub files_of {
 	return [ sort grep { !m{^usr/share/doc/} } split /\n/, output_of('find', "$scratch/$part", qw(! -type d -printf %P\n)) ];
 }
 
+# The packages are built as the Dockerfile does it, from the repository alone.
+my %stage = slurp_file('Dockerfile') =~ s/\\\n//gr =~ /^FROM \S+ AS (\w+)\n(.*?)(?=^FROM |\z)/msg;
 {
-	local $ENV{PG_SUPPORTED_VERSIONS} = $major;
-	my $output = output_of(qw(make deb));
+	local $ENV{PG_MAJOR} = $major;
+	my ($build) = $stage{packages} =~ /^COPY [.]git [.]git\nRUN (.*)/m or BAIL_OUT('the Dockerfile has no build');
+	output_of(qw(git clone --quiet --no-checkout .), "$scratch/source");
+	my $output = output_of(qw(env -C), "$scratch/source", qw(sh -c), $build);
 	unlike($output, qr/^\S+[.][ch]:.*warning/m, 'they build without a warning');
 	($package{$_}) = $output =~ /^(\Q$name{$_}\E_\S+[.]deb)$/m or BAIL_OUT("no $name{$_}") for keys %name;
+	$_ = "$scratch/source/$_" for values %package;
 }
 output_of(qw(dpkg-deb --extract), $package{$_}, "$scratch/$_") for keys %name;
 
@@ -56,6 +62,26 @@ check_first_example($node, "$scratch/extension/usr/share/doc/$name{extension}/RE
 output_of(qw(lockfence run --pgoptions report -- psql -Xc), q{INSERT INTO report VALUES (2, 'by the program')});
 is(sql($node, 'SELECT fence_token FROM report WHERE id = 2'), 3, 'a job writes to a protected table under its lock');
 like(output_of(qw(man lockfence)), qr/^NAME\n +lockfence - /m, 'man finds the page');
+
+# What can be checked with no container.  `make test-images` builds the images.
+subtest 'the Dockerfile' => sub {
+	my %image = (extension => $stage{postgres}, program => $stage{program});
+	for my $part (sort keys %image) {
+		my ($pattern) = $image{$part} =~ /^COPY --from=packages (\S+)/m;
+		is_deeply([ glob "$scratch$pattern" ], [ $package{$part} ], "the $part has its package alone");
+	}
+	my @needs = map { /(\S+)/ } split /,/, output_of(qw(dpkg-deb --field), $package{extension}, 'Depends');
+	is_deeply([ grep { !/^(?:libc6|postgresql-$major)$/ } @needs ], [], "dpkg finds all that it needs in PostgreSQL's image");
+
+	my ($first_start) = $stage{postgres} =~ m{(echo .*) > /docker-entrypoint-initdb[.]d/\S+[.]sql$}m;
+	$node->safe_psql('postgres', 'CREATE DATABASE image');
+	$node->safe_psql('image', output_of(qw(sh -c), $first_start));
+
+	local @ENV{qw(PGDATABASE LOCKFENCE_NO_AUTH)} = qw(image true);
+	my $server = Lockfence::Serve->start_command(map { @{ decode_json($_) } } $stage{program} =~ /^(?:ENTRYPOINT|CMD) (.*)/mg);
+	is($server->hold('x'), 1, "the program's command serves the database of the first start");
+	$server->stop;
+};
 
 subtest 'the unit' => sub {
 	my $text = slurp_file("$scratch/program/$unit");
