@@ -24,6 +24,7 @@
 #include "common/settings.h"
 
 #define RECHECK_INTERVAL MILLISECONDS(500)
+#define STAND_IN_GRACE 1
 #define GRACE_DETAIL "A grace is 0, or at least one second."
 #define GRACE_HINT "A bare number is milliseconds. Give a unit, as in '5min'."
 
@@ -46,7 +47,7 @@ static bool settings_are_defined;
 
 static int grace;
 static GucSource grace_source;
-static Assignment rejected_grace; /* what the session had when the library was loaded */
+static const char *unreadable_grace; /* the text for which STAND_IN_GRACE stands */
 static int64 grace_recheck_at;
 
 static AdminSetting min_standbys = {.rule = &lf_min_standbys_rule,
@@ -194,24 +195,32 @@ assignment_at_source(const SettingRule *rule, Oid role)
 }
 
 /*
- * Defining the setting drops a value that does not parse or is out of range. One
- * from the server's files is judged there instead, because a reload may mend it.
+ * Defining the setting would drop a value that does not parse or is out of range.
+ * So we overwrite its text, which the server is about to free, with a value that
+ * is kept and fails each acquire. No other way lets it end just as the real one
+ * would have: by a rollback, a RESET or a reload.
  */
 static void
-note_rejected_grace(void)
+stand_in_if_unreadable(const char *spelled)
 {
-	const char *spelled = GetConfigOption(lf_grace_rule.name, true, false);
-	const Assignment *servers;
 	int value = 0;
 
 	if (spelled == NULL || *spelled == '\0' || lf_parse_setting(&lf_grace_rule, spelled, &value) ||
 		lf_grace_lacks_unit(value))
 		return;
-	servers = lf_find_assignment(lf_server_assignments(), lf_grace_rule.name);
-	if (servers == NULL || strcmp(servers->value, spelled) != 0)
-		rejected_grace =
-			(Assignment){lf_grace_rule.name, MemoryContextStrdup(TopMemoryContext, spelled),
-						 "this session or at its start, and stays until SET gives another value"};
+	unreadable_grace = MemoryContextStrdup(TopMemoryContext, spelled);
+	strlcpy(unconstify(char *, spelled), CppAsString2(STAND_IN_GRACE), strlen(spelled) + 1);
+}
+
+static void
+keep_unreadable_grace(void)
+{
+	const char *current = GetConfigOption(lf_grace_rule.name, true, false);
+
+	if (current == NULL)
+		return;
+	stand_in_if_unreadable(GetConfigOptionResetString(lf_grace_rule.name));
+	stand_in_if_unreadable(current);
 }
 
 static void
@@ -238,7 +247,7 @@ lf_define_settings(void)
 						 assign_history_rows);
 	define_admin_setting(&max_blocked_calls, "Calls of enqueue that may sleep at a time.",
 						 assign_max_blocked_calls);
-	note_rejected_grace();
+	keep_unreadable_grace();
 	DefineCustomIntVariable(lf_grace_rule.name,
 							"Longest time for which outages extend this session's new grants.",
 							NULL, &grace, 0, lf_grace_rule.min, lf_grace_rule.max, PGC_USERSET,
@@ -340,8 +349,9 @@ lf_session_grace(void)
 		lf_require_valid(assignment_at_source(&lf_grace_rule, GetAuthenticatedUserId()));
 		grace_recheck_at = lf_monotonic_now() + RECHECK_INTERVAL;
 	}
-	if (grace_source < PGC_S_SESSION && rejected_grace.value != NULL)
-		lf_require_valid(&rejected_grace);
+	if (grace == STAND_IN_GRACE && unreadable_grace != NULL)
+		lf_require_valid(&(Assignment){lf_grace_rule.name, unreadable_grace,
+									   "this session, or for it when it began"});
 	if (lf_grace_lacks_unit(grace))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid value for parameter \"lockfence.grace\": %d", grace),

@@ -24,8 +24,7 @@ extern int lf_max_blocked_calls(void);
 /* Raises 22023 if what has been written for lockfence.min_standbys cannot be read. */
 extern void lf_require_valid_min_standbys(void);
 
-/* lockfence.grace, in microseconds. Raises 22023 likewise, or if it is too short to have been
- * meant. */
+/* lockfence.grace, in microseconds. Raises 22023 likewise. */
 extern int64 lf_session_grace(void);
 
 /* Whether lockfence.token is set, and to what. */

@@ -60,6 +60,22 @@ subtest 'a grace that is overridden, or is the session\'s own' => sub {
 	like(attempt($node, "SET lockfence.grace = '5m'; $ACQUIRE")->{hint}, qr/'5min'/, 'so does one from SET');
 };
 
+subtest 'an invalid grace lasts no longer than a valid one would' => sub {
+	for my $case ([ 'BEGIN; SET LOCAL', 'ROLLBACK' ], map { [ 'SET', $_ ] } 'RESET lockfence.grace', 'DISCARD ALL') {
+		my ($begin, $end) = @{$case};
+		my $pooled = session($node);
+
+		$pooled->run("$begin lockfence.grace = '5m'");
+		is($pooled->sqlstate($ACQUIRE), '22023', "it fails after $begin");
+		$pooled->run($end);
+		is($pooled->sqlstate($ACQUIRE), '00000', "and not after $end");
+	}
+
+	my $masked = session($node, options => '-c lockfence.grace=5m');
+	is($masked->sqlstate("BEGIN; SET LOCAL lockfence.grace = '1min'; $ACQUIRE; COMMIT"), '00000', 'a valid one hides it');
+	is($masked->sqlstate($ACQUIRE), '22023', 'only while that lasts');
+};
+
 subtest "the server's files" => sub {
 	my $old = session($node);
 
@@ -73,8 +89,12 @@ subtest "the server's files" => sub {
 		is(as_app($ACQUIRE), '22023', 'and a new one');
 		like(sql($node, $ITEM), qr/'$value', set by postgresql[.]conf/, 'health names the file');
 		$node->append_conf('postgresql.conf', "lockfence.$name = 0");
+		my $between = session($node);
+		$between->sqlstate($ACQUIRE);
 		$node->reload;
-		wait_until('the reload', sub { $old->sqlstate($ACQUIRE) eq '00000' });
+		for my $session ($old, $between) {
+			wait_until('the reload', sub { $session->sqlstate($ACQUIRE) eq '00000' });
+		}
 	}
 	like(sql($node, $ITEM), qr/^t/, 'a later line mends it');
 };
