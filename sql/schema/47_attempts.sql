@@ -1,10 +1,10 @@
 
 -- The history, with the ends that wait for a keeper to record them
 
-CREATE FUNCTION lockfence.history_may_lag(epoch timestamptz, grace_us bigint) RETURNS boolean
-LANGUAGE c STRICT PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'lockfence_history_may_lag';
-COMMENT ON FUNCTION lockfence.history_may_lag IS 'internal: whether no keeper may have been there as a lease ran out';
-GRANT EXECUTE ON FUNCTION lockfence.history_may_lag TO PUBLIC;
+CREATE FUNCTION lockfence.unattended_until() RETURNS timestamptz
+LANGUAGE c PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'lockfence_unattended_until';
+COMMENT ON FUNCTION lockfence.unattended_until IS 'internal: up to when a lease may have run out with no keeper there';
+GRANT EXECUTE ON FUNCTION lockfence.unattended_until TO PUBLIC;
 
 CREATE OR REPLACE VIEW lockfence.history AS
 SELECT name, CASE WHEN shared THEN 'shared' ELSE 'exclusive' END AS mode, holder, token,
@@ -13,13 +13,13 @@ FROM lockfence.ended_grants
 UNION ALL
 SELECT name, CASE WHEN shared THEN 'shared' ELSE 'exclusive' END, holder, token,
        (SELECT rolname COLLATE "default" FROM pg_roles WHERE oid = owner::oid), acquired_at,
-       least(expires_at, ended_at) - last_ttl_us::float8 * interval '1 microsecond', ended_at,
+       due_at - last_ttl_us::float8 * interval '1 microsecond',
+       lockfence.lease_end(epoch, expires_at, last_ttl_us, grace),
        CASE WHEN unclaimed THEN 'withdrawn' ELSE 'expired' END, NULL::name COLLATE "default"
-FROM lockfence.leases,
-     lockfence.lease_end(epoch, expires_at, last_ttl_us,
-                         CASE WHEN unclaimed THEN 0 ELSE coalesce(grace_us, 0) END) AS ended_at
-WHERE NOT released AND lockfence.history_may_lag(epoch, coalesce(grace_us, 0))
-  AND ended_at <= (SELECT lockfence.lease_clock());
+FROM (SELECT *, lockfence.lease_end(epoch, expires_at, last_ttl_us, 0) AS due_at,
+             CASE WHEN unclaimed THEN 0 ELSE coalesce(grace_us, 0) END AS grace
+      FROM lockfence.leases WHERE NOT released) AS lease
+WHERE due_at + grace::float8 * interval '1 microsecond' <= (SELECT lockfence.unattended_until());
 COMMENT ON VIEW lockfence.history IS 'the latest grants that have ended, and why';
 
 -- Attempts at a run

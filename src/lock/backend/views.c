@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -66,21 +67,30 @@ lockfence_lease_end(PG_FUNCTION_ARGS)
 }
 
 /*
- * Takes a row's epoch and grace_us. A keeper records an end within a second or so,
- * but none runs until the first call after a start. The history shows such an end
- * meanwhile, unless a keeper is now finding out whether grace has saved the lease.
+ * A keeper records an end within a second or so, but none runs until the first call
+ * after a start. Meanwhile the history shows the leases that ran out by this time,
+ * grace and all: the caller's snapshot cannot have missed a renewal of one of those.
  * A standby cannot tell an end from a renewal that it has yet to get.
  */
-PG_FUNCTION_INFO_V1(lockfence_history_may_lag);
+PG_FUNCTION_INFO_V1(lockfence_unattended_until);
 Datum
-lockfence_history_may_lag(PG_FUNCTION_ARGS)
+lockfence_unattended_until(PG_FUNCTION_ARGS)
 {
-	bool predates_start;
+	Mailbox *mailbox;
+	TimestampTz until;
 
 	if (RecoveryInProgress() || lf_history_rows() == 0)
-		PG_RETURN_BOOL(false);
-	predates_start = PG_GETARG_TIMESTAMPTZ(0) != mailbox_of(lf_current_install())->epoch;
-	PG_RETURN_BOOL(lf_keeper_pid() == 0 || (predates_start && PG_GETARG_INT64(1) == 0));
+		PG_RETURN_NULL();
+	mailbox = mailbox_of(lf_current_install());
+	until = lf_clock_now();
+	until -= GetCurrentTimestamp() - GetCurrentTransactionStartTimestamp();
+	if (lf_keeper_pid() != 0)
+	{
+		TimestampTz began_at = (TimestampTz) pg_atomic_read_u64(&mailbox->began_at);
+
+		until = Min(until, began_at);
+	}
+	PG_RETURN_TIMESTAMPTZ(until);
 }
 
 /* A process whose call is in the queues. The roster has the rows of an enqueue. */

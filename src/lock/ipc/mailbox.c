@@ -19,6 +19,7 @@ initialize_mailbox(void *state)
 
 	mailbox->epoch = lf_clock_now();
 	pg_atomic_init_u64(&mailbox->generation, 0);
+	pg_atomic_init_u64(&mailbox->began_at, 0);
 	pg_atomic_init_u64(&mailbox->worked_at, 0);
 	pg_atomic_init_u64(&mailbox->failed_at, 0);
 	bell_init(&mailbox->bell);

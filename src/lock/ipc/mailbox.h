@@ -39,7 +39,8 @@ typedef struct Mailbox
 	TimestampTz last_batch_at;	 /* only the keeper uses it; see keeper/claims.c */
 	Bell bell;
 
-	/* For health, which must not wait for a lock that a stuck keeper may hold. */
+	/* For the views, which must not wait for a lock that a stuck keeper may hold. */
+	pg_atomic_uint64 began_at;	/* when the keeper started */
 	pg_atomic_uint64 worked_at; /* the time of the keeper's last batch, or of its start */
 	pg_atomic_uint64 failed_at; /* when an error ended a keeper; 0 after any later batch */
 

@@ -76,6 +76,7 @@ lifecycle_begin(Keeper *keeper)
 	vacant = mailbox->keeper == NULL;
 	if (vacant)
 	{
+		pg_atomic_write_u64(&mailbox->began_at, keeper->began_at);
 		pg_atomic_write_u64(&mailbox->worked_at, keeper->began_at);
 		pg_write_barrier();
 		mailbox->keeper = MyProc;

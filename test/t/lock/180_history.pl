@@ -88,6 +88,33 @@ subtest 'a lease that runs out while the server is down' => sub {
 	is($server->run($row), $shown, 'just as the keeper then records it');
 };
 
+subtest 'no end shows that may not stand' => sub {
+	my $rows   = q{SELECT name FROM lockfence.history WHERE name LIKE 'unsure%'};
+	my $end_in = q{UPDATE lockfence.leases SET expires_at = lockfence.lease_clock() + $2 WHERE name = $1};
+	my $graced = $server->session(options => '-c lockfence.grace=1h');
+
+	$server->hold('unsure');
+	$graced->run(q{SELECT lockfence.acquire($1, 'x', '1 second')}, "unsure, $_ grace") for 'with', 'past its';
+	$server->restart('immediate');
+
+	# The updates stand for the passing of time, and for a renewal.
+	my $reader = $server->session;
+	$reader->run('BEGIN ISOLATION LEVEL REPEATABLE READ');
+	$server->run($end_in, 'unsure', '0');
+	$reader->run('SELECT 1');
+	$server->run($end_in, 'unsure', '1 hour');
+	is($reader->run($rows), q{}, 'for a lease that was renewed after the snapshot');
+	$reader->run('COMMIT');
+
+	$server->run($end_in, 'unsure, past its grace', '-2 hours');
+	$server->await(q{SELECT NOT EXISTS (SELECT FROM lockfence.grants WHERE name = 'unsure, with grace')});
+	is($server->run($rows), 'unsure, past its grace', 'or that a late standby could still save by its grace');
+
+	$server->run('SELECT lockfence.ping()');
+	like($server->run($rows), qr/past its/, "the keeper's start takes no row away");
+	$server->await(q{SELECT count(*) = 2 FROM lockfence.ended_grants WHERE name LIKE 'unsure%'});
+};
+
 subtest 'the bound' => sub {
 	my $force = q{SELECT lockfence.force_release($1, lockfence.acquire($1, 'x', '1 hour'))};
 	my $names = q{SELECT coalesce(string_agg(name, ' ' ORDER BY token), '') FROM lockfence.history};
