@@ -40,13 +40,12 @@ WITH facts AS MATERIALIZED (
            (SELECT string_agg(table_name::text, ', ' ORDER BY table_name::text)
             FROM lockfence.tables_without_fence) AS without_fence,
            (SELECT string_agg(table_name::text, ', ' ORDER BY table_name::text)
-            FROM lockfence.tables_without_fence
-            JOIN (SELECT coalesce(pg_partition_root(attrelid)::oid, attrelid) AS root, array_agg(attrelid) AS members
-                  FROM pg_attribute
+            FROM (SELECT table_name
+                  FROM lockfence.tables_without_fence
+                  JOIN pg_attribute ON coalesce(pg_partition_root(attrelid)::oid, attrelid) = table_name
                   WHERE attname = 'fence_token' AND attrelid NOT IN (SELECT srrelid FROM pg_subscription_rel)
-                  GROUP BY root) AS tree ON root = table_name
-            WHERE EXISTS (SELECT FROM unnest(members) AS member WHERE lockfence.is_ahead_of_counter(member))
-           ) AS ahead_without_fence,
+                  GROUP BY table_name
+                  HAVING bool_or(lockfence.is_ahead_of_counter(attrelid))) AS sampled) AS ahead_without_fence,
            (SELECT string_agg(format('%s (pid %s)', to_json(application_name), pid), ', ' ORDER BY pid)
             FROM unnest(unpromotable) AS pid LEFT JOIN pg_stat_activity USING (pid)) AS mere_receivers,
            (SELECT string_agg(format('%L lists %I', prefix, role), ', ' ORDER BY prefix, role)
@@ -248,7 +247,7 @@ FROM facts,
             'Every role that a policy lists exists.'
         ELSE
             'A policy lists a role that does not exist' ||
-            CASE WHEN has_table_privilege('lockfence.policies', 'SELECT') THEN ': ' || absent_roles ELSE '' END ||
+            CASE WHEN has_table_privilege('lockfence.policies'::regclass, 'SELECT') THEN ': ' || absent_roles ELSE '' END ||
             '. If it has been renamed, it can no longer acquire or renew those locks. Call lockfence.set_policy again.'
         END),
 

@@ -28,7 +28,7 @@ FROM (
     SELECT gauge.family, '', NULL, jsonb_build_object('name', name), gauge.value
     FROM lockfence.jobs,
          LATERAL (VALUES ('job_overdue', overdue::integer), ('job_failures', failures)) AS gauge (family, value)
-    WHERE has_table_privilege('lockfence.jobs', 'SELECT') AND (SELECT ok FROM keeper)
+    WHERE has_table_privilege('lockfence.jobs'::regclass, 'SELECT') AND (SELECT ok FROM keeper)
     UNION ALL
     SELECT 'health_ok', '', NULL, jsonb_build_object('item', item), (ok IS TRUE)::integer
     FROM health

@@ -86,6 +86,15 @@ subtest 'health names a policy whose role is gone' => sub {
 	like($server->run($item), qr/^f.*: 'rights\/' lists made[.] .*set_policy/, 'after a renaming');
 	$server->run('REVOKE SELECT ON lockfence.policies FROM PUBLIC');
 	like($server->session(user => 'team')->run($item), qr/^f(?!.*(?:rights|made))/, 'but not to a role that may not read policies');
+
+	$server->run(<<~'SQL');
+		CREATE ROLE monitor LOGIN;
+		CREATE VIEW own_health AS TABLE lockfence.health;
+		CREATE VIEW own_metrics AS TABLE lockfence.metrics;
+		GRANT SELECT ON own_health, own_metrics TO monitor;
+		SQL
+	is($server->session(user => 'monitor')->sqlstate("TABLE $_"), '00000', "$_ needs no right on our schema")
+		for qw(own_health own_metrics);
 	$server->run(q{SELECT lockfence.set_policy('rights/', roles => '{remade}')});
 	like($server->run($item), qr/^t/, 'until it is set again');
 };

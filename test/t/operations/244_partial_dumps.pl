@@ -119,6 +119,9 @@ subtest 'sound databases' => sub {
 	is(sql($node, q{SELECT lockfence.sample_token('copy'::regclass), lockfence.sample_token(0)}),
 		'0|0', 'only a fence shows its tokens');
 
+	is(sql($node, "BEGIN; $FAILING; SELECT pg_stat_get_xact_blocks_fetched('report'::regclass)") =~ s/\n//r,
+		0, 'health reads no row of a table that has marks');
+
 	my $locker = session($node);
 	$locker->run('BEGIN; LOCK by_hand');
 	is(sql($node, $FAILING), q{}, 'health waits for no table');
