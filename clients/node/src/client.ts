@@ -1,8 +1,8 @@
 /** Holding, running once, leading and sharing out. */
-import { setMaxListeners } from "node:events";
 import { hostname } from "node:os";
 import { inspect } from "node:util";
 
+import { isAbortBy, onAbort } from "./aborts";
 import type { Claim } from "./claim";
 import { Enclosing } from "./enclosing";
 import { Engine } from "./engine";
@@ -43,20 +43,18 @@ function describeFailure(error: unknown): string {
     return error instanceof Error ? `${error.name}: ${error.message}` : inspect(error);
 }
 
-function isAbortBy(signal: AbortSignal | undefined, error: unknown): boolean {
-    const cause = error instanceof Error ? error.cause : undefined;
-    return signal?.aborted === true && [error, cause].includes(signal.reason);
-}
-
 /** Locks for any number of tasks, on three connections at most. It connects on first use. */
 export class Client {
     readonly #engine: Engine;
 
-    constructor(options: ClientOptions | string = {}) {
-        const { holder = `${hostname()}:${process.pid}`, ...hosts }: ClientOptions =
-            typeof options === "string" ? { connectionString: options } : options;
+    constructor(options: ClientOptions | string | URL = {}) {
+        const isUrl = typeof options === "string" || options instanceof URL;
+        const given: ClientOptions = isUrl ? { connectionString: String(options) } : options;
 
-        this.#engine = new Engine(hosts, readText("holder", holder));
+        this.#engine = new Engine(
+            given,
+            readText("holder", given.holder ?? `${hostname()}:${process.pid}`),
+        );
     }
 
     /** Holds a lock, or a set, until the work ends, and returns the work's result. */
@@ -152,15 +150,11 @@ export class Client {
     async #hold<T>(claim: Claim, work: (lock: HeldLock) => T | PromiseLike<T>): Promise<T> {
         const engine = this.#engine;
         const { signal, run } = claim.terms;
-        const cancel = (): void => engine.cancel(claim, signal?.reason as Error);
         let failure;
 
         this.#refuseIfEnclosed(claim.terms);
-        if (signal !== undefined) {
-            signal.throwIfAborted();
-            setMaxListeners(0, signal);
-            signal.addEventListener("abort", cancel);
-        }
+        signal?.throwIfAborted();
+        const stopListening = onAbort(signal, () => engine.cancel(claim, signal?.reason as Error));
         try {
             await engine.acquire(claim);
             const lock = new HeldLock(engine, claim);
@@ -176,9 +170,10 @@ export class Client {
             return result;
         } catch (error) {
             if (run !== undefined) failure = describeFailure(error);
+            claim.lose("its block has failed"); // tasks that the block started may still be running
             throw error;
         } finally {
-            signal?.removeEventListener("abort", cancel);
+            stopListening();
             await engine.leave(claim, failure);
         }
     }
@@ -193,13 +188,24 @@ export class Client {
     }
 
     async #serve(claim: Claim, work: Work): Promise<void> {
+        const { signal } = claim.terms;
+        const stopListening = onAbort(
+            signal,
+            () => claim.isHeld && claim.lose("its signal has aborted"),
+        );
+
         try {
-            await this.#hold(claim, work);
+            await this.#hold(claim, async (lock) => {
+                await work(lock);
+                claim.lose("its work has returned"); // tells whatever the work started
+            });
         } catch (error) {
             const isClosing = error instanceof Closed && this.#engine.isClosed;
-            if (!(error instanceof LockLost || isClosing || isAbortBy(claim.terms.signal, error))) {
+            if (!(error instanceof LockLost || isClosing || isAbortBy(signal, error))) {
                 throw error;
             }
+        } finally {
+            stopListening();
         }
     }
 }

@@ -67,7 +67,7 @@ export class Endings {
         try {
             claim.token = (await retry(() => this.#withdrawer.submit(claim).answer)) ?? claim.token;
         } catch (error) {
-            // What the server refuses here, it refused to enqueue.
+            // A bad name, for one, which enqueue has refused too.
             if (error instanceof Unavailable) throw error;
         }
     }

@@ -21,6 +21,10 @@ const LEADER = "SELECT holder FROM lockfence.watch($1::json #>> '{}', NULL, '0')
 
 const FINISH = "SELECT lockfence.finish($1::json #>> '{}', $2::json #>> '{}', $3::bigint)";
 
+// The other half of MARK_OPEN in lock.ts.
+const HAVE_GUARDS_ENDED = `
+SELECT pg_try_advisory_xact_lock(hashtextextended('lockfence', $1::bigint))`;
+
 const IS_HELD = `
 SELECT bool_and(lockfence.is_held(name, $1::bigint))
 FROM json_array_elements_text($2::json) AS name`;
@@ -54,7 +58,7 @@ export class Engine {
         this.#calls = calls;
         this.#links = [calls, sleeps, renewals];
         this.#waiting = new Waiting(calls, sleeps);
-        this.#leases = new Leases(renewals);
+        this.#leases = new Leases(renewals, calls);
         this.#endings = new Endings(calls);
         this.#finished = new Promise((resolve) => (this.#markFinished = resolve));
         setMaxListeners(0, this.#closing.signal);
@@ -111,11 +115,18 @@ export class Engine {
     }
 
     /** False says that the work's own `complete` was rolled back. */
-    async finish(claim: Claim): Promise<boolean> {
-        const { terms, token } = claim;
+    finish(claim: Claim): Promise<boolean> {
+        return this.#askHolding(claim, FINISH, claim.terms.names[0], claim.terms.run, claim.token);
+    }
+
+    haveGuardsEnded(claim: Claim): Promise<boolean> {
+        return this.#askHolding(claim, HAVE_GUARDS_ENDED, claim.token);
+    }
+
+    async #askHolding(claim: Claim, statement: string, ...values: unknown[]): Promise<boolean> {
         try {
             return await persist(
-                () => this.#calls.query<boolean>(FINISH, terms.names[0], terms.run, token),
+                () => this.#calls.query<boolean>(statement, ...values),
                 () => claim.look() === "lost",
             );
         } catch (error) {
@@ -169,7 +180,9 @@ export class Engine {
             this.#finishIfDrained();
         }
         if (mayWait && !(await settlesWithin(this.#finished, CLOSE_PATIENCE))) {
-            for (const link of this.#links) link.abort();
+            // What is still being tried would keep the process alive.
+            const isAllOver = [...this.#claims].every((claim) => claim.hasLeft);
+            if (isAllOver) for (const link of this.#links) link.close();
         }
     }
 

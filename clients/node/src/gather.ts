@@ -9,7 +9,7 @@ import { ANSWER_TIME } from "./timing";
 const MOST_NAMES = 10_000;
 
 // A bad value, a policy or a limit. One claim can be the cause, and must not fail the others.
-const OWN_FAULTS = ["22", "42501", "54"];
+const OWN_FAULTS = ["22", "0A000", "42501", "54"];
 
 /** A call that is still pending can be failed early, and is then not sent. */
 export class Call<T> {

@@ -18,14 +18,16 @@ interface DriverError {
     meta?: { driverAdapterError?: DriverError };
 }
 
-const watched = new WeakSet<object>();
 const connectionErrors = new WeakSet<object>();
+
+function noteConnectionError(error: object): void {
+    connectionErrors.add(error);
+}
 
 /** An "error" event that nobody hears ends the process. The next query fails all the same. */
 export function listenForErrors(db: object): void {
-    if (db instanceof EventEmitter && !watched.has(db)) {
-        watched.add(db);
-        db.on("error", (error: object) => connectionErrors.add(error));
+    if (db instanceof EventEmitter && !db.listeners("error").includes(noteConnectionError)) {
+        db.on("error", noteConnectionError);
     }
 }
 

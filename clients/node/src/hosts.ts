@@ -27,6 +27,15 @@ const REFUSAL_TEXTS = [
 
 const URL_PARTS = /^(\w+:\/\/(?:[^/?]*@)?)([^/?]*)([^?]*)\??(.*)$/s;
 
+function isRefusal(error: unknown): boolean {
+    // A system call's error quotes the host's name, which could be anything.
+    if (error instanceof Error && "syscall" in error) return false;
+    return (
+        isAmong(sqlstateOf(error) ?? "", REFUSALS) ||
+        REFUSAL_TEXTS.some((text) => text.test(messageOf(error)))
+    );
+}
+
 function pairUp(hosts: string, ports: string): [string, string][] {
     const hostList = hosts.split(",");
     const portList = ports.split(",");
@@ -56,8 +65,9 @@ function splitUrl(url: string): string[] {
     });
 }
 
-function splitHosts({ port: ports, ...given }: HostOptions): ClientConfig[] {
-    const options = { fallback_application_name: "lockfence", keepAlive: true, ...given };
+function splitHosts({ port: ports, password, ...given }: HostOptions): ClientConfig[] {
+    // The password is named, since a pool's options hide it from "...".
+    const options = { fallback_application_name: "lockfence", keepAlive: true, password, ...given };
 
     if (options.connectionString) {
         return splitUrl(options.connectionString.trim()).map((connectionString) => ({
@@ -109,10 +119,12 @@ export class Hosts {
     /** The error to throw when no host could be used. */
     failure(causes: unknown[]): LockfenceError {
         const message = `could not connect: ${causes.map(messageOf).join("; ")}`;
-        const refusal = causes.map(sqlstateOf).find((code) => code && isAmong(code, REFUSALS));
+        const refusals = causes.filter(isRefusal);
 
-        if (refusal !== undefined || REFUSAL_TEXTS.some((text) => text.test(message))) {
-            return new LockfenceError(message, refusal ?? "08004");
+        // One standby's refusal must not end the wait for a primary that has served us.
+        if (refusals.length >= (this.#hasConnected ? causes.length : 1)) {
+            const sqlstate = sqlstateOf(refusals[0]) ?? "08";
+            return new LockfenceError(message, sqlstate.startsWith("08") ? "08004" : sqlstate);
         }
         this.#failingSince ??= now();
         if (!this.#hasConnected && now() > this.#failingSince + FIRST_CONNECT_PATIENCE) {

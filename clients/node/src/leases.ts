@@ -35,17 +35,24 @@ export async function sendGrants(
 
 export class Leases {
     readonly #link: Link;
+    readonly #spare: Link;
     readonly #renewer: Gatherer<boolean>;
+    readonly #spareRenewer: Gatherer<boolean>;
     /** Each lease has one timer, which keeps the process alive. This calls it off. */
     readonly #timers = new Map<Claim, () => void>();
 
-    constructor(link: Link) {
+    constructor(link: Link, spare: Link) {
+        const renewerOn = (way: Link): Gatherer<boolean> =>
+            new Gatherer(
+                way,
+                (claims) => this.#send(way, claims),
+                () => this.#patience(),
+            );
+
         this.#link = link;
-        this.#renewer = new Gatherer(
-            link,
-            (claims) => this.#send(claims),
-            () => this.#patience(),
-        );
+        this.#spare = spare;
+        this.#renewer = renewerOn(link);
+        this.#spareRenewer = renewerOn(spare);
     }
 
     keep(claim: Claim): void {
@@ -92,8 +99,11 @@ export class Leases {
     async #renew(claim: Claim): Promise<void> {
         this.#watchClock(claim);
         for (let failures = 1; claim.look() !== "lost"; failures++) {
+            // A server that is full refuses a new connection, but still serves an open one.
+            const isShutOut = this.#link.couldNotConnect && this.#spare.isConnected;
+            const renewer = isShutOut && failures % 2 === 0 ? this.#spareRenewer : this.#renewer;
             try {
-                if (await this.#renewer.submit(claim).answer) break;
+                if (await renewer.submit(claim).answer) break;
                 claim.lose("the server has ended the grant");
             } catch (error) {
                 // A holder has its lease to lose, so it tries again whatever the error.
@@ -121,9 +131,9 @@ export class Leases {
         );
     }
 
-    async #send(claims: Claim[]): Promise<boolean[]> {
+    async #send(link: Link, claims: Claim[]): Promise<boolean[]> {
         const sentAt = now();
-        const results = await sendGrants(this.#link, RENEW, claims, this.#patience());
+        const results = await sendGrants(link, RENEW, claims, this.#patience());
 
         for (const [index, claim] of claims.entries()) if (results[index]) claim.renewed(sentAt);
         return results;

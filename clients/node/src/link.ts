@@ -59,6 +59,7 @@ export class Link {
     readonly turns = new Turns();
     /** Since the last answer. */
     failures = 0;
+    couldNotConnect = false;
     readonly #hosts: Hosts;
     #host: ClientConfig;
     #connection: Client | undefined;
@@ -70,6 +71,10 @@ export class Link {
         this.#host = hosts.current;
     }
 
+    get isConnected(): boolean {
+        return this.#connection !== undefined && this.#host === this.#hosts.current;
+    }
+
     query<T>(statement: string, ...values: unknown[]): Promise<T> {
         return this.turns.take(async () => {
             await this.open(ANSWER_TIME);
@@ -78,7 +83,7 @@ export class Link {
     }
 
     async open(patience: number): Promise<void> {
-        if (this.#connection !== undefined && this.#host === this.#hosts.current) return;
+        if (this.isConnected) return;
 
         const causes = [];
         for (const host of this.#hosts.inTurn()) {
@@ -86,6 +91,7 @@ export class Link {
             if (this.#isClosed) throw new Closed();
             try {
                 await this.#connect(host, this.#hosts.connectTime(patience));
+                this.couldNotConnect = false;
                 return this.#hosts.settleOn(host);
             } catch (error) {
                 this.#drop();
@@ -93,6 +99,7 @@ export class Link {
                 causes.push(error);
             }
         }
+        this.couldNotConnect = true;
         throw this.#counted(this.#hosts.failure(causes));
     }
 
@@ -115,14 +122,9 @@ export class Link {
         }
     }
 
-    /** Ends whatever is being waited for. */
-    abort(): void {
-        this.#abort?.(new Closed());
-    }
-
     close(): void {
         this.#isClosed = true;
-        this.abort();
+        this.#abort?.(new Closed());
         this.#drop();
     }
 

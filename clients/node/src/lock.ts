@@ -8,6 +8,7 @@ import type { Engine } from "./engine";
 import {
     BadValue,
     FAILED_TRANSACTION,
+    IN_TRANSACTION,
     isAmong,
     LockfenceError,
     LockLost,
@@ -58,6 +59,9 @@ const REQUIRE_TRANSACTION = "LOCK pg_catalog.pg_am IN ACCESS SHARE MODE";
 const GUARD = "SELECT count(lockfence.guard(name, $2::bigint)) FROM unnest($1::text[]) AS name";
 const COMPLETE = "SELECT lockfence.complete($1::text, $2::text, $3::bigint)";
 
+// An ORM does not say when its transaction ends, but the server then drops this lock.
+const MARK_OPEN = "SELECT pg_advisory_xact_lock_shared(hashtextextended('lockfence', $1::bigint))";
+
 const VERDICT_POLL = 20;
 
 // An eviction looks like any other broken connection, and the work may have swallowed its error.
@@ -71,6 +75,8 @@ export class HeldLock implements Lock {
     readonly #claim: Claim;
     #wantsComplete = false;
     #hasCalledComplete = false;
+    #hasGuardedRun = false;
+    #openTransactions = 0;
     #isRecorded = false;
 
     constructor(engine: Engine, claim: Claim) {
@@ -99,9 +105,10 @@ export class HeldLock implements Lock {
         ...rest: [TransactionWork<T>] | [GuardOptions, TransactionWork<T>]
     ): Promise<T> {
         const [options, work] = splitArguments(rest);
-        const complete = await this.#begin(options);
 
+        this.#openTransactions++;
         try {
+            const complete = await this.#begin(options);
             return await inTransaction(db, async (connection) => {
                 await this.#sendGuard(connection, complete);
                 const result = await work(connection);
@@ -110,6 +117,8 @@ export class HeldLock implements Lock {
             });
         } catch (error) {
             throw await this.explain(error);
+        } finally {
+            this.#openTransactions--;
         }
     }
 
@@ -119,6 +128,10 @@ export class HeldLock implements Lock {
         try {
             await execute(db, REQUIRE_TRANSACTION, []);
             await this.#sendGuard(db, complete);
+            if (this.#claim.terms.run !== undefined) {
+                this.#hasGuardedRun = true;
+                await execute(db, MARK_OPEN, [this.token]);
+            }
         } catch (cause) {
             if (sqlstateOf(cause) !== NO_TRANSACTION) throw await this.explain(cause);
             const message = "guard needs an open transaction, or it would guard nothing";
@@ -173,6 +186,16 @@ export class HeldLock implements Lock {
         await this.check();
         if (this.#claim.firstAlarm !== undefined && !this.#hasCalledComplete) {
             throw this.#claim.firstAlarm;
+        }
+
+        if (
+            this.#openTransactions > 0 ||
+            (this.#hasGuardedRun && !(await this.#engine.haveGuardsEnded(this.#claim)))
+        ) {
+            throw new LockfenceError(
+                "the run is not recorded: the work must commit the transaction that it guards",
+                IN_TRANSACTION,
+            );
         }
 
         // The server knows only of a `complete` that has reached it.

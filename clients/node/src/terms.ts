@@ -1,5 +1,5 @@
 /** What a caller asks for. Types are checked here, and the limits by the server. */
-import { inspect } from "node:util";
+import { inspect, types } from "node:util";
 
 import { BadValue } from "./errors";
 
@@ -133,8 +133,10 @@ export function splitArguments<Options, Work>(
 ): [Options | Record<never, never>, Work] {
     const [options, work] = rest.length === 1 ? [{}, rest[0]] : rest;
 
-    if (typeof work !== "function") {
-        throw new BadValue(`the last argument must be the work, a function, not ${inspect(work)}`);
+    if (typeof work !== "function" || types.isGeneratorFunction(work)) {
+        throw new BadValue(
+            `the work must be a function that is no generator, not ${inspect(work)}`,
+        );
     }
     return [options ?? {}, work];
 }

@@ -1,5 +1,5 @@
 /** A transaction on pg that has a connection to itself, and either commits or throws. */
-import type { ClientBase, Pool } from "pg";
+import type { Client, ClientBase, Pool } from "pg";
 
 import { Enclosing } from "./enclosing";
 import {
@@ -15,8 +15,13 @@ import { Turns } from "./turns";
 
 type Body<T> = (db: ClientBase) => Promise<T>;
 
-const turnsOf = new WeakMap<ClientBase, Turns>();
-const inUse = new Enclosing<ClientBase>();
+interface State {
+    isIdle: boolean;
+    turns: Turns;
+}
+
+const states = new WeakMap<ClientBase, State>();
+const inUse = new Enclosing<State>();
 
 function alreadyInTransaction(): LockfenceError {
     return new LockfenceError(
@@ -25,17 +30,33 @@ function alreadyInTransaction(): LockfenceError {
     );
 }
 
-/** PostgreSQL only warns of a misplaced BEGIN or COMMIT. Returns the tag and such SQLSTATEs. */
-async function command(db: ClientBase, statement: string): Promise<Set<string | undefined>> {
-    const outcome = new Set<string | undefined>();
-    const listener = (notice: { code: string | undefined }): unknown => outcome.add(notice.code);
+function cannotCommit(): LockfenceError {
+    return new LockfenceError(
+        "the transaction cannot commit: the work swallowed a database error, " +
+            "or ended the transaction itself",
+        FAILED_TRANSACTION,
+    );
+}
 
-    db.on("notice", listener);
-    try {
-        return outcome.add((await db.query(statement)).command);
-    } finally {
-        db.off("notice", listener);
+/** The server ends each answer with the connection's state. Only recent versions of pg keep it. */
+function stateOf(db: ClientBase): State {
+    const state = states.get(db) ?? { isIdle: false, turns: new Turns() };
+
+    if (!states.has(db)) {
+        states.set(db, state);
+        listenForErrors(db);
+        (db as Client).connection.on("readyForQuery", ({ status }: { status: string }) => {
+            state.isIdle = status === "I";
+        });
     }
+    return state;
+}
+
+async function begin(db: ClientBase, state: State): Promise<void> {
+    // The state may be unknown, or out of date just after an error.
+    if (!state.isIdle) await db.query("");
+    if (!state.isIdle) throw alreadyInTransaction();
+    await db.query("BEGIN");
 }
 
 /** A query that the work sends late would be unguarded, or land in another's transaction. */
@@ -44,43 +65,39 @@ function whileOpen(db: ClientBase, isOpen: () => boolean): ClientBase {
         isOpen()
             ? db.query(...values)
             : Promise.reject(new LockfenceError("the transaction has ended", NO_TRANSACTION));
-
-    return new Proxy(db, {
+    const view = new Proxy(db, {
         get: (target, key): unknown => (key === "query" ? query : Reflect.get(target, key)),
     });
+
+    states.set(view, stateOf(db));
+    return view;
 }
 
 async function runOn<T>(db: ClientBase, body: Body<T>, discard = (): void => {}): Promise<T> {
-    let isOpen = true;
+    const state = stateOf(db);
+    let isWorking = true;
     let result;
 
-    listenForErrors(db);
-    try {
-        if ((await command(db, "BEGIN")).has(IN_TRANSACTION)) throw alreadyInTransaction();
-    } catch (error) {
+    await begin(db, state).catch((error: unknown) => {
         discard();
         throw error;
-    }
+    });
     try {
-        result = await inUse.within(db, () => body(whileOpen(db, () => isOpen)));
+        const view = whileOpen(db, () => isWorking && !state.isIdle);
+        result = await inUse.within(state, () => body(view));
     } catch (error) {
-        isOpen = false;
+        isWorking = false;
         await db.query("ROLLBACK").catch(discard);
         throw error;
     }
-    isOpen = false;
+    isWorking = false;
+    if (state.isIdle) throw cannotCommit();
 
-    const outcome = await command(db, "COMMIT").catch((error: unknown) => {
+    const { command } = await db.query("COMMIT").catch((error: unknown) => {
         if (isAmong(sqlstateOf(error) ?? "08", ["08", "57"])) discard();
         throw error;
     });
-    if (outcome.has("ROLLBACK") || outcome.has(NO_TRANSACTION)) {
-        throw new LockfenceError(
-            "the transaction cannot commit: the work swallowed a database error, " +
-                "or ended the transaction itself",
-            FAILED_TRANSACTION,
-        );
-    }
+    if (command !== "COMMIT") throw cannotCommit();
     return result;
 }
 
@@ -99,12 +116,11 @@ async function runOnPool<T>(pool: Pool, body: Body<T>): Promise<T> {
 export async function inTransaction<T>(db: Pool | ClientBase, body: Body<T>): Promise<T> {
     // By shape, since the application may have its own copy of pg.
     if ("totalCount" in db) return runOnPool(db, body);
-    if (!("escapeLiteral" in db)) {
+    if (!("connection" in db)) {
         throw new BadValue("transaction takes a pool or a client of pg: for an ORM, use guard");
     }
-    if (inUse.values().includes(db)) throw alreadyInTransaction();
+    const state = stateOf(db);
 
-    const turns = turnsOf.get(db) ?? new Turns();
-    turnsOf.set(db, turns);
-    return turns.take(() => runOn(db, body));
+    if (inUse.values().includes(state)) throw alreadyInTransaction();
+    return state.turns.take(() => runOn(db, body));
 }

@@ -22,6 +22,9 @@ const LONGEST_SLEEP = 1000;
 // Readers come in together.
 const SHARED_FRONT = 64;
 
+// Each answer ends the sleep for all, and the call is sent again. Other waiters obey `retry_in`.
+const MOST_SLEEPING_LINES = 256;
+
 const MOST_LATE_GRANTS = 2;
 
 /** The run has been done, so there is no grant. */
@@ -112,6 +115,8 @@ export class Waiting {
     readonly #sleeper: Gatherer<Answer>;
     readonly #waiters = new Map<Claim, Waiter>();
     readonly #lines = new Map<string, Line>();
+    /** A server that is full refuses the sleeper's connection. */
+    #noSleepUntil = 0;
 
     constructor(callLink: Link, sleepLink: Link) {
         this.#asker = new Gatherer(callLink, (claims) => enqueue(callLink, claims, 0));
@@ -160,7 +165,7 @@ export class Waiting {
         let lateGrants = 0;
 
         while (claim.problem === undefined) {
-            const sleeps = claim.hasPlace && failures === 0 && this.#maySleep(waiter, line);
+            const sleeps = claim.hasPlace && this.#maySleep(waiter, line);
             let state, retryIn, sqlstate, detail;
             try {
                 [state, , retryIn, sqlstate, detail] = await waiter.ask(
@@ -169,6 +174,7 @@ export class Waiting {
                 if (state === "refused") throw fromServer(detail, sqlstate);
             } catch (error) {
                 if (!(error instanceof Unavailable)) throw error;
+                if (sleeps) this.#noSleepUntil = now() + LONGEST_SLEEP;
                 claim.lastFailure = error;
                 if (++failures > 1 && now() >= claim.deadline) throw error;
                 waiter.isNudged = false;
@@ -194,8 +200,8 @@ export class Waiting {
     }
 
     #maySleep(waiter: Waiter, line: Line): boolean {
-        const isLastTry = now() >= waiter.claim.deadline;
-        return !this.#sleeper.isSending && !isLastTry && frontOf(line).includes(waiter);
+        const isInTime = this.#noSleepUntil <= now() && now() < waiter.claim.deadline;
+        return isInTime && !this.#sleeper.isSending && frontOf(line).includes(waiter);
     }
 
     async #sleep(link: Link, claims: Claim[]): Promise<Answer[]> {
@@ -205,7 +211,11 @@ export class Waiting {
 
         // A call that came back early with no news was not allowed to sleep, and obeys `retry_in`.
         if (now() >= began + wait || answers.some(([state]) => state !== "waiting")) {
-            this.#lines.forEach(nudgeFront);
+            let count = 0;
+            for (const line of this.#lines.values()) {
+                if (++count > MOST_SLEEPING_LINES) break;
+                nudgeFront(line);
+            }
         }
         return answers;
     }

@@ -130,7 +130,10 @@ class AsyncClient(BaseClient[AsyncLock, TaskRuntime]):
 
     def _find_runtime(self) -> TaskRuntime:
         runtime = self._runtimes.get(os.getpid())
-        if runtime is None or runtime.loop.is_closed():
+        if runtime is not None and runtime.loop.is_closed():
+            runtime.engine.abandon()
+            runtime = None
+        if runtime is None:
             runtime = self._runtimes[os.getpid()] = TaskRuntime(Engine(self._options, self._holder))
         if runtime.loop is not asyncio.get_running_loop():
             raise Error("the client is in use by another event loop", "55006")

@@ -31,6 +31,8 @@ class Claim:
 
         self.is_held = False  # the caller has been given the lock
         self.has_left = False
+        self.failure: str | None = None  # what the work of a run raised
+        self.ending: asyncio.Task[None] | None = None
         self.progressed_at = 0.0
         self.last_failure: Error | None = None
         self.problem: Error | None = None  # why the wait or the lease is over; never taken back

@@ -18,7 +18,7 @@ from ._hosts import split_hosts
 from ._lock import BaseLock
 from ._runtime import Runtime
 from ._sharing import Share
-from ._terms import Terms, read_text
+from ._terms import Terms, check_work, read_text
 from ._waiting import RunComplete
 
 L = TypeVar("L", bound=BaseLock)
@@ -80,7 +80,6 @@ class BaseClient(ABC, Generic[L, R]):
         claim = claim or runtime.engine.new_claim(terms)
         _enclosing.set((*(e for e in _enclosing.get() if not e[1].has_left), (runtime, claim)))
 
-        failure = None
         try:
             await runtime.call(runtime.engine.acquire(claim))
             lock = self._lock_class(runtime, claim)
@@ -95,15 +94,17 @@ class BaseClient(ABC, Generic[L, R]):
                 await lock._check()
         except BaseException as error:
             if terms.run is not None:
-                failure = "".join(format_exception_only(error)).strip()
+                claim.failure = "".join(format_exception_only(error)).strip()
+            claim.lose("its block has failed")  # tasks that the block started may still be running
             raise
         finally:
             claim.has_left = True
             if claim.pid == os.getpid():
                 with suppress(Closed):
-                    await runtime.call(runtime.engine.leave(claim, failure))
+                    await runtime.call(runtime.engine.leave(claim))
 
     async def _once(self, terms: Terms, run: str, work: Callable[[L], object]) -> bool:
+        check_work(work)
         with suppress(RunComplete):
             async with self._hold(replace(terms, run=read_text("run", run))) as lock:
                 await lock._runtime.resolve(work(lock))
@@ -116,12 +117,14 @@ class BaseClient(ABC, Generic[L, R]):
         return await runtime.call(runtime.engine.leader(read_text("a lock's name", name)))
 
     async def _lead(self, terms: Terms, work: Callable[[L], object]) -> None:
+        check_work(work)
         await self._stand(terms, lambda lock: lock._runtime.resolve(work(lock)))
 
     async def _share_out(self, group: str, terms: Terms, work: Callable[[L], object]) -> None:
         async def serve_shard(claim: Claim) -> None:
             await self._serve(claim.terms, lambda lock: lock._runtime.resolve(work(lock)), claim)
 
+        check_work(work)
         name = read_text("group", group) + "/members"
         membership = replace(terms, names=(name,), shared=True, progress_timeout=inf)
         await self._stand(membership, lambda member: Share(member, terms, serve_shard).keep())
@@ -144,5 +147,6 @@ class BaseClient(ABC, Generic[L, R]):
         try:
             async with self._hold(terms, claim) as lock:
                 await duty(lock)
+                lock._claim.lose("its work has returned")  # tells whatever the work started
         except* LockLost as losses:
             log.info("%s", losses.exceptions[0])

@@ -38,7 +38,7 @@ class Endings:
         self._releaser = Gatherer(link, self._release)
         self.give_up_at = float("inf")
 
-    async def end(self, claim: Claim, failure: str | None) -> None:
+    async def end(self, claim: Claim) -> None:
         """Tries until the server would have ended it all by itself."""
         is_unsure = claim.has_place or claim.unanswered_calls > 0
         limit = monotonic() + claim.terms.ttl + claim.terms.grace if is_unsure else claim.latest_end
@@ -52,7 +52,7 @@ class Endings:
                 await self._try_withdraw(claim, is_too_late)
             if claim.token is None:
                 return
-            if failure is None or not await self._try_fail(claim, failure, is_too_late):
+            if not (claim.failure and await self._try_fail(claim, claim.failure, is_too_late)):
                 await persist(lambda: self._releaser.submit(claim), is_too_late)
         except Error as error:
             log.warning("%s is left to its lease: %s", describe_locks(claim.terms.names), error)
@@ -63,7 +63,7 @@ class Endings:
         except Unavailable:
             raise
         except Error:
-            return  # what the server refuses here, it refused to enqueue
+            return  # a bad name, for one, which enqueue has refused too
         claim.token = token or claim.token
 
     async def _try_fail(self, claim: Claim, failure: str, is_too_late: Callable[[], bool]) -> bool:

@@ -29,6 +29,10 @@ _LEADER = "SELECT holder FROM lockfence.watch(%s::json #>> '{}', NULL, '0')"
 
 _FINISH = "SELECT lockfence.finish(%s::json #>> '{}', %s::json #>> '{}', %s::bigint)"
 
+# The other half of _guarding.MARK_OPEN.
+_HAVE_GUARDS_ENDED = """
+SELECT pg_try_advisory_xact_lock(hashtextextended('lockfence', %s::bigint))"""
+
 _IS_HELD = """
 SELECT bool_and(lockfence.is_held(name, %s::bigint))
 FROM json_array_elements_text(%s::json) AS name"""
@@ -48,7 +52,7 @@ class Engine:
         hosts = Hosts(options)
         self._links = self._calls, sleeps, renewals = Link(hosts), Link(hosts), Link(hosts)
         self._waiting = Waiting(self._calls, sleeps)
-        self._leases = Leases(renewals)
+        self._leases = Leases(renewals, self._calls, self._begin_ending)
         self._endings = Endings(self._calls)
         self._claims: set[Claim] = set()
         self._is_closing = asyncio.Event()
@@ -65,19 +69,29 @@ class Engine:
         claim.is_held = True
         self._leases.keep(claim)
 
-    async def leave(self, claim: Claim, failure: str | None) -> None:
-        claim.on_problem.clear()
+    async def leave(self, claim: Claim) -> None:
+        self._begin_ending(claim)
+        if claim.ending is not None:
+            await asyncio.wait([claim.ending], timeout=_LEAVE_PATIENCE)
+
+    def _begin_ending(self, claim: Claim) -> None:
+        claim.on_problem.clear()  # the ordinary end of a block is no news to its work
         claim.lose("its block has ended")
-        if claim in self._claims:
+        if claim in self._claims and claim.ending is None:
             self._waiting.interrupt(claim, Closed("the caller has left"))
             self._leases.let_go(claim)
-            await asyncio.wait([spawn(self._end(claim, failure))], timeout=_LEAVE_PATIENCE)
+            claim.ending = spawn(self._end(claim))
 
-    async def _end(self, claim: Claim, failure: str | None) -> None:
+    async def _end(self, claim: Claim) -> None:
         try:
-            await self._endings.end(claim, failure)
-            self._waiting.after_release(claim)
+            await self._endings.end(claim)
+        except asyncio.CancelledError:
+            # asyncio.run cancels every task at its end, and then lets them finish.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._endings.end(claim), _LEAVE_PATIENCE)
+            raise
         finally:
+            self._waiting.after_release(claim)
             self._claims.remove(claim)
             self._finish_if_drained()
 
@@ -90,11 +104,18 @@ class Engine:
 
     async def finish(self, claim: Claim) -> bool:
         """False says that the work's own `complete` was rolled back."""
-        values = (claim.terms.names[0], claim.terms.run, claim.token)
+        return await self._ask_holding(
+            claim, _FINISH, claim.terms.names[0], claim.terms.run, claim.token
+        )
+
+    async def have_guards_ended(self, claim: Claim) -> bool:
+        return await self._ask_holding(claim, _HAVE_GUARDS_ENDED, claim.token)
+
+    async def _ask_holding(self, claim: Claim, statement: str, *values: object) -> bool:
         try:
             return bool(
                 await persist(
-                    lambda: self._calls.query(_FINISH, *values),
+                    lambda: self._calls.query(statement, *values),
                     lambda: claim.find_problem() is not None,
                 )
             )
@@ -137,6 +158,11 @@ class Engine:
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
                     await self.has_finished.wait()
+
+    def abandon(self) -> None:
+        """Disconnects an engine whose loop has been closed."""
+        for link in self._links:
+            link.drop()
 
     def _finish_if_drained(self) -> None:
         if self._is_closing.is_set() and not self._claims:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
 from ._claim import Claim
-from ._errors import Error
+from ._errors import Error, Unavailable
 from ._link import Link
 from ._timing import ANSWER_TIME, spawn
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 _MOST_NAMES = 10_000
 
 # A bad value, a policy or a limit. One claim can be the cause, and must not fail the others.
-_OWN_FAULTS = ("22", "42501", "54")
+_OWN_FAULTS = ("22", "0A000", "42501", "54")
 
 
 class Gatherer(Generic[T]):
@@ -31,26 +31,28 @@ class Gatherer(Generic[T]):
         self._send = send
         self._patience = patience
         self._pending: deque[tuple[Claim, asyncio.Future[T]]] = deque()
-        self._is_running = False
+        self._runner: asyncio.Task[None] | None = None
 
     def submit(self, claim: Claim) -> asyncio.Future[T]:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._pending.append((claim, future))
-        if not self._is_running:
-            self._is_running = True
-            spawn(self._run())
+        if self._runner is None:
+            self._restart()
         return future
 
+    def _restart(self, _ended: object = None) -> None:
+        """As a callback, so that pending calls are made even if someone cancels the runner."""
+        self._runner = spawn(self._run()) if self._pending else None
+        if self._runner is not None:
+            self._runner.add_done_callback(self._restart)
+
     async def _run(self) -> None:
-        try:
-            while self._pending:
-                # The tasks that the last answer woke, and those that they wake, join this call.
-                await asyncio.sleep(0)
-                await asyncio.sleep(0)
-                async with self._link.turn:
-                    await self._make_call()
-        finally:
-            self._is_running = False
+        while self._pending:
+            # The tasks that the last answer woke, and those that they wake, join this call.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            async with self._link.turn:
+                await self._make_call()
 
     async def _make_call(self) -> None:
         try:
@@ -59,9 +61,13 @@ class Gatherer(Generic[T]):
             while self._pending:
                 self._fail([self._pending.popleft()], error)
             return
+        batch = self._take_batch()
         self.is_sending = True
         try:
-            await self._deliver(self._take_batch())
+            await self._deliver(batch)
+        except asyncio.CancelledError:
+            self._fail(batch, Unavailable("the call was cancelled"))
+            raise
         finally:
             self.is_sending = False
 

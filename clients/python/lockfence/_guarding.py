@@ -9,12 +9,19 @@ from ._claim import Claim
 # A guard under autocommit would end with its statement. This fails there, whatever the driver.
 REQUIRE_TRANSACTION = "LOCK pg_catalog.pg_am IN ACCESS SHARE MODE"
 
-GUARD = """
-SELECT count(lockfence.guard(name, CAST(%(token)s AS bigint)))
+# An ORM does not say when its transaction ends, but the server then drops this lock.
+MARK_OPEN = """
+SELECT pg_advisory_xact_lock_shared(hashtextextended('lockfence', CAST(%(token)s AS bigint)))"""
+
+# Its start tells a transaction from the next. GUARD and COMPLETE return that too.
+TRANSACTION_START = "SELECT extract(epoch FROM now())"
+
+GUARD = f"""{TRANSACTION_START},
+    count(lockfence.guard(name, CAST(%(token)s AS bigint)))
 FROM unnest(CAST(%(names)s AS text[])) AS name"""
 
-COMPLETE = """
-SELECT count(lockfence.complete(name, CAST(%(run)s AS text), CAST(%(token)s AS bigint)))
+COMPLETE = f"""{TRANSACTION_START},
+    count(lockfence.complete(name, CAST(%(run)s AS text), CAST(%(token)s AS bigint)))
 FROM unnest(CAST(%(names)s AS text[])) AS name"""
 
 

@@ -20,8 +20,13 @@ _REFUSALS = re.compile(
     r'authentication failed|" does not exist|no such (user|database)|not permitted to log in'
     r"|permission denied for database|pg_hba\.conf|no password supplied|login rejected"
     r"|(unrecognized configuration|unsupported startup|invalid value for) parameter"
-    r"|was required|certificate|private key file|does not match host name"
+    r"|was required|certificate (verify|file)|private key file|does not match host name"
     r"|invalid (integer value|port number|\w+ value)|definition of service"
+)
+
+_UNREADABLE = (
+    "the connection string must be key=value pairs, or a URL that begins with postgresql://"
+    " and has its special characters percent-encoded"
 )
 
 Options = dict[str, str]
@@ -30,9 +35,11 @@ Options = dict[str, str]
 def split_hosts(conninfo: str, given: dict[str, str | int | None]) -> list[Options]:
     """One set of options for each host. libpq would always try them in the same order."""
     try:
-        parsed = conninfo_to_dict(conninfo, **given)
+        parsed = conninfo_to_dict(conninfo.strip(), **given)
     except psycopg.ProgrammingError as error:
-        raise BadValue(str(error).strip()) from None
+        # libpq's other messages quote the text, which may hold a password.
+        unknown = re.match(r'invalid connection option "\w+"', str(error))
+        raise BadValue(unknown[0] if unknown else _UNREADABLE) from None
     options = {key: str(value) for key, value in parsed.items()} | {"client_encoding": "UTF8"}
     options.setdefault("fallback_application_name", "lockfence")
 
@@ -88,7 +95,9 @@ class Hosts:
     def failure(self, reasons: list[str]) -> Error:
         """The error to raise when no host could be used."""
         message = "could not connect: " + "; ".join(reasons)
-        if _REFUSALS.search(message):
+        # One standby's refusal must not end the wait for a primary that has served us.
+        refusals = [_REFUSALS.search(reason) for reason in reasons]
+        if all(refusals) or (any(refusals) and not self._has_connected):
             return Error(message, "08004")
         self._failing_since = self._failing_since or monotonic()
         if not self._has_connected and monotonic() > self._failing_since + _FIRST_CONNECT_PATIENCE:

@@ -1,6 +1,8 @@
 """Renewing the leases that are held, on a connection that does nothing else."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from time import monotonic
 
 from ._claim import Claim
@@ -30,9 +32,13 @@ async def send_grants(
 
 
 class Leases:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, spare: Link, end: Callable[[Claim], None]) -> None:
         self._link = link
-        self._renewer = Gatherer(link, self._send, self._patience)
+        self._spare = spare
+        self._end = end
+        self._renewers = {
+            way: Gatherer(way, partial(self._send, way), self._patience) for way in (link, spare)
+        }
         self._held: set[Claim] = set()
 
     def keep(self, claim: Claim) -> None:
@@ -53,6 +59,8 @@ class Leases:
 
     def _when_due(self, claim: Claim) -> None:
         now = monotonic()
+        if claim.has_left:
+            self._end(claim)  # a signal has interrupted its caller on the way out
         if claim.problem is not None:
             return
         if now < claim.progressed_at + claim.terms.progress_timeout:
@@ -67,8 +75,11 @@ class Leases:
         failures = 0
         try:
             while claim.find_problem() is None:
+                # A server that is full refuses a new connection, but still serves an open one.
+                is_shut_out = self._link.could_not_connect and self._spare.is_connected
+                link = self._spare if is_shut_out and failures % 2 else self._link
                 try:
-                    if await self._renewer.submit(claim):
+                    if await self._renewers[link].submit(claim):
                         break
                     claim.lose("the server has ended the grant")
                 except Error as error:
@@ -87,9 +98,9 @@ class Leases:
         shortest = min((claim.terms.ttl for claim in self._held), default=0)
         return min(max(shortest / 6, _SHORTEST_TRY) * (1 + self._link.failures), ANSWER_TIME)
 
-    async def _send(self, claims: list[Claim]) -> list[bool]:
+    async def _send(self, link: Link, claims: list[Claim]) -> list[bool]:
         sent_at = monotonic()
-        results = await send_grants(self._link, _RENEW, claims, self._patience())
+        results = await send_grants(link, _RENEW, claims, self._patience())
         for claim, is_renewed in zip(claims, results, strict=True):
             if is_renewed:
                 # Work that waited for the verdict could not report progress meanwhile.

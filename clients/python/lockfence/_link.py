@@ -50,6 +50,11 @@ def _check_version(version: str | None) -> None:
         )
 
 
+def _as_json(value: object) -> str:
+    """A SQL_ASCII database takes no escapes, so only what UTF-8 cannot carry is escaped."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
 def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())
 
@@ -60,11 +65,16 @@ class Link:
     def __init__(self, hosts: Hosts) -> None:
         self.turn = asyncio.Lock()
         self.failures = 0  # since the last answer
+        self.could_not_connect = False
         self._hosts = hosts
         self._host = 0
         self._connection: Connection | None = None
         self._abort: Callable[[], None] | None = None  # ends whatever is being waited for
         self._is_closed = False
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None and self._host == self._hosts.current
 
     async def query(self, statement: str, *values: object) -> Any:
         async with self.turn:
@@ -72,11 +82,11 @@ class Link:
             return await self.send(statement, values, ANSWER_TIME)
 
     async def open(self, patience: float) -> None:
-        if self._connection is not None and self._host == self._hosts.current:
+        if self.is_connected:
             return
         reasons = []
         for host in self._hosts.in_turn():
-            await self._drop()
+            self.drop()
             if self._is_closed:
                 raise Closed
             try:
@@ -85,7 +95,9 @@ class Link:
                 reasons.append(_one_line(error) or "no answer in time")
             else:
                 self._hosts.settle_on(host)
+                self.could_not_connect = False
                 return
+        self.could_not_connect = True
         raise self._counted(self._hosts.failure(reasons))
 
     async def send(self, statement: str, values: tuple[object, ...], patience: float) -> Any:
@@ -102,7 +114,12 @@ class Link:
         if self._abort is not None:
             self._abort()
         async with self.turn:
-            await self._drop()
+            self.drop()
+
+    def drop(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.pgconn.finish()
 
     async def _connect(self, host: int, patience: float) -> None:
         options: dict[str, Any] = self._hosts.options[host]
@@ -120,13 +137,13 @@ class Link:
             _check_version(version)
         except BaseException:
             self._abort = None
-            await self._drop()
+            self.drop()
             raise
 
     async def _execute(self, statement: str, values: tuple[object, ...], patience: float) -> Any:
         connection = self._connection
         if connection is None or connection.closed:
-            await self._drop()
+            self.drop()
             raise Unavailable("the connection was lost")
         was_cut = False
 
@@ -143,7 +160,7 @@ class Link:
         self._abort = cut
         timer = asyncio.get_running_loop().call_later(patience, cut)
         try:
-            cursor = await connection.execute(statement, [json.dumps(value) for value in values])
+            cursor = await connection.execute(statement, [_as_json(value) for value in values])
             row = await cursor.fetchone()
         except psycopg.Error as cause:
             message = f"no answer in {patience:.2g} s" if was_cut else _one_line(cause)
@@ -151,17 +168,15 @@ class Link:
             if was_cut or error.sqlstate in (NO_QUORUM, ON_STANDBY):
                 self._hosts.move_on_from(self._host)
             if isinstance(error, Unavailable):
-                await self._drop()
+                self.drop()
             raise error from cause
+        except asyncio.CancelledError:
+            self.drop()  # its answer may still come
+            raise
         finally:
             timer.cancel()
             self._abort = None
         return row[0] if row else None
-
-    async def _drop(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            await connection.close()
 
     def _counted(self, error: Error) -> Error:
         """A wait with no limit would otherwise keep an outage to itself."""

@@ -31,9 +31,17 @@ _VERDICT_POLL = 0.02
 # An eviction looks like any other broken connection, and the work may have swallowed its error.
 _SIGNS_OF_LOSS = (STALE_TOKEN, FAILED_TRANSACTION, "57P01", "08")
 
-# Transactions on one connection take turns. Each entry of the context is emptied at its end.
+# Transactions on one connection take turns.
 _mutexes: WeakKeyDictionary[object, object] = WeakKeyDictionary()
+
+# A list for each transaction around the running code. It holds the connection until that ends.
 _open_transactions: ContextVar[tuple[list[object], ...]] = ContextVar("lockfence", default=())
+
+
+def _close_if_busy(connection: Any) -> None:
+    """Early versions of psycopg 3.1 leave a cancelled query running, and its transaction open."""
+    if connection.info.transaction_status == TransactionStatus.ACTIVE:
+        connection.pgconn.finish()
 
 
 class BaseLock:
@@ -52,6 +60,8 @@ class BaseLock:
         self._claim = claim
         self._wants_complete = False
         self._has_called_complete = False
+        self._has_guarded_run = False
+        self._unfinished: set[AsyncExitStack] = set()  # one for each transaction
         self._is_recorded = False
 
     def __repr__(self) -> str:
@@ -80,6 +90,9 @@ class BaseLock:
         try:
             await self._execute(db, _guarding.REQUIRE_TRANSACTION)
             await self._send_guard(db, complete)
+            if self._claim.terms.run is not None:
+                self._has_guarded_run = True
+                await self._execute(db, _guarding.MARK_OPEN)
         except Exception as error:
             if _guarding.sqlstate_of(error) == NO_TRANSACTION:
                 message = "guard needs an open transaction, or it would guard nothing"
@@ -92,20 +105,33 @@ class BaseLock:
         await self._begin(complete)
         try:
             async with AsyncExitStack() as stack:
+                self._unfinished.add(stack)
+                stack.callback(self._unfinished.discard, stack)
                 connection = await self._borrow(stack, db)
+                stack.callback(_close_if_busy, connection)
                 await self._runtime.enter(stack, connection.transaction())
-                await self._send_guard(connection, complete)
-                yield connection
-                if connection.info.transaction_status != TransactionStatus.INTRANS:
-                    raise Error(
-                        "the transaction cannot commit: the work swallowed a database error,"
-                        " or ended the transaction itself",
-                        FAILED_TRANSACTION,
-                    )
+                guard = await self._send_guard(connection, complete)
+                try:
+                    yield connection
+                except psycopg.Rollback as rollback:
+                    raise Error("the work rolled back", FAILED_TRANSACTION) from rollback
+                await self._require_same_transaction(connection, guard)
                 await self._check()
         except Exception as error:
             await self._raise_if_loss(error)
             raise
+
+    async def _require_same_transaction(self, connection: Any, guard: Any) -> None:
+        """After the work's own ROLLBACK, psycopg begins another transaction, which has no guard."""
+        if connection.info.transaction_status == TransactionStatus.INTRANS:
+            start = await self._execute(connection, _guarding.TRANSACTION_START)
+            if start.pgresult.get_value(0, 0) == guard.pgresult.get_value(0, 0):
+                return
+        raise Error(
+            "the transaction cannot commit: the work swallowed a database error,"
+            " or ended the transaction itself",
+            FAILED_TRANSACTION,
+        )
 
     async def _begin(self, complete: bool) -> None:
         if complete and self._claim.terms.run is None:
@@ -136,12 +162,13 @@ class BaseLock:
             )
         return db
 
-    async def _send_guard(self, db: object, complete: bool) -> None:
-        await self._execute(db, _guarding.COMPLETE if complete else _guarding.GUARD)
+    async def _send_guard(self, db: object, complete: bool) -> Any:
+        cursor = await self._execute(db, _guarding.COMPLETE if complete else _guarding.GUARD)
         self._has_called_complete |= complete
+        return cursor
 
-    async def _execute(self, db: object, statement: str) -> None:
-        await self._runtime.resolve(_guarding.execute(db, statement, self._claim))
+    async def _execute(self, db: object, statement: str) -> Any:
+        return await self._runtime.resolve(_guarding.execute(db, statement, self._claim))
 
     async def _raise_if_loss(self, error: Exception) -> None:
         """Turns a refused token and an eviction into LockLost. Other errors are the caller's."""
@@ -162,10 +189,19 @@ class BaseLock:
     async def _finish(self) -> None:
         """Work that was told to stop may have returned early, so its run is not recorded."""
         await self._check()
+        engine = self._runtime.engine
+        if self._unfinished or (
+            self._has_guarded_run
+            and not await self._runtime.call(engine.have_guards_ended(self._claim))
+        ):
+            raise Error(
+                "the run is not recorded: the work must commit the transaction that it guards",
+                IN_TRANSACTION,
+            )
 
         # The server knows only of a `complete` that has reached it.
         if self._wants_complete == self._has_called_complete:
-            self._is_recorded = await self._runtime.call(self._runtime.engine.finish(self._claim))
+            self._is_recorded = await self._runtime.call(engine.finish(self._claim))
         if not self._is_recorded:
             raise Error(
                 "the run is not recorded: the transaction that was to complete it did not commit",

@@ -12,6 +12,8 @@ from ._timing import spawn
 
 T = TypeVar("T")
 
+_CLEANUP_TIME = 1.0
+
 
 class TaskRuntime:
     def __init__(self, engine: Engine) -> None:
@@ -32,11 +34,14 @@ class TaskRuntime:
 
     @asynccontextmanager
     async def block(self, claim: Claim) -> AsyncIterator[None]:
-        """A timeout already knows its own cancellation from anyone else's."""
+        """Cancels through asyncio.timeout, which tells its own cancellation from others."""
         scope = asyncio.timeout(None)
+        task = asyncio.current_task()
 
+        # A block that finds the loss by itself gets LockLost, and time to clean up.
         def cancel() -> None:
-            scope.reschedule(0)
+            is_told = asyncio.current_task(self.loop) is task
+            scope.reschedule(self.loop.time() + (_CLEANUP_TIME if is_told else 0))
 
         try:
             async with scope:
@@ -57,5 +62,10 @@ class TaskRuntime:
         return spawn(coroutine)
 
     async def join(self, jobs: Sequence[Any]) -> None:
+        """Like a TaskGroup, it lets no cancellation leave the jobs running."""
         if jobs:
-            await asyncio.wait(jobs)
+            try:
+                await asyncio.wait(jobs)
+            except asyncio.CancelledError:
+                await self.join([job for job in jobs if not job.done()])
+                raise

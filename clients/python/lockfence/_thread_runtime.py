@@ -78,9 +78,11 @@ class ThreadRuntime:
         self._pid = os.getpid()
         self._loop = _Loop()
         self._has_stopped = False
+        self._thread: int | None = None
         _in_daemon_thread(self._run_engine)
 
     def _run_engine(self) -> None:
+        self._thread = threading.get_ident()
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self.engine.has_finished.wait())
             self._has_stopped = True
@@ -109,7 +111,10 @@ class ThreadRuntime:
         except RuntimeError:
             coroutine.close()
             raise Closed from None
-        if self._has_stopped or (task := ended.get()).cancelled():
+
+        # The garbage collector can end an abandoned block on any thread, the engine's too.
+        cannot_wait = self._has_stopped or threading.get_ident() == self._thread
+        if cannot_wait or (task := ended.get()).cancelled():
             raise Closed
         return task.result()
 

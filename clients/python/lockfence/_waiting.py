@@ -26,6 +26,9 @@ _LONGEST_SLEEP = 1.0
 # Readers come in together.
 _SHARED_FRONT = 64
 
+# Each answer ends the sleep for all, and the call is sent again. Other waiters obey `retry_in`.
+_MOST_SLEEPING_LINES = 256
+
 _MOST_LATE_GRANTS = 2
 
 
@@ -99,6 +102,7 @@ class Waiting:
         self._sleep_link = sleep_link
         self._asker = Gatherer(call_link, self._ask)
         self._sleeper = Gatherer(sleep_link, self._sleep)
+        self._no_sleep_until = 0.0  # a server that is full refuses the sleeper's connection
         self._waiters: dict[Claim, _Waiter] = {}
         self._lines: dict[tuple[object, ...], dict[_Waiter, None]] = {}  # in order of arrival
 
@@ -140,12 +144,14 @@ class Waiting:
         claim = waiter.claim
         failures = late_grants = 0
         while claim.problem is None:
-            sleeps = claim.has_place and not failures and self._may_sleep(waiter, line)
+            sleeps = claim.has_place and self._may_sleep(waiter, line)
             try:
                 answer = await waiter.ask(self._sleeper if sleeps else self._asker)
                 if answer.state == "refused":
                     raise from_server(answer.detail, answer.sqlstate)
             except Unavailable as error:
+                if sleeps:
+                    self._no_sleep_until = monotonic() + _LONGEST_SLEEP
                 failures += 1
                 claim.last_failure = error
                 if failures > 1 and monotonic() >= claim.deadline:
@@ -174,8 +180,8 @@ class Waiting:
         return list(islice(line, _SHARED_FRONT if next(iter(line)).claim.terms.shared else 1))
 
     def _may_sleep(self, waiter: _Waiter, line: dict[_Waiter, None]) -> bool:
-        is_last_try = monotonic() >= waiter.claim.deadline
-        return not self._sleeper.is_sending and not is_last_try and waiter in self._front(line)
+        is_in_time = self._no_sleep_until <= monotonic() < waiter.claim.deadline
+        return is_in_time and not self._sleeper.is_sending and waiter in self._front(line)
 
     def _nudge_front(self, line: dict[_Waiter, None]) -> None:
         for waiter in self._front(line):
@@ -192,7 +198,7 @@ class Waiting:
 
         # A call that came back early with no news was not allowed to sleep, and obeys `retry_in`.
         if monotonic() >= began + wait or any(answer.state != "waiting" for answer in answers):
-            for line in self._lines.values():
+            for line in islice(self._lines.values(), _MOST_SLEEPING_LINES):
                 self._nudge_front(line)
         return answers
 
