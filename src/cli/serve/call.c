@@ -120,19 +120,19 @@ blame_credentials(const Role *role, DbError *error)
 }
 
 /*
- * Sets the role, and leaves the transaction open for one more
+ * Changes a setting, and leaves the transaction open for one more
  * statement: pipeline mode is libpq's way to send no Sync. Any failure closes db.
  */
 static DbStatus
-begin_as(Db *db, const Role *role, const DbLimit *limit, DbError *error)
+set_local(Db *db, const char *name, const char *value, const DbLimit *limit, DbError *error)
 {
-	static const char sql[] = "SELECT pg_catalog.set_config('role', $1, true)";
-	const char *const values[] = {role->name};
+	static const char sql[] = "SELECT pg_catalog.set_config($1, $2, true)";
+	const char *const values[] = {name, value};
 	PGresult *result = NULL;
 	bool is_set;
 
 	*error = (DbError){.status = DB_UNREACHABLE, .message = "the connection broke"};
-	if (PQenterPipelineMode(db->conn) && db_send(db, sql, 1, values, limit, error) == DB_OK &&
+	if (PQenterPipelineMode(db->conn) && db_send(db, sql, 2, values, limit, error) == DB_OK &&
 		PQsendFlushRequest(db->conn))
 		db_receive(db, limit, &result, error);
 	is_set = result != NULL;
@@ -141,11 +141,30 @@ begin_as(Db *db, const Role *role, const DbLimit *limit, DbError *error)
 	/* On a closed db, the statement would connect again and run as the server's role. */
 	if (is_set && db->conn != NULL && PQexitPipelineMode(db->conn))
 		return DB_OK;
-	blame_credentials(role, error);
 	if (error->status == DB_TIMED_OUT)
 		db_abandon(db);
 	db_close(db);
 	return error->status;
+}
+
+static DbStatus
+begin_as(Db *db, const Role *role, const DbLimit *limit, DbError *error)
+{
+	DbStatus status = set_local(db, "role", role->name, limit, error);
+
+	if (status != DB_OK)
+		blame_credentials(role, error);
+	return status;
+}
+
+/* A backend that waits for a table does not notice that we have hung up, and keeps its slot. */
+static DbStatus
+set_timeout(Db *db, const DbLimit *limit, DbError *error)
+{
+	Millis left = millis_min(millis_max(limit->deadline - clock_now(), 1), INT32_MAX);
+	Digits digits;
+
+	return set_local(db, "statement_timeout", digits_of(&digits, left), limit, error);
 }
 
 DbStatus
@@ -190,6 +209,8 @@ call_on(Db *db, const Role *role, const Statement *statement, const DbLimit *lim
 	{
 		DbStatus status = call_prepare(db, role, limit, error);
 
+		if (status == DB_OK && statement->needs_timeout)
+			status = set_timeout(db, limit, error);
 		if (status == DB_OK)
 			status = db_query(db, statement->sql, count_values(statement), statement->values, limit,
 							  &result, error);

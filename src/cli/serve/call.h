@@ -17,6 +17,7 @@ typedef struct Statement
 {
 	const char *sql;
 	const char *values[CALL_MAX_VALUES + 1]; /* the parameters, up to the first NULL */
+	bool needs_timeout; /* it may wait for a table, where a lock call would give up by itself */
 } Statement;
 
 extern const Role server_role;

@@ -25,7 +25,8 @@ enum
 };
 
 static const Statement read_samples = {
-	.sql = "SELECT name, labels, value FROM lockfence.metrics WHERE value IS NOT NULL"};
+	.sql = "SELECT name, labels, value FROM lockfence.metrics WHERE value IS NOT NULL",
+	.needs_timeout = true};
 
 /* The length of the name without the suffix, or 0 if it has no such suffix. */
 static size_t

@@ -105,6 +105,19 @@ subtest 'a silent database' => sub {
 	$front->stop;
 };
 
+subtest 'a table that stays locked' => sub {
+	my $front   = Lockfence::Serve->start("$database application_name=scraper", qw(--timeout 2s));
+	my $blocker = session($node);
+
+	wait_until('the server is ready', sub { probe($front, '/healthz')->{status} == 200 });
+	$blocker->run('BEGIN; LOCK lockfence.runs');
+	is($front->metrics->{lockfence_up}, 0, 'fails a scrape') for 1 .. 2;
+	wait_for_sql($node, q{SELECT count(*) FROM pg_stat_activity WHERE application_name = 'scraper' AND wait_event_type = 'Lock'}, 0);
+	pass('and they leave no sessions behind, to use up max_connections');
+	$blocker->run('ROLLBACK');
+	$front->stop;
+};
+
 subtest 'a database that is away' => sub {
 	$node->stop;
 	is(outcome(probe($guarded, '/healthz')), '503 no-database',  'the server is not ready');
@@ -170,6 +183,7 @@ subtest 'the rules, beside a target that is well' => sub {
 	fires("another's target is down",    [],                  @sound, target(pods => b => {}, undef));
 	fires('requests keep failing',       ['RequestsFail b'],  @sound, target(pods => b => $well, $well, $FAILURES => '0x9 1+1x10'));
 	fires('they failed in one failover', [],                  @sound, target(pods => b => $well, $well, $FAILURES => '0x17 500x2'));
+	fires('or in one that is long over', [],                  @sound, target(pods => b => $well, $well, $FAILURES => '0x12 500x7'));
 	fires('a file is refused',           ['FilesRefused b'],  @sound, target(pods => b => $well, { %{$well}, lockfence_serve_reload_failed => 1 }));
 	fires('the only target has died', ['MetricsAbsent b'], target(pods => b => $well, undef));
 	fires('its database is away',     ['Down b'],          target(pods => b => $well, $away));
