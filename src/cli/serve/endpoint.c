@@ -57,12 +57,11 @@ endpoint_reload(const ServeOptions *options)
 {
 	Generation *next = allocated(calloc(1, sizeof(Generation)));
 
-	if (read_certificate(options, &next->tls))
-	{
-		next->listener = fcntl(shared_listener, F_DUPFD_CLOEXEC, 0);
+	/* Given -1 for a socket, libmicrohttpd would open one of its own, on every address. */
+	if (read_certificate(options, &next->tls) &&
+		(next->listener = fcntl(shared_listener, F_DUPFD_CLOEXEC, 0)) >= 0)
 		next->daemon =
 			daemon_start(next->listener, &next->tls, connection_limit, &next->connections);
-	}
 	if (next->daemon == NULL)
 	{
 		end_generation(next);
