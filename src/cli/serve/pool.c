@@ -37,8 +37,8 @@ static struct
 	int other_calls;	/* those of the calls that are neither holders' nor scrapes */
 	int sleeping_calls; /* those of the other calls that may sleep */
 	int scrape_calls;
-	int lent;		  /* the calls that have got a connection */
-	Millis turned_at; /* when a host last failed */
+	int refused_calls; /* those that could not connect, and wait for another's connection */
+	Millis turned_at;  /* when a host last failed */
 	int idle_count;
 	Db *idle; /* oldest first */
 } pool = {.mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -103,10 +103,8 @@ pop_idle(Db *db)
 {
 	if (pool.idle_count > 0 && has_ended(&pool.idle[pool.idle_count - 1]))
 		close_ended();
-	if (pool.idle_count == 0)
-		return;
-	*db = pool.idle[--pool.idle_count];
-	pool.lent++;
+	if (pool.idle_count > 0)
+		*db = pool.idle[--pool.idle_count];
 }
 
 static bool
@@ -182,41 +180,33 @@ take_surplus(Db *db, const DbLimit *limit, DbError *error)
 }
 
 /*
- * A database that refuses one more connection may only be at its limit, and one
- * that is in use will do. The wait is short, because its host may have failed.
+ * A database that refuses one more connection may only be at its limit, and one that
+ * another call has, or is opening, will do. The wait is short, because its host may have failed.
  */
-static bool
-await_lent(Db *db, Millis deadline)
-{
-	deadline = clock_now() + (deadline - clock_now()) / 10;
-	pthread_mutex_lock(&pool.mutex);
-	while (pool.idle_count == 0 && pool.lent > 0 && clock_now() < deadline)
-		condition_wait(&pool.came_back, &pool.mutex, deadline);
-	pop_idle(db);
-	pthread_mutex_unlock(&pool.mutex);
-	return db->conn != NULL;
-}
-
 static DbStatus
 take_new(Db *db, const DbLimit *limit, DbError *error)
 {
 	DbStatus status = db_connect(db, limit, error);
+	Millis deadline = clock_now() + (limit->deadline - clock_now()) / 10;
 
-	if (status != DB_OK)
-		return status == DB_UNREACHABLE && await_lent(db, limit->deadline) ? DB_OK : status;
+	if (status != DB_UNREACHABLE)
+		return status;
 	pthread_mutex_lock(&pool.mutex);
-	pool.lent++;
+	pool.refused_calls++;
+	while (pool.idle_count == 0 && pool.calls > pool.refused_calls && clock_now() < deadline)
+		condition_wait(&pool.came_back, &pool.mutex, deadline);
+	pool.refused_calls--;
+	pop_idle(db);
 	pthread_mutex_unlock(&pool.mutex);
-	return DB_OK;
+	return db->conn != NULL ? DB_OK : status;
 }
 
-static void
-end_call(CallKind kind, Db *db, bool was_lent)
+void
+pool_return(CallKind kind, Db *db)
 {
 	pthread_mutex_lock(&pool.mutex);
 	push_idle(db);
 	count_call(kind, -1);
-	pool.lent -= was_lent ? 1 : 0;
 	pthread_cond_broadcast(&pool.came_back);
 	pthread_cond_signal(&pool.holder_turn);
 	pthread_cond_signal(&pool.other_turn);
@@ -240,14 +230,8 @@ pool_take(CallKind kind, Db *db, const DbLimit *limit, DbError *error)
 		return DB_OK;
 	status = kind == CALL_SLEEPING ? take_surplus(db, limit, error) : take_new(db, limit, error);
 	if (status != DB_OK)
-		end_call(kind, db, false);
+		pool_return(kind, db);
 	return status;
-}
-
-void
-pool_return(CallKind kind, Db *db)
-{
-	end_call(kind, db, true);
 }
 
 void

@@ -318,9 +318,14 @@ subtest 'a database with few connections to give' => sub {
 
 subtest 'a database that refuses a connection while the others are in use' => sub {
 	$psql->run('CREATE ROLE single LOGIN CONNECTION LIMIT 1; GRANT USAGE ON SCHEMA lockfence TO single');
-	my $front   = Lockfence::Serve->start("$database user=single", qw(--timeout 10m --pool 3));
-	my $token   = $front->hold('borrowed');
+	my $front   = Lockfence::Serve->start("$database user=single options='-c post_auth_delay=1'", qw(--timeout 10m --pool 3));
 	my $blocker = session($node);
+
+	# The server's first probe has the role's one slot, and is most likely still logging in.
+	$psql->await(
+		q{SELECT EXISTS (SELECT FROM pg_locks WHERE classid = 'pg_database'::regclass AND pid NOT IN (SELECT pid FROM pg_stat_activity))
+			OR EXISTS (SELECT FROM pg_stat_activity WHERE usename = 'single')});
+	ok(my $token = $front->hold('borrowed'), 'an acquire waits for the one that is being opened');
 
 	$blocker->run(q{BEGIN; ALTER VIEW lockfence.stats RENAME TO blocked});
 	my $slow = $front->send_raw("GET /metrics HTTP/1.0\r\n\r\n");
