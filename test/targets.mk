@@ -84,7 +84,6 @@ test-deb:
 
 # It needs root and mounts, and downloads a Debian system.  test-deb checks the Dockerfile without those.
 test-images:
-	@test/scripts/need-packages test/release/images.packages
 	@exec test/release/images
 
 # Apart from `make test`, which must also run on builds of PostgreSQL that have no pg_repack.
