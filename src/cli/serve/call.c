@@ -162,7 +162,7 @@ static DbStatus
 set_timeout(Db *db, const DbLimit *limit, DbError *error)
 {
 	Millis left = millis_min(millis_max(limit->deadline - clock_now(), 1), INT32_MAX);
-	Digits digits;
+	Digits digits = {0};
 
 	return set_local(db, "statement_timeout", digits_of(&digits, left), limit, error);
 }
