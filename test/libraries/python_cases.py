@@ -1,6 +1,7 @@
 """What only Python can get wrong. Connects with libpq's variables."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import os
@@ -75,6 +76,52 @@ class Threads(Case):
 
         self.assertRaisesRegex(lockfence.Error, "rolled", self.locks.once, self.name, "run", work)
         self.assertEqual(self.count("runs"), 0)
+
+    def test_a_transaction_works_in_a_pipeline(self):
+        def work(lock):
+            with self.db.pipeline(), lock.transaction(self.db, complete=True):
+                self.db.execute("SELECT 1")
+
+        self.assertTrue(self.locks.once(self.name, "run", work))
+
+    def test_a_transaction_that_a_pipeline_has_begun_is_noticed(self):
+        with psycopg.connect() as db, self.locks.hold(self.name) as lock, db.pipeline():
+            db.execute("SELECT 1")
+            with self.assertRaisesRegex(lockfence.Error, "already"), lock.transaction(db):
+                pass
+
+    def test_a_connection_may_have_any_kind_of_cursor(self):
+        class Cursor(psycopg.Cursor):
+            def execute(self, *_, **__):
+                raise TypeError("like RawCursor, this takes other placeholders")
+
+        self.db.cursor_factory = Cursor
+        with self.locks.hold(self.name) as lock, lock.transaction(self.db):
+            lock.guard(self.db)
+
+    def test_a_connection_that_another_thread_is_using_stays_open(self):
+        blocker = self.enterContext(psycopg.connect(autocommit=True))
+        blocker.execute("SELECT pg_advisory_lock(1)")
+        reader = threading.Thread(target=self.db.execute, args=["SELECT pg_advisory_lock(1)"])
+        transaction = self.db.transaction
+
+        def unblock():
+            blocker.execute("SELECT pg_advisory_unlock(1) FROM pg_sleep(0.2)")
+
+        @contextlib.contextmanager
+        def transaction_and_then_a_query():
+            with transaction() as inner:
+                yield inner
+            reader.start()
+            while self.db.info.transaction_status.name != "ACTIVE":
+                time.sleep(0.02)
+            threading.Thread(target=unblock).start()
+
+        self.db.transaction = transaction_and_then_a_query
+        with self.locks.hold(self.name) as lock, lock.transaction(self.db):
+            pass
+        self.assertFalse(self.db.closed)
+        reader.join()
 
     def test_an_abandoned_block_is_collected_on_any_thread(self):
         def stream():
@@ -151,6 +198,20 @@ class Asyncio(Case):
 
         self.assertRaises(lockfence.LockLost, asyncio.run, main())
         self.assertEqual(steps, ["cleaned up"])
+
+    def test_a_transaction_is_refused_within_another_that_is_busy(self):
+        async def inner(lock, db):
+            with self.assertRaisesRegex(lockfence.Error, "already"):
+                async with lock.transaction(db):
+                    pass
+
+        async def main():
+            db = await psycopg.AsyncConnection.connect()
+            async with db, lockfence.AsyncClient() as locks, locks.hold(self.name) as lock:
+                async with lock.transaction(db):
+                    await asyncio.gather(db.execute("SELECT pg_sleep(0.1)"), inner(lock, db))
+
+        asyncio.run(main())
 
     def test_a_query_that_a_loss_cancels_leaves_no_transaction(self):
         async def main():

@@ -3,6 +3,7 @@
 from typing import Any
 
 import psycopg
+from psycopg.rows import tuple_row
 
 from ._claim import Claim
 
@@ -36,8 +37,11 @@ def execute(db: Any, statement: str, claim: Claim) -> Any:
     if isinstance(db, psycopg.Cursor | psycopg.AsyncCursor):
         db = db.connection
     if isinstance(db, psycopg.BaseConnection):
+        # The connection's own kind of cursor may take other placeholders, or make other rows.
+        kind: Any = psycopg.Cursor if isinstance(db, psycopg.Connection) else psycopg.AsyncCursor
+
         # A prepared statement may be missing, or be there already, behind a pooler.
-        return db.execute(statement, values, prepare=False)  # type: ignore[attr-defined]
+        return kind(db, row_factory=tuple_row).execute(statement, values, prepare=False)
     if any(base.__module__.startswith("sqlalchemy.") for base in type(db).__mro__):
         from sqlalchemy import text
 

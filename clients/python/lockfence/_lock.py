@@ -38,10 +38,13 @@ _mutexes: WeakKeyDictionary[object, object] = WeakKeyDictionary()
 _open_transactions: ContextVar[tuple[list[object], ...]] = ContextVar("lockfence", default=())
 
 
-def _close_if_busy(connection: Any) -> None:
-    """Early versions of psycopg 3.1 leave a cancelled query running, and its transaction open."""
-    if connection.info.transaction_status == TransactionStatus.ACTIVE:
-        connection.pgconn.finish()
+def _already_in_transaction() -> Error:
+    message = "the connection is already in a transaction: end that first, or use guard"
+    return Error(message, IN_TRANSACTION)
+
+
+def _status(connection: Any) -> str:
+    return TransactionStatus(connection.pgconn.transaction_status).name
 
 
 class BaseLock:
@@ -108,24 +111,38 @@ class BaseLock:
                 self._unfinished.add(stack)
                 stack.callback(self._unfinished.discard, stack)
                 connection = await self._borrow(stack, db)
-                stack.callback(_close_if_busy, connection)
-                await self._runtime.enter(stack, connection.transaction())
-                guard = await self._send_guard(connection, complete)
+                stack.push_async_callback(self._close_if_stuck, connection)
+
+                # A query that was still on its way may have begun a transaction.
+                if (await self._runtime.enter(stack, connection.transaction())).savepoint_name:
+                    raise _already_in_transaction()
+                start = await self._first_value(await self._send_guard(connection, complete))
                 try:
                     yield connection
                 except psycopg.Rollback as rollback:
                     raise Error("the work rolled back", FAILED_TRANSACTION) from rollback
-                await self._require_same_transaction(connection, guard)
+                await self._require_same_transaction(connection, start)
                 await self._check()
         except Exception as error:
             await self._raise_if_loss(error)
             raise
 
-    async def _require_same_transaction(self, connection: Any, guard: Any) -> None:
+    async def _close_if_stuck(self, connection: Any) -> None:
+        """Early versions of psycopg 3.1 leave a cancelled query running, in its transaction."""
+        if _status(connection) == "ACTIVE":
+            async with AsyncExitStack() as stack:
+                await self._runtime.enter(stack, connection.lock)  # or it is another thread's query
+                if _status(connection) == "ACTIVE":
+                    connection.pgconn.finish()
+
+    async def _first_value(self, cursor: Any) -> object:
+        return (await self._runtime.resolve(cursor.fetchone()))[0]
+
+    async def _require_same_transaction(self, connection: Any, start: object) -> None:
         """After the work's own ROLLBACK, psycopg begins another transaction, which has no guard."""
-        if connection.info.transaction_status == TransactionStatus.INTRANS:
-            start = await self._execute(connection, _guarding.TRANSACTION_START)
-            if start.pgresult.get_value(0, 0) == guard.pgresult.get_value(0, 0):
+        if _status(connection) in ("INTRANS", "ACTIVE"):
+            cursor = await self._execute(connection, _guarding.TRANSACTION_START)
+            if await self._first_value(cursor) == start:
                 return
         raise Error(
             "the transaction cannot commit: the work swallowed a database error,"
@@ -148,18 +165,16 @@ class BaseLock:
             return await self._runtime.enter(stack, db.connection())
 
         enclosing = tuple(entry for entry in _open_transactions.get() if entry)
-        if [db] not in enclosing:
-            await self._runtime.enter(stack, _mutexes.setdefault(db, self._runtime.mutex()))
-            entry: list[object] = [db]
-            _open_transactions.set((*enclosing, entry))
-            stack.callback(entry.clear)
+        if [db] in enclosing:
+            raise _already_in_transaction()
+        await self._runtime.enter(stack, _mutexes.setdefault(db, self._runtime.mutex()))
+        entry: list[object] = [db]
+        _open_transactions.set((*enclosing, entry))
+        stack.callback(entry.clear)
 
         # psycopg would make a savepoint, and nothing would be committed under the lock.
-        if db.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
-            raise Error(
-                "the connection is already in a transaction: end that first, or use guard",
-                IN_TRANSACTION,
-            )
+        if _status(db) in ("INTRANS", "INERROR"):
+            raise _already_in_transaction()
         return db
 
     async def _send_guard(self, db: object, complete: bool) -> Any:
