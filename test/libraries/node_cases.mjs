@@ -68,6 +68,31 @@ withClient("a query that comes after its transaction is refused", async (locks, 
     });
 });
 
+withClient("the work cannot give its connection back early", async (locks, pool, name) => {
+    await locks.hold(name, (lock) =>
+        lock.transaction(pool, (db) => {
+            db.release();
+            assert.equal(pool.idleCount, 0);
+        }),
+    );
+    assert.equal(pool.idleCount, 1);
+});
+
+// As those of axios and the AWS SDK, these errors do not say why they were aborted.
+withClient("a leader outlives any library's error for an abort", async (locks, pool, name) => {
+    const errors = ["CanceledError", "AbortError", "RangeError"];
+    const leading = locks.lead(name, async (lock) => {
+        await pool.query("SELECT lockfence.force_release($1)", [name]);
+        await assert.rejects(
+            lock.transaction(pool, () => {}),
+            LockLost,
+        );
+        throw Object.assign(new Error(), { name: errors.shift() });
+    });
+
+    await assert.rejects(leading, { name: "RangeError" });
+});
+
 withClient("listeners do not pile up", async (locks, pool, name) => {
     const { signal } = new AbortController();
     const guardAgain = (lock) =>

@@ -1,7 +1,7 @@
 /** What the work can do with the lock that it holds. */
 import { setTimeout as sleep } from "node:timers/promises";
 
-import type { ClientBase, Pool } from "pg";
+import type { ClientBase, Pool, PoolClient } from "pg";
 
 import type { Claim } from "./claim";
 import type { Engine } from "./engine";
@@ -26,7 +26,11 @@ export interface GuardOptions {
     complete?: boolean | undefined;
 }
 
-type TransactionWork<T> = (db: ClientBase) => T | PromiseLike<T>;
+type Database = Pool | ClientBase;
+
+type TransactionWork<T, D = ClientBase> = (
+    db: D extends Pool ? PoolClient : D,
+) => T | PromiseLike<T>;
 
 /** A lock that is held. */
 export interface Lock {
@@ -43,11 +47,11 @@ export interface Lock {
     /** Says that the work is advancing. Needed only with `progressTimeout`. */
     progress(): void;
     /** Runs the work in a transaction that commits only under the lock. */
-    transaction<T>(db: Pool | ClientBase, work: TransactionWork<T>): Promise<T>;
-    transaction<T>(
-        db: Pool | ClientBase,
+    transaction<T, D extends Database = Database>(db: D, work: TransactionWork<T, D>): Promise<T>;
+    transaction<T, D extends Database = Database>(
+        db: D,
         options: GuardOptions,
-        work: TransactionWork<T>,
+        work: TransactionWork<T, D>,
     ): Promise<T>;
     /** Guards a transaction that is open, such as an ORM's. */
     guard(db: Guardable, options?: GuardOptions): Promise<void>;
@@ -100,9 +104,9 @@ export class HeldLock implements Lock {
         this.#claim.progressedAt = now();
     }
 
-    async transaction<T>(
-        db: Pool | ClientBase,
-        ...rest: [TransactionWork<T>] | [GuardOptions, TransactionWork<T>]
+    async transaction<T, D extends Database>(
+        db: D,
+        ...rest: [TransactionWork<T, D>] | [GuardOptions, TransactionWork<T, D>]
     ): Promise<T> {
         const [options, work] = splitArguments(rest);
 
@@ -111,7 +115,7 @@ export class HeldLock implements Lock {
             const complete = await this.#begin(options);
             return await inTransaction(db, async (connection) => {
                 await this.#sendGuard(connection, complete);
-                const result = await work(connection);
+                const result = await work(connection as Parameters<typeof work>[0]);
                 await this.check();
                 return result;
             });
@@ -163,12 +167,11 @@ export class HeldLock implements Lock {
     /** Turns a refused token, an eviction or our own abort into LockLost. Other errors stay. */
     async explain(error: unknown): Promise<unknown> {
         const claim = this.#claim;
-        if (
-            error instanceof Error &&
-            error.name === "AbortError" &&
-            error.cause instanceof LockLost
-        ) {
-            return error.cause;
+        if (error instanceof Error && /^(Abort|Cancell?ed)Error$/.test(error.name)) {
+            // Some libraries, such as axios, do not pass the signal's reason on.
+            const reason: unknown =
+                error.cause instanceof LockLost ? error.cause : claim.signal.reason;
+            if (reason instanceof LockLost) return reason;
         }
         const isSwallowed =
             error instanceof LockfenceError && error.sqlstate === FAILED_TRANSACTION;

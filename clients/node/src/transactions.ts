@@ -17,6 +17,8 @@ type Body<T> = (db: ClientBase) => Promise<T>;
 
 interface State {
     isIdle: boolean;
+    /** How many BEGINs and COMMITs have run. "ROLLBACK; BEGIN" never shows as idle. */
+    boundaries: number;
     turns: Turns;
 }
 
@@ -40,13 +42,22 @@ function cannotCommit(): LockfenceError {
 
 /** The server ends each answer with the connection's state. Only recent versions of pg keep it. */
 function stateOf(db: ClientBase): State {
-    const state = states.get(db) ?? { isIdle: false, turns: new Turns() };
+    if (!("connection" in db)) {
+        throw new BadValue(
+            "transaction takes a pool or a client of pg: for an ORM or pg-native, use guard",
+        );
+    }
+    const { connection } = db as Client;
+    const state = states.get(db) ?? { isIdle: false, boundaries: 0, turns: new Turns() };
 
     if (!states.has(db)) {
         states.set(db, state);
         listenForErrors(db);
-        (db as Client).connection.on("readyForQuery", ({ status }: { status: string }) => {
+        connection.on("readyForQuery", ({ status }: { status: string }) => {
             state.isIdle = status === "I";
+        });
+        connection.on("commandComplete", ({ text }: { text: string }) => {
+            if (/^(BEGIN|START|COMMIT)/.test(text)) state.boundaries++;
         });
     }
     return state;
@@ -83,15 +94,17 @@ async function runOn<T>(db: ClientBase, body: Body<T>, discard = (): void => {})
         throw error;
     });
     try {
-        const view = whileOpen(db, () => isWorking && !state.isIdle);
-        result = await inUse.within(state, () => body(view));
+        const { boundaries } = state;
+        const isOpen = (): boolean => isWorking && !state.isIdle && state.boundaries === boundaries;
+
+        result = await inUse.within(state, () => body(whileOpen(db, isOpen)));
+        if (!isOpen()) throw cannotCommit();
     } catch (error) {
         isWorking = false;
         await db.query("ROLLBACK").catch(discard);
         throw error;
     }
     isWorking = false;
-    if (state.isIdle) throw cannotCommit();
 
     const { command } = await db.query("COMMIT").catch((error: unknown) => {
         if (isAmong(sqlstateOf(error) ?? "08", ["08", "57"])) discard();
@@ -105,20 +118,22 @@ async function runOnPool<T>(pool: Pool, body: Body<T>): Promise<T> {
     listenForErrors(pool);
 
     const db = await pool.connect();
+    const release = db.release.bind(db);
     let isUnfit = false;
+
+    // If the work released it, others' queries would land in this transaction.
+    db.release = (): void => {};
     try {
         return await runOn(db, body, () => (isUnfit = true));
     } finally {
-        db.release(isUnfit);
+        release(isUnfit);
     }
 }
 
 export async function inTransaction<T>(db: Pool | ClientBase, body: Body<T>): Promise<T> {
     // By shape, since the application may have its own copy of pg.
     if ("totalCount" in db) return runOnPool(db, body);
-    if (!("connection" in db)) {
-        throw new BadValue("transaction takes a pool or a client of pg: for an ORM, use guard");
-    }
+
     const state = stateOf(db);
 
     if (inUse.values().includes(state)) throw alreadyInTransaction();

@@ -36,6 +36,10 @@ for my $source (qw(pool connection)) {
 		$transaction->outcome(sql => (text => q{INSERT INTO notes VALUES ('unguarded')}));
 		is($transaction->leave->failure, 'Error 25P02', 'even if it then writes again');
 
+		$transaction = $lock->write_note('ended', @on);
+		$transaction->outcome(sql => (text => $_)) for 'ROLLBACK; BEGIN', q{INSERT INTO notes VALUES ('unguarded')};
+		is($transaction->leave->failure, 'Error 25P02', 'or begins another');
+
 		$transaction = $lock->write_note('failed', @on);
 		$transaction->start(sql => (text => 'SELECT 1 / 0', uncaught => 1));
 		is($transaction->call->failure, 'DriverError 22012', 'leaves an uncaught error as it is');
