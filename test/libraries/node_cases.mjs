@@ -47,6 +47,7 @@ withClient("a leader whose signal aborts can write no more", async (locks, pool,
     const controller = new AbortController();
 
     await locks.lead(name, { signal: controller.signal }, async (lock) => {
+        await locks.hold("another", { signal: controller.signal }, () => {});
         controller.abort();
         await assert.rejects(
             lock.transaction(pool, () => {}),
@@ -103,6 +104,7 @@ withClient("listeners do not pile up", async (locks, pool, name) => {
     const tasks = Array.from({ length: 20 }, () => locks.hold(name, { signal }, guardAgain));
 
     assert.deepEqual(await Promise.all(tasks), Array(20).fill([1, 1]));
+    assert.equal(getEventListeners(signal, "abort").length, 0);
 });
 
 withClient("a pool's options and a URL are addresses", async (_, __, name) => {
