@@ -57,7 +57,12 @@ withClient("a leader whose signal aborts can write no more", async (locks, pool,
 });
 
 withClient("work that would not run is refused", async (locks, _, name) => {
-    for (const work of [function* () {}, async function* () {}, undefined]) {
+    for (const work of [
+        function* () {},
+        async function* () {},
+        () => (function* () {})(),
+        undefined,
+    ]) {
         await assert.rejects(locks.once(name, "run", work), BadValue);
     }
 });

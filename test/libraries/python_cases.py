@@ -65,7 +65,7 @@ class Threads(Case):
         async def coroutine(lock):
             pass
 
-        for work in generator, coroutine, None:
+        for work in generator, coroutine, lambda lock: generator(lock):
             self.assertRaises(lockfence.BadValue, self.locks.once, self.name, "run", work)
         self.assertEqual(self.count("runs"), 0)
 

@@ -15,6 +15,7 @@ import {
     type HoldOptions,
     LEASE_OPTIONS,
     type LeaseOptions,
+    perform,
     readTerms,
     readText,
     splitArguments,
@@ -74,7 +75,7 @@ export class Client {
 
         try {
             await this.#hold(this.#engine.newClaim(terms), async (lock) => {
-                await work(lock);
+                await perform(work, lock);
                 await lock.finish();
             });
             return true;
@@ -162,7 +163,7 @@ export class Client {
             signal?.throwIfAborted();
             claim.firstAlarm = undefined; // a doubt that ended before the work began
             const result = await blocks
-                .within({ engine, claim }, async () => work(lock))
+                .within({ engine, claim }, () => perform(work, lock))
                 .catch(async (error: unknown) => {
                     throw await lock.explain(error);
                 });
@@ -196,7 +197,7 @@ export class Client {
 
         try {
             await this.#hold(claim, async (lock) => {
-                await work(lock);
+                await perform(work, lock);
                 claim.lose("its work has returned"); // tells whatever the work started
             });
         } catch (error) {

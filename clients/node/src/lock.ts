@@ -17,7 +17,7 @@ import {
     STALE_TOKEN,
 } from "./errors";
 import { execute, type Guardable, isDatabaseError, sqlstateOf } from "./guarding";
-import { checkOptions, splitArguments } from "./terms";
+import { checkOptions, perform, splitArguments } from "./terms";
 import { now } from "./timing";
 import { inTransaction } from "./transactions";
 
@@ -115,7 +115,7 @@ export class HeldLock implements Lock {
             const complete = await this.#begin(options);
             return await inTransaction(db, async (connection) => {
                 await this.#sendGuard(connection, complete);
-                const result = await work(connection as Parameters<typeof work>[0]);
+                const result = await perform(work, connection as Parameters<typeof work>[0]);
                 await this.check();
                 return result;
             });

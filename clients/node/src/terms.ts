@@ -133,10 +133,17 @@ export function splitArguments<Options, Work>(
 ): [Options | Record<never, never>, Work] {
     const [options, work] = rest.length === 1 ? [{}, rest[0]] : rest;
 
-    if (typeof work !== "function" || types.isGeneratorFunction(work)) {
-        throw new BadValue(
-            `the work must be a function that is no generator, not ${inspect(work)}`,
-        );
+    if (typeof work !== "function") {
+        throw new BadValue(`the last argument must be the work, a function, not ${inspect(work)}`);
     }
     return [options ?? {}, work];
+}
+
+export async function perform<A, T>(work: (given: A) => T | PromiseLike<T>, given: A): Promise<T> {
+    const result = await work(given);
+
+    if (types.isGeneratorObject(result)) {
+        throw new BadValue("the work has returned a generator, so it has not been done");
+    }
+    return result;
 }

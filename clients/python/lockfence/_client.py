@@ -1,11 +1,13 @@
 """Holding, running once, leading and sharing out, for threads and asyncio alike."""
 
+import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from math import inf
 from time import monotonic
 from traceback import format_exception_only
@@ -13,12 +15,12 @@ from typing import Generic, TypeVar
 
 from ._claim import Claim
 from ._engine import CLOSE_PATIENCE
-from ._errors import AlreadyHeld, Closed, LockLost, describe_locks, log
+from ._errors import AlreadyHeld, BadValue, Closed, LockLost, describe_locks, log
 from ._hosts import split_hosts
 from ._lock import BaseLock
 from ._runtime import Runtime
 from ._sharing import Share
-from ._terms import Terms, check_work, read_text
+from ._terms import Terms, read_text
 from ._waiting import RunComplete
 
 L = TypeVar("L", bound=BaseLock)
@@ -33,6 +35,12 @@ _enclosing: ContextVar[tuple[tuple[Runtime, Claim], ...]] = ContextVar("lockfenc
 
 def _claims_around(runtime: Runtime) -> list[Claim]:
     return [claim for owner, claim in _enclosing.get() if owner is runtime and not claim.has_left]
+
+
+async def _perform(work: Callable[[L], object], lock: L) -> None:
+    result = await lock._runtime.resolve(work(lock))
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise BadValue("the work has returned a generator, so it has not been done")
 
 
 class BaseClient(ABC, Generic[L, R]):
@@ -104,10 +112,9 @@ class BaseClient(ABC, Generic[L, R]):
                     await runtime.call(runtime.engine.leave(claim))
 
     async def _once(self, terms: Terms, run: str, work: Callable[[L], object]) -> bool:
-        check_work(work)
         with suppress(RunComplete):
             async with self._hold(replace(terms, run=read_text("run", run))) as lock:
-                await lock._runtime.resolve(work(lock))
+                await _perform(work, lock)
                 await lock._finish()
             return True
         return False
@@ -117,14 +124,12 @@ class BaseClient(ABC, Generic[L, R]):
         return await runtime.call(runtime.engine.leader(read_text("a lock's name", name)))
 
     async def _lead(self, terms: Terms, work: Callable[[L], object]) -> None:
-        check_work(work)
-        await self._stand(terms, lambda lock: lock._runtime.resolve(work(lock)))
+        await self._stand(terms, partial(_perform, work))
 
     async def _share_out(self, group: str, terms: Terms, work: Callable[[L], object]) -> None:
         async def serve_shard(claim: Claim) -> None:
-            await self._serve(claim.terms, lambda lock: lock._runtime.resolve(work(lock)), claim)
+            await self._serve(claim.terms, partial(_perform, work), claim)
 
-        check_work(work)
         name = read_text("group", group) + "/members"
         membership = replace(terms, names=(name,), shared=True, progress_timeout=inf)
         await self._stand(membership, lambda member: Share(member, terms, serve_shard).keep())

@@ -1,6 +1,5 @@
 """What a caller asks for. Types are checked here, and the limits by the server."""
 
-import inspect
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -36,12 +35,6 @@ def read_names(names: Names) -> tuple[str, ...]:
     if not distinct:
         raise BadValue("there must be at least one name")
     return distinct
-
-
-def check_work(work: object) -> None:
-    """Calling a generator function does none of its work, which would then count as done."""
-    if not callable(work) or inspect.isgeneratorfunction(work) or inspect.isasyncgenfunction(work):
-        raise BadValue(f"work must be a function that is no generator, not {work!r}")
 
 
 def _read_seconds(label: str, value: object) -> float:

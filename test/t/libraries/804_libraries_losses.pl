@@ -134,8 +134,9 @@ scenario 'a silent network, with grace', sub {
 	$relay->silence;
 	$seat->await_expiry($_) for $patient, $brief;
 	my $write = $patient->start(sequence => (note_script('stale'), beside => 1));
+	my $check = $patient->start(check    => (beside => 1));
 	is($brief->outcome(check => (beside => 1)), 'LockLost', 'loses the lock at the end of the grace');
-	ok(!$write->has_ended, 'and until then keeps a transaction waiting');
+	ok(!$write->has_ended && !$check->has_ended, 'and until then keeps a transaction and a check waiting');
 	$relay->resume;
 	is($write->outcome, 'LockLost', 'for the verdict');
 	$patient->await_told;

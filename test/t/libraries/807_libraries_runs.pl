@@ -100,6 +100,16 @@ scenario 'a run that is not recorded', sub {
 	is($seat->sql('SELECT count(*) FROM lockfence.runs WHERE run = $1', 'run'), 0, 'and can be tried again');
 };
 
+scenario 'a run whose worker is killed just after its commit', sub {
+	my ($seat) = @_;
+	my $victim = $seat->application(worker => $seat->process);
+
+	$victim->once('killed', 'monday')->block->write_note('done', complete => $TRUE)->leave->outcome;
+	$victim->worker->kill9;
+	$seat->force_release('killed');
+	is($seat->client->once('killed', 'monday', script => [])->value . q{ } . $seat->notes, 'false done', 'is not repeated');
+};
+
 my @RUNS = map { "run$_" } 10 .. 39;
 
 sub start_run {
