@@ -16,7 +16,8 @@ SELECT name, CASE WHEN shared THEN 'shared' ELSE 'exclusive' END, holder, token,
        due_at - last_ttl_us::float8 * interval '1 microsecond',
        lockfence.lease_end(epoch, expires_at, last_ttl_us, grace),
        CASE WHEN unclaimed THEN 'withdrawn' ELSE 'expired' END, NULL::name COLLATE "default"
-FROM (SELECT *, lockfence.lease_end(epoch, expires_at, last_ttl_us, 0) AS due_at,
+FROM (SELECT name, shared, holder, token, owner, acquired_at, epoch, expires_at, last_ttl_us, unclaimed,
+             lockfence.lease_end(epoch, expires_at, last_ttl_us, 0) AS due_at,
              CASE WHEN unclaimed THEN 0 ELSE coalesce(grace_us, 0) END AS grace
       FROM lockfence.leases WHERE NOT released) AS lease
 WHERE due_at + grace::float8 * interval '1 microsecond' <= (SELECT lockfence.unattended_until());
