@@ -18,6 +18,7 @@ import sys
 import threading
 import time
 import types
+import warnings
 
 import psycopg
 import psycopg_pool
@@ -400,6 +401,9 @@ def read_commands():
 # The driver and the library warn of the connections that the scenarios break.
 for logger in "psycopg", "lockfence":
     logging.getLogger(logger).setLevel(logging.ERROR)
+
+# From 3.12, Python warns of any fork beside threads, which one scenario is about.
+warnings.filterwarnings("ignore", ".*is multi-threaded, use of fork")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 start_thread(read_commands)
 for job in iter(main_jobs.get, None):
