@@ -80,10 +80,7 @@ find_fence(Oid table, Fence *fence)
 static void
 reseed(const Fence *fence, Oid source, bool keys_are_new)
 {
-	Mark base = {.id.table = fence->table};
-
-	lf_mark_read(&base);
-	if (!base.exists)
+	if (!lf_read_floor(fence->table).exists)
 		return;
 	lf_forget_admissions();
 	if (keys_are_new)

@@ -459,9 +459,8 @@ void
 lf_marks_merge_keys(Oid table)
 {
 	int64 highest = delete_matching((MarkId){.table = table, .key = ""}, COLUMN_HAS_KEY);
-	Mark base = {.id.table = table};
+	Mark base = lf_read_floor(table);
 
-	lf_mark_read(&base);
 	if (highest > base.token)
 		lf_mark_write(&base, highest);
 }

@@ -211,9 +211,8 @@ lf_wait_for_raiser(Oid table, int64 token, bool may_evict)
 		return;
 	if (!try_lock(&gate, ShareLock))
 	{
-		Mark mark = {.id.table = table};
+		Mark mark = lf_read_floor(table);
 
-		lf_mark_read(&mark);
 		if (mark.token > token || (may_evict && !lf_is_token_in_use(mark.id, token)))
 			return;
 		lock(&gate, ShareLock);
@@ -225,10 +224,10 @@ bool
 lf_reserve_seeding(Oid table)
 {
 	LOCKTAG gate = table_tag(table, TABLE_GATE);
-	Mark base = {.id.table = table};
+	Mark base;
 
 	lock(&gate, ExclusiveLock);
-	lf_mark_read(&base);
+	base = lf_read_floor(table);
 	if (base.exists)
 		unlock(&gate, ExclusiveLock);
 	return !base.exists;

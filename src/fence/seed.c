@@ -118,7 +118,7 @@ scan_table(Maxima *maxima, const Fence *fence, Relation rel)
 SeedFindings
 lf_seed_marks(const Fence *fence, Oid source)
 {
-	Mark base = {.id.table = fence->table};
+	Mark base = lf_read_floor(fence->table);
 	Maxima maxima = {
 		.map_memory =
 			AllocSetContextCreate(CurrentMemoryContext, "lockfence seed", ALLOCSET_DEFAULT_SIZES),
@@ -127,7 +127,6 @@ lf_seed_marks(const Fence *fence, Oid source)
 	};
 	ListCell *cell;
 
-	lf_mark_read(&base);
 	if (!base.exists)
 		lf_mark_write(&base, 0);
 	maxima.floor = base.token;
@@ -166,14 +165,13 @@ seed_at_first_use(Fence *fence)
 int64
 lf_ensure_seeded(Fence *fence)
 {
-	Mark base = {.id.table = fence->table};
+	Mark base = lf_read_floor(fence->table);
 
-	lf_mark_read(&base);
 	if (!base.exists)
 	{
 		if (lf_reserve_seeding(fence->table))
 			seed_at_first_use(fence);
-		lf_mark_read(&base);
+		base = lf_read_floor(fence->table);
 	}
 	return base.token;
 }
