@@ -116,6 +116,18 @@ text_width(const char *text)
 }
 
 char *
+text_trimmed(const char *text, const char *blanks)
+{
+	size_t length;
+
+	text += strspn(text, blanks);
+	length = strlen(text);
+	while (length > 0 && strchr(blanks, text[length - 1]) != NULL)
+		length--;
+	return allocated(strndup(text, length));
+}
+
+char *
 text_array_element(const char *text)
 {
 	char *quoted = allocated(calloc(2 * strlen(text) + 3, 1));

@@ -16,6 +16,9 @@ extern char *text_escaped(const char *text);
 /* The columns that escaped text takes on a terminal. */
 extern int text_width(const char *text);
 
+/* A copy without those characters at its ends, for the caller to free. */
+extern char *text_trimmed(const char *text, const char *blanks);
+
 /* Text in double quotes, as an element of a PostgreSQL array, for the caller to free. */
 extern char *text_array_element(const char *text);
 

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/common/text.h"
 #include "cli/serve/listener.h"
 
 #define BLANKS " \t"
@@ -40,22 +41,10 @@ typedef struct HeaderReader
 	Answer *answer;
 } HeaderReader;
 
-static char *
-copy_trimmed(const char *text)
-{
-	size_t length;
-
-	text += strspn(text, BLANKS);
-	length = strlen(text);
-	while (length > 0 && strchr(BLANKS, text[length - 1]) != NULL)
-		length--;
-	return allocated(strndup(text, length));
-}
-
 static bool
 store_header(Head *head, Header header, const char *value, Answer *answer)
 {
-	char *trimmed = copy_trimmed(value);
+	char *trimmed = text_trimmed(value, BLANKS);
 	bool same;
 
 	if (head->headers[header] == NULL)

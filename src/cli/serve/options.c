@@ -15,6 +15,7 @@
 
 #include "cli/common/exit_code.h"
 #include "cli/common/message.h"
+#include "cli/common/text.h"
 
 /* At least one connection is kept for renewals and releases. */
 #define MIN_POOL 2
@@ -166,15 +167,10 @@ static char *
 trimmed_variable(const char *name)
 {
 	const char *value = getenv(name);
-	size_t length;
 
-	if (value == NULL)
+	if (value == NULL || value[strspn(value, BLANKS)] == '\0')
 		return NULL;
-	value += strspn(value, BLANKS);
-	length = strlen(value);
-	while (length > 0 && strchr(BLANKS, value[length - 1]) != NULL)
-		length--;
-	return length > 0 ? allocated(strndup(value, length)) : NULL;
+	return text_trimmed(value, BLANKS);
 }
 
 static int
