@@ -26,7 +26,7 @@ use IPC::SysV            qw(IPC_RMID);
 use List::Util           qw(reduce);
 use Lockfence::Processes qw(kill_with_children stop_process);
 use Lockfence::Session;
-use Lockfence::Test qw(doc_blocks wait_until);
+use Lockfence::Test qw(doc_blocks init_node wait_until);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils qw(slurp_file);
 
@@ -81,7 +81,7 @@ sub new {
 	my @nodes      = map { $node_class->new("$prefix$_", %options{install_path}) } qw(a b c);
 	my $self       = bless { nodes => \@nodes, primary => $nodes[0], prefix => $prefix }, $class;
 
-	$nodes[0]->init(allows_streaming => 1);
+	init_node($nodes[0]);
 	$nodes[0]->append_conf(
 		'postgresql.conf', join "\n",
 		'shared_buffers = 16MB',

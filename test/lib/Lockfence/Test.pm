@@ -14,12 +14,35 @@ use IPC::Run ();
 use Lockfence::Session;
 use Lockfence::Wait qw(wait_until $PATIENCE);
 use PostgreSQL::Test::Cluster;
-use PostgreSQL::Test::Utils qw(slurp_file);
+use PostgreSQL::Test::Utils qw(slurp_file system_or_bail);
 
 our @EXPORT_OK = qw(
-  new_node sql attempt sqlstate session wait_until wait_for_sql free_port doc_blocks doc_block
+  init_node new_node sql attempt sqlstate session wait_until wait_for_sql free_port doc_blocks doc_block
 );
 our %EXPORT_TAGS = (all => \@EXPORT_OK);
+
+my $plain_nodes = 0;
+
+# A node's init, ready for standbys.  initdb is slow, so the tests of a stage copy what the first
+# of them made.  Each does that once only: its clusters must differ in their system identifiers.
+sub init_node {
+	my ($node, %argument) = @_;
+	my $template = "$ENV{LOCKFENCE_STAGE}/tmp/template";
+	my $is_plain = !%argument && !$node->install_path && ref $node eq 'PostgreSQL::Test::Cluster';
+
+	return $node->init(allows_streaming => 1, %argument) if !$is_plain || $plain_nodes++;
+	if (!-d $template) {
+		$node->init(allows_streaming => 1);
+		system_or_bail(qw(cp -a), $node->data_dir, "$template.$$");
+		rename "$template.$$", $template;    # fails if another test was quicker
+		return;
+	}
+	system_or_bail(qw(cp -a), $template, $node->data_dir);
+	mkdir for $node->backup_dir, $node->archive_dir;
+	$node->adjust_conf('postgresql.conf', port                    => $node->port);
+	$node->adjust_conf('postgresql.conf', unix_socket_directories => q{'} . $node->host . q{'});
+	return;
+}
 
 # A running PostgreSQL::Test::Cluster, ready for standbys, with the extension in "postgres".
 # Options: conf (more settings), init (arguments for its init), install_path, extension => 0.
@@ -27,7 +50,7 @@ sub new_node {
 	my ($name, %option) = @_;
 	my $node = PostgreSQL::Test::Cluster->new($name, install_path => $option{install_path});
 
-	$node->init(allows_streaming => 1, %{ $option{init} // {} });
+	init_node($node, %{ $option{init} // {} });
 	$node->append_conf('postgresql.conf', <<~'CONF' . ($option{conf} // q{}));
 		max_connections = 100
 		shared_buffers = 16MB
