@@ -11,7 +11,7 @@ my $next = "$ENV{TMPDIR}/next-layout";
 mkdir $next or die "mkdir $next: $!\n";
 output_of('cp', '-a', (map { "$ENV{TESTDIR}/$_" } qw(Makefile lockfence.control .library-flags sql src test)), $next);
 output_of('sed', '-i', 's/^#define LAYOUT /&1000 + /', "$next/src/common/shared.c");
-output_of('make', '-j2', '-C', $next, 'lockfence.so');
+output_of('make', '-j2', '-C', $next, 'with_asserts=yes', 'lockfence.so');
 
 install_release('current');
 my $node  = new_node('main');
