@@ -107,4 +107,4 @@ test-pg-upgrade:
 		--also $(or $(FROM),15) test/scripts/run-tests test/release/pg_upgrade.pl
 
 test-release:
-	@exec .ci/run --release
+	@exec .ci/run --release $(ARGS)
