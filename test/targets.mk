@@ -13,7 +13,7 @@ NODE_LIBRARY = flock Makefile $(MAKE) -s -C clients node-library
 test:
 	@$(NEED) test/packages/test
 	@$(NODE_LIBRARY)
-	@$(STAGE) test/scripts/run-tests $(TESTS)
+	@$(STAGE) --in-memory test/scripts/run-tests $(TESTS)
 
 sandbox:
 	@$(NEED)
@@ -96,7 +96,7 @@ test-upgrade test-pg-upgrade: export override JOBS = 1
 test-upgrade test-pg-upgrade: export override CATALOG = fresh
 test-upgrade:
 	@$(NEED) test/packages/test test/packages/release
-	@$(STAGE) --with-git test/scripts/run-tests $(or $(TESTS),$(wildcard test/release/upgrade/*.pl))
+	@$(STAGE) --in-memory --with-git test/scripts/run-tests $(or $(TESTS),$(wildcard test/release/upgrade/*.pl))
 
 # Both versions from one source: pg_upgrade may refuse an old server that was released after the
 # new one (15.20 has column options that 18.6 does not know).
