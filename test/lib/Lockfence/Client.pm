@@ -12,6 +12,7 @@ use warnings;
 use Carp                    qw(croak);
 use Exporter                qw(import);
 use File::Temp              qw(tempdir);
+use Lockfence::Processes    qw(process_status);
 use Lockfence::Terminal;
 use Lockfence::Test         qw(session sql wait_until wait_for_sql);
 use POSIX                   qw(WNOHANG);
@@ -172,10 +173,7 @@ sub beats_between {
 # The states of the command and its child, zombies apart, wherever they run.
 sub states {
 	my ($self) = @_;
-	open my $ps, '-|', 'ps', '-o', 'stat=', '-p', "$self->{group},$self->{child}" or croak "ps: $!";
-	my @states = map { /^([^Z])/ } <$ps>;
-	close $ps;    ## no critic (RequireCheckedClose, RequireCheckedSyscalls)
-	return join q{}, @states;
+	return join q{}, grep { !/[ZX]/ } map { process_status($_, 'State') // () } @{$self}{qw(group child)};
 }
 
 sub await_states {
