@@ -6,7 +6,8 @@ use warnings FATAL => 'all';
 use IPC::Run qw(run);
 use Test::More;
 
-my $passed = run([qw(test/chaos/run --seed 1 --seconds 0 --skip upgrade)], '>&', \my $output);
+# How many short leases last until their next call depends on the machine.
+my $passed = run([qw(test/chaos/run --seed 1 --seconds 0 --gap 0 --min-success 0 --skip upgrade)], '>&', \my $output);
 ok($passed, 'no violation, and every promise was put to the test') ? note $output : diag $output;
 like($output, qr/^$_ +[1-9]/m, "the run included $_")
   for qw(kill-keeper step-clock fill-disk power-cut depose-primary promote-lagging-standby

@@ -26,8 +26,8 @@ my %FINDING = (
 	'withdraw disowns a grant' => qr/withdraw: a grant was both reported and withdrawn, on raced/,
 	'a delay is dropped' => qr/delay: the lock was granted during its policy's delay/);
 
-my @options = (qw(--system planted --seed 1 --operations 15000 --seconds 0 --only), 'long-crash,pause-holder');
-run([ 'test/chaos/run', @options ], '>&', \my $output);
+my @options = qw(--system planted --seed 1 --seconds 0 --gap 0 --patience 3 --only long-crash);
+run([ 'test/chaos/run', @options, map { "--until=VIOLATION of $_" } values %FINDING ], '>&', \my $output);
 is($? >> 8, 1, 'the run fails');
 note $output;
 

@@ -35,8 +35,8 @@ my @RULES = (
 
 sub check_history
 {
-	my ($directory, $patience) = @_;
-	my $checker = __PACKAGE__->new(bound => $patience / 3);
+	my ($directory, $patience, $min_success) = @_;
+	my $checker = __PACKAGE__->new(bound => $patience / 3, min_success => $min_success);
 	read_lines($directory, sub { $checker->add_line(@_) });
 	return $checker->verdict;
 }
@@ -50,7 +50,7 @@ sub new
 		lines => {},
 		rows => {},
 		timeline => $timeline,
-		verdict => Chaos::Checker::Verdict->new($timeline),
+		verdict => Chaos::Checker::Verdict->new($timeline, $options{min_success}),
 	}, $class;
 }
 

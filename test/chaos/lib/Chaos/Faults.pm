@@ -93,6 +93,15 @@ sub inject_next
 	return;
 }
 
+# One more of each fault that puts a promise to the test in a way that no workload can.
+sub inject_encore
+{
+	my ($self) = @_;
+	$self->{deck} = [ map { [ $_, 0, int rand 2**20 ] } grep { $_->{encore} } @{ $self->{kinds} } ];
+	$self->inject_next while @{ $self->{deck} };
+	return $self->repair_all;
+}
+
 # Records in the history that a condition holds while $action runs.
 sub during
 {

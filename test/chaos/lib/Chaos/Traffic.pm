@@ -25,6 +25,7 @@ use Chaos::Traffic::Scenes;
 use Chaos::Traffic::Sets;
 use Chaos::Traffic::Shared;
 use Chaos::Traffic::Writers;
+use Lockfence::Processes qw(stop_process);
 use Lockfence::Wait qw(wait_until);
 
 sub new
@@ -87,6 +88,23 @@ sub signal
 {
 	my ($self, $client, $signal) = @_;
 	kill $signal => $self->{pids}{$client};
+	return;
+}
+
+# While the clients stand still, the history is what it would be if they had been killed.
+sub freeze
+{
+	my ($self) = @_;
+	$self->signal($_, 'STOP') for $self->clients;
+	stop_process($_) for values %{ $self->{pids} };
+	$self->_check_alive($_) for $self->clients;
+	return;
+}
+
+sub thaw
+{
+	my ($self) = @_;
+	$self->signal($_, 'CONT') for $self->clients;
 	return;
 }
 

@@ -39,8 +39,14 @@ my $MAX_FAULTS_SHOWN = 4;
 
 sub new
 {
-	my ($class, $timeline) = @_;
-	return bless { timeline => $timeline, outcomes => {}, judged => {}, violations => {} }, $class;
+	my ($class, $timeline, $min_success) = @_;
+	return bless {
+		timeline => $timeline,
+		min_success => $min_success // $MIN_SUCCESS_SHARE,
+		outcomes => {},
+		judged => {},
+		violations => {},
+	}, $class;
 }
 
 sub count_call
@@ -93,9 +99,16 @@ sub shortfalls
 	{
 		my ($ok, @others) = $self->_outcomes($kind);
 		my $all = sum0($ok, @others);
-		push @reasons, "only $ok of $all $kind calls succeeded" if $ok <= $MIN_SUCCESS_SHARE * $all;
+		push @reasons, "only $ok of $all $kind calls succeeded" if $ok <= $self->{min_success} * $all;
 	}
 	return @reasons;
+}
+
+# Those of them that a longer run would mend.
+sub untested
+{
+	my ($self) = @_;
+	return grep { /\A(?:nothing|only 0) / } $self->shortfalls;
 }
 
 sub report

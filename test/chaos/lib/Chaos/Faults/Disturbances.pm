@@ -19,7 +19,7 @@ my @CLOCK_STEPS = (3600, -3600, 2, -2);
 sub kinds
 {
 	return (
-		{ name => 'pause-holder', weight => 12, inject => \&_pause_holder },
+		{ name => 'pause-holder', weight => 12, inject => \&_pause_holder, encore => 1 },
 		{ name => 'kill-client', weight => 8, inject => \&_kill_client },
 		{ name => 'cancel', weight => 10, inject => \&_cancel },
 		{ name => 'terminate-backend', weight => 6, inject => \&_terminate_backend },

@@ -28,13 +28,13 @@ sub kinds
 		{ name => 'kill-backend', inject => \&_kill_backend },
 		{ name => 'kill-keeper', inject => \&_kill_keeper, needs_lockfence => 1 },
 		{ name => 'kill-primary', inject => \&_kill_primary },
-		{ name => 'long-crash', inject => \&_crash_for_long },
+		{ name => 'long-crash', inject => \&_crash_for_long, encore => 1 },
 		{ name => 'power-cut', inject => \&_cut_and_restore_power },
 		{ name => 'restore-snapshot', inject => \&_restore_snapshot, needs_lockfence => 1 },
 		{ name => 'fill-disk', inject => \&_fill_disk },
 		{ name => 'freeze-both-standbys', inject => \&_freeze_both_standbys },
 		{ name => 'cut-off-both-standbys', inject => \&_cut_off_both_standbys },
-		{ name => 'drop-synchronous-names', inject => \&_drop_synchronous_names });
+		{ name => 'drop-synchronous-names', inject => \&_drop_synchronous_names, encore => 1 });
 }
 
 sub isolate_primary

@@ -41,8 +41,12 @@ sub _forget_and_repeat
 {
 	my ($caller) = @_;
 	my ($lock, $run) = ('repeated-' . $caller->new_label, one_of(1, 2));
-	_run_once($caller, $lock, $run, wait => 0.5) for 1 .. 2;
-	_forget($caller, $lock, $run);
+	for (1 .. 4)
+	{
+		next if _run_once($caller, $lock, $run, wait => 0.5) || $caller->was_unknown;
+		_forget($caller, $lock, $run);
+		last;
+	}
 	_run_once($caller, $lock, $run, wait => 0.5);
 	return nap(0.05);
 }
