@@ -25,6 +25,7 @@ demo:
 
 chaos:
 	@$(NEED) test/packages/test
+	@$(NODE_LIBRARY)
 	@$(STAGE) --with-git test/chaos/run $(ARGS)
 
 bench:

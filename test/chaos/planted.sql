@@ -11,6 +11,8 @@ ALTER FUNCTION lockfence.forget RENAME TO sound_forget;
 ALTER FUNCTION lockfence.enqueue RENAME TO sound_enqueue;
 ALTER FUNCTION lockfence.withdraw RENAME TO sound_withdraw;
 ALTER FUNCTION lockfence.fail RENAME TO sound_fail;
+ALTER FUNCTION lockfence.prune_marks RENAME TO sound_prune_marks;
+ALTER VIEW lockfence.jobs RENAME TO sound_jobs;
 ALTER VIEW lockfence.attempts RENAME TO sound_attempts;
 ALTER VIEW lockfence.history RENAME TO sound_history;
 
@@ -69,6 +71,14 @@ CREATE FUNCTION lockfence.fail(text, text, bigint, text, interval) RETURNS boole
 
 -- Some attempts are missing.
 CREATE VIEW lockfence.attempts AS SELECT * FROM lockfence.sound_attempts WHERE token % 5 <> 0;
+
+-- No job has ever run.
+CREATE VIEW lockfence.jobs AS SELECT name, NULL AS last_run FROM lockfence.sound_jobs;
+
+-- Pruning takes no heed of live grants, or leaves no floor.
+CREATE FUNCTION lockfence.prune_marks(regclass, bigint) RETURNS bigint
+    RETURN CASE WHEN $2 IS NULL THEN lockfence.sound_prune_marks($1, (2 ^ 53)::bigint)
+                ELSE (SELECT count(*) FROM lockfence.reset_fence($1, 1)) END;
 
 -- A repeat goes to the back of the queue.
 CREATE FUNCTION lockfence.enqueue(jsonb, interval)

@@ -11,6 +11,7 @@ CREATE TABLE keyed_counter (LIKE whole_counter INCLUDING ALL);
 CREATE TABLE bound_counter (LIKE whole_counter INCLUDING ALL);
 CREATE TABLE guarded_counter (LIKE whole_counter INCLUDING ALL);
 CREATE TABLE ledger (entry text, fence_token bigint);
+CREATE TABLE pruned (key text, fence_token bigint);
 
 -- Only ever written by transactions that roll back.
 CREATE TABLE scratch (entry text PRIMARY KEY);
@@ -19,6 +20,7 @@ SELECT lockfence.protect('whole_counter');
 SELECT lockfence.protect('keyed_counter', per => 'key');
 SELECT lockfence.protect('bound_counter', per => 'key', lock => '{key}');
 SELECT lockfence.protect('ledger');
+SELECT lockfence.protect('pruned', per => 'key');
 
 -- How often the work of each run has been committed.
 CREATE TABLE run_work (name text, run text, times bigint NOT NULL, PRIMARY KEY (name, run));

@@ -472,6 +472,46 @@ subtest 'dead waiters' => sub {
 	legal('a restart between clocks that differ', @dead, $SKEWED_RESTART, $refusal);
 };
 
+subtest 'jobs' => sub {
+	my $finish = '1 finish L run=7 token=1 => 2';
+	my $job = '3 job L run=7 => 4';
+	breaks('jobs', 'a completed run is not shown', "$finish ok t", "$job ok none");
+	breaks('jobs', 'a run is shown that nobody completed', "$job ok 7");
+	breaks('jobs', 'an expected job is missing', "$job no -");
+	legal('the completed run', "$finish ok t", "$job ok 7");
+	legal("$_ after an unknown finish", "$finish unknown lost", "$job ok $_") for 7, 'none';
+};
+
+subtest 'the libraries' => sub {
+	my $library = 'library=threads ttl=1';
+	my $first = "1 lead L $library checked=6 => 2 ok 1";
+	my $second = "1 hold L,M $library checked=7 => 5.5 ok 2";
+	breaks(1, 'check passes in a block that has a successor', $first, $second);
+	breaks(1, 'the same across a sound failover', $first, $second, '5 restart - => 5.2 ok clocks-agree');
+	breaks(1, 'the same a whole lease after an unsound one', $first, $second =~ s/\A1/5/r, '3 lost - => 4 ok -');
+	legal('a block that was paused, and passed no check afterwards', $first =~ s/=6/=5/r, $second);
+	legal('a block that never passed a check', $first =~ s/ checked=6//r, $second);
+	legal('a lagging standby has missed a renewal', $first, $second =~ s/\A1/5.4/r, '5 lost - node=b => 5.2 ok -');
+	legal('a failover between clocks that differ', $first, $second, '5 restart - => 5.2 ok clocks-differ');
+
+	my @readers = map { "1 hold L $library shared=1 max_holders=2 checked=6 => 2 ok $_" } 1 .. 3;
+	legal('shared blocks', @readers[ 0, 1 ]);
+	breaks('shared', 'too many of them', @readers);
+	breaks(1, 'an exclusive block beside one', $readers[0], $second);
+	breaks(2, 'a lower token', $second, "8 share_out N $library => 9 ok 1");
+
+	my $commit = "transaction L $library guarded=1";
+	my @counts = ("1 $commit token=1 count=1 version=1 => 2 ok -", "3 $commit token=2 count=1 version=2 => 4 ok -");
+	breaks(8, 'a lost update', @counts);
+	legal('one that a lagging standby missed, on any node', @counts, '1.5 lost - node=b => 2.5 ok -');
+
+	my $work = "1 $commit run=7 token=1 times=1 => 2 ok -";
+	breaks('once', 'work commits twice', $work, "3 $commit run=7 token=2 times=2 => 4 ok -");
+	breaks('once', 'work begins again', $work, "3 once L $library run=7 => 4 ok 2");
+	breaks('once', 'work is skipped', "3 once L $library run=7 => 4 ok done");
+	legal('work that is done is skipped', $work, "3 once L $library run=7 => 4 ok done");
+};
+
 subtest 'the report' => sub {
 	my $report = verdict_on($GRANT, '5 acquire L ttl=10 => 6 ok 2', @BUSY)->report;
 	is(scalar(() = $report =~ /^  \d.* => /mg), 2, 'the counterexample is just the two grants');

@@ -11,6 +11,6 @@ my $passed = run([qw(test/chaos/run --seed 1 --seconds 0 --gap 0 --min-success 0
 ok($passed, 'no violation, and every promise was put to the test') ? note $output : diag $output;
 like($output, qr/^$_ +[1-9]/m, "the run included $_")
   for qw(kill-keeper step-clock fill-disk power-cut depose-primary promote-lagging-standby
-  rejoin-diverged-primary restore-snapshot);
+  rejoin-diverged-primary promote-asynchronous-standby restore-snapshot kill-pooler pause-library);
 
 done_testing();

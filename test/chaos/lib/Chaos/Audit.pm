@@ -17,6 +17,7 @@ our @EXPORT_OK = qw(audit);
 
 # One statement sees both views at one moment. Attempts are trimmed in the order of
 # their ends, not of their tokens, so only the newer half is certain to be whole.
+# The libraries' attempts are not judged.
 my $LINES = q{
 	WITH attempt AS (SELECT * FROM lockfence.attempts)
 	SELECT string_agg(line, E'\n') FROM (
@@ -26,10 +27,10 @@ my $LINES = q{
 		UNION ALL
 		SELECT format('row %s view=attempts token=%s run=%s holder=%s%s => END ok %s',
 		              name, token, run, holder, ' detail=' || detail, outcome)
-		FROM attempt
+		FROM attempt WHERE name !~ '^library-'
 		UNION ALL
 		SELECT format('row %s view=runs token=%s run=%s holder=%s => END ok -', name, token, run, holder)
-		FROM lockfence.runs) AS lines (line)};
+		FROM lockfence.runs WHERE name !~ '^library-') AS lines (line)};
 
 sub audit
 {

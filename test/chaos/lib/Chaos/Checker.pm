@@ -11,6 +11,7 @@ use warnings FATAL => 'all';
 use Exporter qw(import);
 
 use Chaos::Checker::Attempts qw(check_attempts);
+use Chaos::Checker::Blocks qw(blocks_of);
 use Chaos::Checker::Calls qw(call_on);
 use Chaos::Checker::Exclusion qw(check_exclusion);
 use Chaos::Checker::Grants qw(grants_of);
@@ -32,6 +33,9 @@ my @RULES = (
 	\&check_exclusion, \&check_leases, \&check_queue, \&check_refusals,
 	\&check_transactions, \&check_runs, \&check_observations, \&check_withdrawals,
 	\&check_attempts);
+
+# The libraries have locks of their own, whose renewals and releases the history does not show.
+my @LIBRARY_RULES = (\&check_exclusion, \&check_transactions, \&check_runs);
 
 sub check_history
 {
@@ -93,9 +97,10 @@ sub verdict
 		$_->{outcome} = 'unknown' for $timeline->calls_during(lost => \@calls);
 
 		my %lock = (calls => \@calls, acquires => \@acquires, timeline => $timeline, rows => $self->{rows}{$name} // []);
-		$lock{grants} = grants_of(\@calls, $timeline);
+		my $is_library = $calls[0]{library};
+		$lock{grants} = $is_library ? blocks_of(\@acquires, $timeline) : grants_of(\@calls, $timeline);
 		$lock{requests} = queued_requests(\@calls, $timeline);
-		$_->(\%lock, $verdict) for @RULES;
+		$_->(\%lock, $verdict) for $is_library ? @LIBRARY_RULES : @RULES;
 	}
 	check_tokens(\@issued, $verdict);
 	return $verdict;
@@ -104,7 +109,7 @@ sub verdict
 sub _needs_no_quorum
 {
 	my ($call) = @_;
-	return $call->{outcome} eq 'no' && !$call->{done} || $call->{volatile} || $call->{kind} eq 'history';
+	return $call->{outcome} eq 'no' && !$call->{done} || $call->{volatile} || $call->{kind} =~ /\A(?:history|job)\z/;
 }
 
 1;

@@ -28,6 +28,7 @@ sub new
 {
 	my ($class, %options) = @_;
 	my @kinds = grep { !$_->{needs_lockfence} || $options{system} ne 'plain' }
+	  grep { !$_->{needs_libraries} || $options{system} eq 'lockfence' }
 	  Chaos::Faults::Disturbances::kinds(), Chaos::Faults::Outages::kinds(), Chaos::Faults::Failovers::kinds();
 	my %is_wanted = map { $_ => 1 } defined $options{only} ? split /,/, $options{only} : map { $_->{name} } @kinds;
 	for my $name (keys %is_wanted, split /,/, $options{skip} // '')
@@ -178,7 +179,7 @@ sub _deal
 	while (@kinds)
 	{
 		my $kind = splice @kinds, rand @kinds, 1;
-		push @{ $self->{deck} }, [ $kind, rand 2 * $self->{gap}, int rand 2**20 ];
+		push @{ $self->{deck} }, [ $kind, 2 * $self->{gap} * rand(), int rand 2**20 ];
 	}
 	return;
 }

@@ -4,8 +4,11 @@
 # sessions. It may also have:
 #   clients, sessions  how many processes, and how many sessions in each
 #   needs              "sql", which the plain system has too; "extension"; or "this version"
+#   through_pooler     its first client goes through PgBouncer, so it has no settings and nothing ephemeral
 #   settings           for its sessions
 #   stalls             a round's calls may wait for as long as the run's patience
+#
+# A client library's workload is a program instead, and needs "libraries".
 package Chaos::Traffic;
 
 use strict;
@@ -15,6 +18,7 @@ use File::Path qw(make_path remove_tree);
 use IO::File;
 use POSIX qw(WNOHANG);
 
+use Chaos::Pooler;
 use Chaos::System qw(read_file write_file);
 use Chaos::Traffic::Caller;
 use Chaos::Traffic::Endings;
@@ -28,20 +32,31 @@ use Chaos::Traffic::Writers;
 use Lockfence::Processes qw(stop_process);
 use Lockfence::Wait qw(wait_until);
 
+my $PYTHON = $ENV{LOCKFENCE_PYTHON} || '/usr/bin/python3';
+my %PROGRAM = (
+	threads => [ $PYTHON, qw(test/chaos/library_client.py threads) ],
+	asyncio => [ $PYTHON, qw(test/chaos/library_client.py asyncio) ],
+	node => [qw(node --no-warnings test/chaos/library_client.mjs)]);
+
 sub new
 {
 	my ($class, %options) = @_;
 	my %workloads;
-	for my $workload (map { "Chaos::Traffic::$_"->workloads } qw(Endings Leases Places Runs Scenes Sets Shared Writers))
+	my @libraries =
+	  map { +{ name => $_, program => $PROGRAM{$_}, clients => 2, through_pooler => 1, needs => 'libraries' } } keys %PROGRAM;
+	for my $workload (@libraries,
+		map { "Chaos::Traffic::$_"->workloads } qw(Endings Leases Places Runs Scenes Sets Shared Writers))
 	{
 		my $timeout = $workload->{stalls} ? $options{patience} : 1;
 		my %defaults = (sessions => 1, needs => 'sql', settings => ["lockfence.timeout=${timeout}s"]);
-		$workloads{"$workload->{name}$_"} = { %defaults, %{$workload} } for 1 .. $workload->{clients} // 1;
+		$workloads{"$workload->{name}$_"} = { %defaults, %{$workload}, $_ > 1 ? (through_pooler => 0) : () }
+		  for 1 .. $workload->{clients} // 1;
 	}
 	return bless {
 		%options,
 		workloads => \%workloads,
 		rounds => "$options{directory}/rounds",
+		poolers => { map { $_->name => Chaos::Pooler->new($_, $options{directory})->start } $options{cluster}->nodes },
 		pids => {},
 		launches => 0,
 	}, $class;
@@ -54,6 +69,7 @@ sub clients
 	return @clients;
 }
 
+sub pooler { my ($self, $node) = @_; return $self->{poolers}{ $node->name } }
 sub writer_ttl { return Chaos::Traffic::Writers::ttl() }
 
 # Starts the clients that have this need. A file of its name tells the others that it is met.
@@ -64,6 +80,21 @@ sub start
 	write_file("$self->{rounds}/$need", '>', '');
 	$self->_launch($_) for grep { $self->{workloads}{$_}{needs} eq $need } sort keys %{ $self->{workloads} };
 	return;
+}
+
+# The planted system's functions lack columns that the libraries read.
+sub start_this_version
+{
+	my ($self) = @_;
+	$self->start($_) for 'this version', $self->{system} eq 'lockfence' ? 'libraries' : ();
+	return;
+}
+
+# What the libraries' programs have written to standard error, such as an exception that nobody handled.
+sub complaints
+{
+	my ($self) = @_;
+	return map { read_file($_) || () } glob "'$self->{directory}'/*.stderr";
 }
 
 # The link "primary" tells clients where to connect.
@@ -79,6 +110,7 @@ sub stop
 {
 	my ($self) = @_;
 	$self->_kill($_) for keys %{ $self->{pids} };
+	$_->stop for values %{ $self->{poolers} };
 	remove_tree($self->{rounds});
 	unlink "$self->{directory}/primary";
 	return;
@@ -173,9 +205,10 @@ sub _be_client
 {
 	my ($self, $client, $launch, $parent) = @_;
 	my $workload = $self->{workloads}{$client};
+	return $self->_be_program($client, $launch) if $workload->{program};
 	srand $self->{seed} + 104_729 * $launch;
 
-	# Fifty clients must not starve the process that injects and repairs the faults.
+	# Sixty clients must not starve the process that injects and repairs the faults.
 	POSIX::nice(10);
 	Chaos::Traffic::Caller::count_notices();
 	my @callers = map {
@@ -183,6 +216,7 @@ sub _be_client
 			%{$self}{qw(directory rounds cluster patience)},
 			name => "$client.$launch$_",
 			parent => $parent,
+			poolers => $workload->{through_pooler} && $self->{poolers},
 			settings => $workload->{settings})
 	} (qw(a b c))[ 0 .. $workload->{sessions} - 1 ];
 	my $rounds = IO::File->new("$self->{rounds}/$client", '>>') or die "cannot count rounds: $!\n";
@@ -193,6 +227,23 @@ sub _be_client
 		syswrite $rounds, '.';
 	}
 	return;
+}
+
+# library_client.py describes the arguments.
+sub _be_program
+{
+	my ($self, $client, $launch) = @_;
+	my $workload = $self->{workloads}{$client};
+	my @nodes = $self->{cluster}->nodes;
+	my $host = ($workload->{through_pooler} ? $self->pooler($nodes[0]) : $nodes[0])->host;
+	local $ENV{PYTHONPATH} = 'clients/python';
+
+	# Linux shares the processors out by session. Among the other clients, a program might never get started.
+	POSIX::setsid();
+	open STDOUT, '>>', "$self->{rounds}/$client" or die "cannot count rounds: $!\n";
+	open STDERR, '>>', "$self->{directory}/$client.stderr" or die "cannot keep errors: $!\n";
+	exec @{ $workload->{program} }, $self->{directory}, $client, $launch, $host, map { $_->port } @nodes
+	  or die "cannot run $workload->{program}[0]: $!\n";
 }
 
 1;

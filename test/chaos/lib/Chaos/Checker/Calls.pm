@@ -12,6 +12,7 @@
 #
 # An enqueue that was refused for an earlier withdrawal has the kind "refused".
 # A fail is a release, which may have a detail and a delay.
+# A library's block is an acquire, and its transaction a write.
 package Chaos::Checker::Calls;
 
 use strict;
@@ -33,6 +34,8 @@ my %NARROW = (
 	withdraw => \&_narrow_withdrawal,
 	renew_all => \&_narrow_list,
 	release_all => \&_narrow_list,
+	(map { $_ => \&_narrow_run } qw(hold once lead share_out)),
+	transaction => sub { my ($call) = @_; $call->{kind} = 'write' },
 	fail => sub { my ($call) = @_; $call->{kind} = 'release' },
 	watch => sub { my ($call) = @_; $call->{token} = $call->{value} if $call->{outcome} eq 'ok' });
 

@@ -24,6 +24,7 @@ sub check_runs
 			dones => [ grep { $_->{outcome} eq 'no' && ($_->{done} || $_->{value} eq 'LF005') } @{$calls} ]);
 		_check_committed_once(\%run, $_, $verdict) for grep { $_->{outcome} eq 'ok' && $_->{times} } @{ $run{commits} };
 		_check_done(\%run, $_, $verdict) for @{ $run{dones} };
+		_check_job(\%run, $_, $verdict) for grep { $_->{kind} eq 'job' && $_->{outcome} ne 'unknown' } @{$calls};
 		_check_granted(\%run, $_, $verdict)
 		  for grep { $_->{kind} eq 'acquire' && $_->{outcome} eq 'ok' } @effective;
 	}
@@ -56,6 +57,19 @@ sub _check_done
 	return $verdict->violation('once',
 		$forget ? 'a forgotten run was said to be done' : 'a run was said to be done before it was',
 		$forget // (), $done);
+}
+
+# A job that is looked at has one run, which nobody forgets.
+sub _check_job
+{
+	my ($run, $job, $verdict) = @_;
+	my @possible = (
+		(any { $_->{start} < $job->{end} } @{ $run->{commits} }) ? $job->{run} : (),
+		(any { $_->{outcome} eq 'ok' && $_->{end} < $job->{start} } @{ $run->{commits} }) ? () : 'none');
+	$verdict->judged('jobs');
+	$verdict->violation('jobs', 'a job is missing, or has the wrong last run', @{ $run->{commits} }, $job)
+	  if !any { $_ eq $job->{value} } @possible;
+	return;
 }
 
 # By guarantee 8, a commit under a lower token came before the grant. LF005 is

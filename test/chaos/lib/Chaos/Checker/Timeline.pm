@@ -58,6 +58,7 @@ sub overlapping
 }
 
 # Those of the calls that went to a node while a window of that kind was open on it.
+# A library does not say which node it called.
 sub calls_during
 {
 	my ($self, $kind, $calls) = @_;
@@ -68,7 +69,7 @@ sub calls_during
 		shift @windows while @windows && $windows[0]{end} < $call->{start};
 		last if !@windows;
 		next if $windows[0]{start} > $call->{end};
-		push @found, $call if any { $_->{start} <= $call->{end} && $_->{node} eq $call->{node} } @windows;
+		push @found, $call if any { $_->{start} <= $call->{end} && ($call->{library} || $_->{node} eq $call->{node}) } @windows;
 	}
 	return @found;
 }

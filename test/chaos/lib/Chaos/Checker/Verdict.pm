@@ -24,6 +24,7 @@ my @PROMISES = (
 	grace => 'a lease outlives an outage, and only that',
 	once => "a run's work commits exactly once",
 	attempts => 'they agree with runs and with the clients',
+	jobs => 'they show the last completed run',
 	history => 'each end is there once, with its reason',
 	delay => 'nobody gets in before it ends',
 	withdraw => 'no orphan, and no reported grant is ended',
@@ -32,7 +33,8 @@ my %DESCRIPTION = @PROMISES;
 
 # A service that refuses everything breaks no guarantee, so these must succeed.
 my @VITAL_KINDS = qw(acquire renew release guard write acquire_all acquire_any renew_all
-  release_all acquire_shared acquire_once complete finish fail forget watch enqueue withdraw);
+  release_all acquire_shared acquire_once complete finish fail forget watch enqueue withdraw prune
+  hold once lead share_out transaction);
 my $MIN_SUCCESS_SHARE = 0.25;
 
 my $MAX_FAULTS_SHOWN = 4;

@@ -15,6 +15,7 @@ our @EXPORT_OK = qw(some_backend keeper cancel_all);
 
 my $CLIENTS = q{backend_type = 'client backend' AND pid <> pg_backend_pid()};
 my @CLOCK_STEPS = (3600, -3600, 2, -2);
+my $PAST_A_LIBRARY_LEASE = 1.5;
 
 sub kinds
 {
@@ -26,7 +27,10 @@ sub kinds
 		{ name => 'terminate-keeper', weight => 6, inject => \&_terminate_keeper, needs_lockfence => 1 },
 		{ name => 'step-clock', weight => 6, inject => \&_step_clock },
 		{ name => 'freeze-standby', weight => 4, inject => \&_freeze_standby },
-		{ name => 'cut-off-standby', weight => 4, inject => \&_cut_off_standby });
+		{ name => 'cut-off-standby', weight => 4, inject => \&_cut_off_standby },
+		{ name => 'kill-pooler', weight => 2, inject => \&_kill_pooler },
+		{ name => 'pause-pooler', weight => 2, inject => \&_pause_pooler },
+		{ name => 'pause-library', weight => 4, inject => \&_pause_library, needs_libraries => 1 });
 }
 
 sub some_backend
@@ -70,6 +74,38 @@ sub _pause_holder
 	return $faults->repair_later(
 		holder => 2 * $traffic->writer_ttl,
 		sub { $traffic->signal($client, 'CONT') });
+}
+
+sub _pause_library
+{
+	my ($faults, $choice) = @_;
+	my $traffic = $faults->traffic;
+	$faults->repair('library', 'pooler');
+	my $client = _choose(
+		$faults->cluster->primary, $choice, 'a library holds a lock',
+		q{SELECT holder FROM lockfence.grants WHERE name ~ '^library-(led|shard)' ORDER BY name});
+	$traffic->signal($client, 'STOP');
+	return $faults->repair_later(library => $PAST_A_LIBRARY_LEASE, sub { $traffic->signal($client, 'CONT') });
+}
+
+sub _kill_pooler
+{
+	my ($faults) = @_;
+	my $pooler = $faults->traffic->pooler($faults->cluster->primary);
+	$faults->repair('pooler');
+	$pooler->stop;
+	return $faults->repair_later(pooler => 0.2, sub { $pooler->start });
+}
+
+# The signals USR1 and USR2 are PgBouncer's PAUSE and RESUME.
+sub _pause_pooler
+{
+	my ($faults, $choice) = @_;
+	my $pooler = $faults->traffic->pooler($faults->cluster->primary);
+	my ($pause, $resume) = $choice % 2 ? qw(STOP CONT) : qw(USR1 USR2);
+	$faults->repair('pooler');
+	$pooler->signal($pause);
+	return $faults->repair_later(pooler => $PAST_A_LIBRARY_LEASE, sub { $pooler->signal($resume) });
 }
 
 sub _kill_client

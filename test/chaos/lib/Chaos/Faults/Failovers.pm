@@ -5,10 +5,11 @@ package Chaos::Faults::Failovers;
 use strict;
 use warnings FATAL => 'all';
 
-use Chaos::Faults::Outages qw(isolate_primary provoke cut_power);
+use Chaos::Faults::Outages qw(isolate_primary provoke cut_power reconfigure);
 use Chaos::System qw(nap);
-use Lockfence::Cluster qw(insist);
+use Lockfence::Cluster qw(ask insist);
 use Lockfence::Release qw(install_release);
+use Lockfence::Wait qw(wait_until);
 
 # Where in its WAL segment a diverging primary stops writing.
 my $DIVERGED_OFFSET = 900_000;
@@ -21,6 +22,7 @@ sub kinds
 		{ name => 'depose-primary', inject => \&_depose_primary },
 		{ name => 'power-cut-and-fail-over', inject => \&_fail_over_after_power_cut },
 		{ name => 'promote-lagging-standby', inject => \&_promote_lagging_standby },
+		{ name => 'promote-asynchronous-standby', inject => \&_promote_asynchronous_standby },
 		{ name => 'rejoin-diverged-primary', inject => \&_rejoin_diverged_primary });
 }
 
@@ -74,17 +76,33 @@ sub _depose_primary
 	return $cluster->rejoin($old);
 }
 
-# An unsound failover: what the other standby alone has confirmed is lost.
-sub _promote_lagging_standby
+sub _promote_asynchronous_standby
 {
 	my ($faults, $choice) = @_;
+	my $primary = $faults->cluster->primary;
+	my $count_asynchronous =
+	  q{SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming' AND sync_state = 'async'};
+	return _promote_lagging_standby(
+		$faults, $choice,
+		sub {
+			reconfigure($primary, q{SET synchronous_standby_names = ''});
+			wait_until('both standbys are asynchronous', sub { (ask($primary, $count_asynchronous) // 0) == 2 });
+		});
+}
+
+# An unsound failover: what the other standby alone has confirmed is lost, and that is one grant at least.
+sub _promote_lagging_standby
+{
+	my ($faults, $choice, $prepare) = @_;
 	my $cluster = $faults->cluster;
 	my $old = $cluster->primary;
 	my ($lagging, $other) = ($cluster->standbys)[ $choice % 2, 1 - $choice % 2 ];
 	$faults->repair('standby');
 	my $fall_behind = sub {
 		$cluster->catch_up($lagging);
+		$prepare->() if $prepare;
 		$cluster->cut_off($lagging);
+		$faults->await_service;
 		nap(0.3);
 		$cluster->kill_nodes($old, $other);
 	};
@@ -137,6 +155,8 @@ sub _upgrade
 	my ($faults) = @_;
 	my $cluster = $faults->cluster;
 	my $old = $cluster->primary;
+	my $version = insist($old, q{SELECT extversion FROM pg_extension WHERE extname = 'lockfence'});
+	die "the upgrade begins from $version\n" if $version ne '1.1.0';
 	install_release('current');
 	nap(0.5);
 	for my $standby ($cluster->standbys)
@@ -151,7 +171,7 @@ sub _upgrade
 			insist($cluster->primary, 'ALTER EXTENSION lockfence UPDATE');
 		});
 	$cluster->rejoin($old);
-	$faults->traffic->start('this version');
+	$faults->traffic->start_this_version;
 	return $faults->traffic->await_rounds(1);
 }
 

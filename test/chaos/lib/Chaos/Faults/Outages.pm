@@ -15,7 +15,7 @@ use Lockfence::Cluster qw(ask insist);
 use Lockfence::Session;
 use Lockfence::Wait qw(wait_until);
 
-our @EXPORT_OK = qw(isolate_primary provoke cut_power);
+our @EXPORT_OK = qw(isolate_primary provoke cut_power reconfigure);
 
 # With the time without a quorum that follows, longer than the lease of a holder with grace.
 my $DOWN_SECONDS = 1.2;
@@ -142,7 +142,7 @@ sub _cut_and_restore_power
 	return _restart($faults, sub { cut_power($faults); $cluster->start($cluster->nodes) });
 }
 
-# The primary goes back to a copy of itself, on the same timeline, and must still
+# The primary goes back to its disk as a crash left it, on the same timeline, and must still
 # give higher tokens. That takes a record of the counter by a clock that was right.
 sub _restore_snapshot
 {
@@ -153,11 +153,12 @@ sub _restore_snapshot
 	$faults->repair_all;
 	_kill_primary($faults);
 	my $go_on = sub {
-		system_or_bail(qw(pg_basebackup --no-sync --no-manifest --checkpoint=fast),
-			'--dbname=' . $primary->connstr, "--pgdata=$snapshot");
+		$cluster->kill_nodes($primary);
+		system_or_bail(qw(cp -a), $primary->data_dir, $snapshot);
 
-		# The snapshot covers the tokens that this keeper has reserved. The next one goes past them.
-		insist($primary, $END_KEEPER);
+		# The start takes the counter past the tokens that the snapshot has reserved.
+		$cluster->start($primary);
+		$cluster->await_streaming($cluster->standbys);
 		$faults->await_service;
 		nap(0.3);
 		$cluster->kill_nodes($cluster->nodes);
@@ -231,9 +232,9 @@ sub _drop_synchronous_names
 	my ($faults) = @_;
 	my $primary = $faults->cluster->primary;
 	isolate_primary($faults);
-	_reconfigure($primary, q{SET synchronous_standby_names = ''});
+	reconfigure($primary, q{SET synchronous_standby_names = ''});
 	go_without_quorum($faults);
-	_reconfigure($primary, 'RESET synchronous_standby_names');
+	reconfigure($primary, 'RESET synchronous_standby_names');
 
 	# Until commits wait again, a failover could lose a client's table writes.
 	wait_until('commits wait for a standby', sub { _commit_waits($primary) });
@@ -249,7 +250,7 @@ sub _commit_waits
 		$committer->pid);
 }
 
-sub _reconfigure
+sub reconfigure
 {
 	my ($node, $change) = @_;
 	insist($node, $_) for "ALTER SYSTEM $change", 'SELECT pg_reload_conf()';

@@ -2,7 +2,8 @@
 # the history.
 #
 # Lock calls reconnect by themselves. Statements on tables never do, so that
-# what a client read and what it then writes always belong to one server.
+# what a client read and what it then writes always belong to one server. A pooler
+# may change the server unseen, so fenced counters do not go through one.
 package Chaos::Traffic::Caller;
 
 use strict;
@@ -98,16 +99,26 @@ sub ensure_connected
 		POSIX::_exit(1) if getppid != $self->{parent};
 		$self->{node} = readlink "$self->{directory}/primary";
 		$self->{origin} = "node=$self->{node} by=$self->{name}/" . ++$self->{connections};
-		my ($node) = grep { $_->name eq $self->{node} } $self->{cluster}->nodes;
-		$self->{session} = eval {
-			Lockfence::Session->new(
-				$node,
-				connect_timeout => 10,
-				target_session_attrs => 'read-write',
-				options => join(' ', map { "-c$_" } @{ $self->{settings} }))->keep_statements;
-		} or nap(0.1 + rand 0.1);
+		$self->{session} = eval { $self->_connect } or nap(0.1 + rand 0.1);
 	}
 	return;
+}
+
+# A pooler keeps neither settings nor prepared statements, and accepts a connection whatever the state of its node.
+sub _connect
+{
+	my ($self) = @_;
+	if ($self->{poolers})
+	{
+		my $session = Lockfence::Session->new($self->{poolers}{ $self->{node} }, connect_timeout => 10);
+		return $session->outcome('SELECT pg_is_in_recovery()') eq 'f' && $session;
+	}
+	my ($node) = grep { $_->name eq $self->{node} } $self->{cluster}->nodes;
+	return Lockfence::Session->new(
+		$node,
+		connect_timeout => 10,
+		target_session_attrs => 'read-write',
+		options => join(' ', map { "-c$_" } @{ $self->{settings} }))->keep_statements;
 }
 
 # Some clients stay with a deposed primary, and some leave it.

@@ -10,7 +10,7 @@ use Chaos::System qw(nap one_of);
 my $GRACE = 6;
 
 # As policies.sql has it.
-my $DELAY = 0.1;
+my $DELAY = 0.3;
 
 sub workloads
 {

@@ -19,9 +19,9 @@ sub workloads
 	return (
 		{ name => 'churner', clients => 2, round => \&_churn },
 		{ name => 'hasty-churner', clients => 2, round => \&_churn, @hasty },
-		{ name => 'queuer', clients => 2, round => \&_queue_up },
+		{ name => 'queuer', clients => 2, through_pooler => 1, round => \&_queue_up },
 		{ name => 'hasty-queuer', round => \&_queue_up, @hasty },
-		{ name => 'leader', round => \&_lead },
+		{ name => 'leader', through_pooler => 1, round => \&_lead },
 		{ name => 'hasty-leader', round => \&_lead, @hasty },
 		{ name => 'volatile', round => \&_churn_volatile, @hasty },
 		{ name => 'observer', round => \&_observe, @hasty });

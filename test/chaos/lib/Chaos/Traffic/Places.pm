@@ -20,7 +20,7 @@ sub workloads
 	return map { +{ %{$_}, needs => 'this version' } } (
 		{ name => 'gatherer', sessions => 2, round => \&_ask_for_many },
 		{ name => 'line', sessions => 3, round => \&_stand_in_line },
-		{ name => 'withdrawer', clients => 2, sessions => 3, round => \&_race_a_withdrawal },
+		{ name => 'withdrawer', clients => 2, through_pooler => 1, sessions => 3, round => \&_race_a_withdrawal },
 		{ name => 'deserter', round => \&_leave_dead_waiters });
 }
 

@@ -23,7 +23,7 @@ sub workloads
 {
 	return map { +{ needs => 'extension', %{$_} } } (
 		{ name => 'wrapper', round => \&_try_until_done, needs => 'this version' },
-		{ name => 'runner', clients => 3, round => \&_race },
+		{ name => 'runner', clients => 3, through_pooler => 1, round => \&_race },
 		{ name => 'rerunner', round => \&_forget_and_repeat });
 }
 
@@ -43,7 +43,7 @@ sub _forget_and_repeat
 	my ($lock, $run) = ('repeated-' . $caller->new_label, one_of(1, 2));
 	for (1 .. 4)
 	{
-		next if _run_once($caller, $lock, $run, wait => 0.5) || $caller->was_unknown;
+		next if _run_once($caller, $lock, $run, wait => 0.5, ttl => 2) || $caller->was_unknown;
 		_forget($caller, $lock, $run);
 		last;
 	}
@@ -60,9 +60,20 @@ sub _try_until_done
 	{
 		my $token = $caller->acquire($lock, function => 'acquire_once', run => $run, ttl => 10, wait => 0.5);
 		last if !$token || $token eq 'done';
-		_wrap($caller, $lock, $run, $token, 0.1);
+		_wrap($caller, $lock, $run, $token, pause => 0.1, delay => 0.4, share_finished => 0.5);
 	}
+	_look_at_job($caller, $lock, $run) if rand() < 0.3;
 	return nap(0.02);
+}
+
+# The promise is rolled back, since only so many jobs can be expected.
+sub _look_at_job
+{
+	my ($caller, $lock, $run) = @_;
+	$caller->call(job => $lock, { run => $run },
+		q{SELECT coalesce(last_run, 'none') FROM lockfence.jobs WHERE name = $1}, $lock)
+	  if $caller->execute('BEGIN') && $caller->execute(q{SELECT lockfence.expect_run($1, '1 day')}, $lock);
+	return $caller->roll_back;
 }
 
 # Returns whether the lock was granted.
@@ -70,11 +81,11 @@ sub _run_once
 {
 	my ($caller, $lock, $run, %facts) = @_;
 	my $is_wrapped = $caller->has_this_version && rand() < 0.3;
-	my $token = $caller->acquire($lock, %facts, function => 'acquire_once', run => $run, ttl => $TTL);
+	my $token = $caller->acquire($lock, ttl => $TTL, %facts, function => 'acquire_once', run => $run);
 	return 0 if !$token || $token eq 'done';
 	if ($is_wrapped)
 	{
-		_wrap($caller, $lock, $run, $token, 0);
+		_wrap($caller, $lock, $run, $token, pause => 0, delay => 0.05, share_finished => 0.8);
 		return 1;
 	}
 
@@ -87,12 +98,12 @@ sub _run_once
 # As a wrapper does, which cannot tell whether its work called complete, or rolled back.
 sub _wrap
 {
-	my ($caller, $lock, $run, $token, $pause) = @_;
+	my ($caller, $lock, $run, $token, %habits) = @_;
 	_work($caller, $lock, $run, $token, 0.5) if rand() < 0.6;
-	nap($pause);
-	my $is_finished = rand() < 0.8 && _finish($caller, $lock, $run, $token);
+	nap($habits{pause});
+	my $is_finished = rand() < $habits{share_finished} && _finish($caller, $lock, $run, $token);
 	if ($is_finished && rand() < 0.9) { $caller->release($lock, $token) }
-	else { _fail($caller, $lock, $run, $token) }
+	else { _fail($caller, $lock, $run, $token, one_of(undef, $habits{delay})) }
 	return rand() < 0.1 && _finish($caller, $lock, $run, $token);
 }
 
@@ -112,8 +123,8 @@ sub _finish
 
 sub _fail
 {
-	my ($caller, $lock, $run, $token) = @_;
-	my ($detail, $delay) = (one_of(undef, $caller->new_label, $caller->new_label), one_of(undef, 0.05));
+	my ($caller, $lock, $run, $token, $delay) = @_;
+	my $detail = one_of(undef, $caller->new_label, $caller->new_label);
 	$caller->ensure_connected;
 	return $caller->call(fail => $lock, { token => $token, detail => $detail, delay => $delay },
 		'SELECT nullif(lockfence.fail($1, $2, $3, $4, $5), false)', $lock, $run, $token, $detail, $delay);

@@ -24,7 +24,8 @@ sub workloads
 		'late-update' => \&_update_after_next_read,
 		'late-insert' => \&_insert_after_next_insert,
 		'handoff' => \&_hand_off);
-	return map { +{ name => $_, sessions => 2, stalls => !/\Alate-/, round => $rounds{$_} } } keys %rounds;
+	return { name => 'pruner', round => \&_prune_between_writes, needs => 'this version' },
+	  map { +{ name => $_, sessions => 2, stalls => !/\Alate-/, round => $rounds{$_} } } keys %rounds;
 }
 
 sub _stall_after_lock_call
@@ -98,6 +99,31 @@ sub _insert_after_next_insert
 	add_entry($holder, $stale);
 	$successor->release('ledger', $fresh);
 	return nap(0.3);
+}
+
+# Pruning must neither let a stale write in, nor shut out a live holder whose key has no mark yet.
+sub _prune_between_writes
+{
+	my ($caller) = @_;
+	my ($spared, $pruned) = map { 'pruned-' . $caller->new_label } 1 .. 2;
+	my $live = $caller->acquire($spared, ttl => 5) or return;
+	my $stale = $caller->acquire($pruned, ttl => 0.01) or return;
+	my $fresh = $caller->acquire($pruned, ttl => 0.01, wait => 1) or return;
+	my $write = sub {
+		my ($lock, $token) = @_;
+		$caller->call(write => $lock, { fenced => 1, token => $token },
+			'INSERT INTO pruned VALUES ($1, $2) RETURNING true', $lock, $token);
+	};
+	my $prune = sub { $caller->call(prune => $pruned, {}, q{SELECT lockfence.prune_marks('pruned', $1)}, @_) };
+
+	$write->($pruned, $fresh);
+	nap(0.02);
+	$prune->(undef);
+	$write->($spared, $live);
+	$prune->($fresh + 1);
+	$write->($pruned, $stale);
+	$caller->release($spared, $live);
+	return nap(0.05);
 }
 
 # The holder releases with a waiter in the queue, and at once asks again.

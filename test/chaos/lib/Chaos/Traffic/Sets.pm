@@ -76,7 +76,8 @@ sub _ask_for_a_partly_held_set
 	my @names = map { 'partial-' . $holder->new_label } 1 .. 4;
 	my $held = _take($holder, [ $names[1] ], function => 'acquire_all', ttl => 0.1);
 	_ask_of_all($holder, 'renew_all', $held, ttl => 5);
-	$rival->acquire(join(',', @names), function => 'acquire_all', ttl => 5);
+	my $whole = $rival->acquire(join(',', @names), function => 'acquire_all', ttl => 5);
+	$held = { map { $_ => $whole } @names } if $whole;
 	my $chosen = $rival->acquire(join(',', @names), function => 'acquire_any', count => 2, ttl => 5);
 	nap(0.15);
 	$rival->acquire($names[1], ttl => 0.1);

@@ -10,7 +10,7 @@ use Chaos::Traffic::Writers qw(count_under_lock);
 sub workloads
 {
 	return map { +{ %{$_}, needs => 'extension' } } (
-		{ name => 'reader', clients => 2, round => \&_read },
+		{ name => 'reader', clients => 2, through_pooler => 1, round => \&_read },
 		{ name => 'writer-shared', round => \&_write },
 		{ name => 'semaphore', clients => 3, round => \&_take_a_slot },
 		{ name => 'full-semaphore', round => \&_fill_a_semaphore },

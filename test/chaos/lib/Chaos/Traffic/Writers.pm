@@ -31,7 +31,8 @@ sub workloads
 		$rounds{$style} = sub { count_under_lock(@_, $style, "$style-" . int rand $keys) };
 	}
 	return { name => 'straggler', round => \&_write_until_refused },
-	  map { +{ name => "writer-$_", clients => 2, round => $rounds{$_} } } keys %rounds;
+	  map { +{ name => "writer-$_", clients => 2, round => $rounds{$_}, through_pooler => $_ eq 'guarded' || $_ eq 'ledger' } }
+	  keys %rounds;
 }
 
 # A holder's handle on one counter.
