@@ -11,6 +11,7 @@ package Chaos::History;
 
 use strict;
 use warnings FATAL => 'all';
+use feature 'state';
 
 use Exporter qw(import);
 use IO::File;
@@ -80,11 +81,18 @@ sub read_lines
 	return;
 }
 
+# Reads only what has been added since the last time.
 sub count_calls
 {
 	my ($directory) = @_;
-	my $count = 0;
-	$count += read_file($_) =~ tr/\n// for glob "'$directory'/client.*";
+	state %bytes_read;
+	state $count = 0;
+	for my $path (map { glob "'$directory'/$_.*" } qw(client library))
+	{
+		my $added = read_file($path, $bytes_read{$path});
+		$bytes_read{$path} += length $added;
+		$count += $added =~ tr/\n//;
+	}
 	return $count;
 }
 

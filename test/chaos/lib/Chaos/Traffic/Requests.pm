@@ -10,7 +10,6 @@ use strict;
 use warnings FATAL => 'all';
 
 use Exporter qw(import);
-use JSON::PP qw(encode_json);
 
 use Chaos::System qw(nap one_of);
 use Lockfence::Wait qw(now);
@@ -25,25 +24,24 @@ my $ENQUEUE = q{
 	FROM lockfence.enqueue($1::jsonb, $2) WITH ORDINALITY ORDER BY ordinality};
 my $WITHDRAW = q{SELECT CASE WHEN withdrawn THEN 'withdrawn' ELSE token::text END FROM lockfence.withdraw($1)};
 
+# No text here needs escaping, and JSON::PP would cost more than the call.
 sub _fields
 {
 	my ($request) = @_;
-	return {
-		id => $request->{request},
-		holder => $request->{holder} // $request->{request},
-		names => [ split /,/, $request->{lock} ],
-		map({ $_ => 0 + $request->{$_} } grep { $request->{$_} } qw(ttl count max_holders)),
-		$request->{run} ? (run => "$request->{run}") : (),
-		$request->{shared} ? (shared => \1) : (),
-		$request->{volatile} ? (durable => \0) : (),
-		$request->{last_try} ? (queue => \0) : (),
-	};
+	return join ',',
+	  sprintf('"id":"%s","holder":"%s","names":["%s"]',
+		$request->{request}, $request->{holder} // $request->{request}, $request->{lock} =~ s/,/","/gr),
+	  map({ qq{"$_":$request->{$_}} } grep { $request->{$_} } qw(ttl count max_holders)),
+	  $request->{run} ? qq{"run":"$request->{run}"} : (),
+	  $request->{shared} ? '"shared":true' : (),
+	  $request->{volatile} ? '"durable":false' : (),
+	  $request->{last_try} ? '"queue":false' : ();
 }
 
 sub _as_json
 {
 	my @requests = @_;
-	return encode_json([ map { _fields($_) } @requests ]);
+	return '[' . join(',', map { '{' . _fields($_) . '}' } @requests) . ']';
 }
 
 sub start_enqueue
