@@ -31,7 +31,8 @@ chaos:
 bench:
 	@$(NEED) test/packages/test test/bench/packages
 	@$(NODE_LIBRARY)
-	@$(STAGE) --with-git test/bench/run $(ARGS)
+	@mkdir -p tmp_check/output
+	@$(STAGE) --with-git test/bench/run $(ARGS) 8>>tmp_check/output/bench.md
 
 test-patroni:
 	@$(NEED) test/packages/test test/patroni/packages

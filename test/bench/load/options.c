@@ -11,13 +11,15 @@
 #include "protocol.h"
 
 static const char usage[] =
-	"usage: load --postgres CONNINFO | --redis PORT [--replicas N] | --zookeeper HOST:PORT\n"
+	"usage: load --postgres CONNINFO | --etcd PORT | --redis PORT [--replicas N]\n"
+	"  | --zookeeper HOST:PORT\n"
 	"  [--acquire CALL | --enqueue CALL] [--work CALL] [--release CALL] [--repeat CALL]\n"
 	"  [--names own|shared|unique|serial] [--connections N [--gather N]]\n"
 	"  [--clients N] [--batch N] [--sets N] [--count N] [--handoffs] [--yield]";
 
 static const struct option known_options[] = {
 	{"postgres", required_argument, NULL, 'P'},
+	{"etcd", required_argument, NULL, 'E'},
 	{"redis", required_argument, NULL, 'R'},
 	{"zookeeper", required_argument, NULL, 'Z'},
 	{"replicas", required_argument, NULL, 'w'},
@@ -72,6 +74,10 @@ set_option(Options *options, int letter, const char *value)
 	{
 		case 'P':
 			options->protocol = &postgres_protocol;
+			options->address = value;
+			break;
+		case 'E':
+			options->protocol = &etcd_protocol;
 			options->address = value;
 			break;
 		case 'R':

@@ -20,6 +20,7 @@ typedef struct Protocol
 } Protocol;
 
 extern const Protocol postgres_protocol;
+extern const Protocol etcd_protocol;
 extern const Protocol redis_protocol;
 extern const Protocol zookeeper_protocol;
 

@@ -42,6 +42,16 @@ on_queue_created(int code, const char *path, const void *data)
 	((Connection *) data)->has_queue = true;
 }
 
+/* A lost connection ends the program: the library would wait a minute before it made another. */
+static void
+process(zhandle_t *handle, int events)
+{
+	int code = zookeeper_process(handle, events);
+
+	if (code != ZNOTHING)
+		check(code);
+}
+
 static void
 drive_library(Line *line, zhandle_t *handle)
 {
@@ -53,8 +63,8 @@ drive_library(Line *line, zhandle_t *handle)
 	socket = (struct pollfd){line->socket, POLLIN | (interest & ZOOKEEPER_WRITE ? POLLOUT : 0), 0};
 	if (poll(&socket, 1, -1) < 0)
 		err(EXIT_FAILURE, "poll");
-	zookeeper_process(handle, (socket.revents & POLLIN ? ZOOKEEPER_READ : 0) |
-								  (socket.revents & POLLOUT ? ZOOKEEPER_WRITE : 0));
+	process(handle, (socket.revents & POLLIN ? ZOOKEEPER_READ : 0) |
+						(socket.revents & POLLOUT ? ZOOKEEPER_WRITE : 0));
 }
 
 static void
@@ -180,10 +190,8 @@ static bool
 zookeeper_receive(Line *line)
 {
 	const Connection *connection = line->connection;
-	int code = zookeeper_process(connection->handle, ZOOKEEPER_READ);
 
-	if (code != ZNOTHING)
-		check(code);
+	process(connection->handle, ZOOKEEPER_READ);
 	return line->callers[line->count - 1]->reply != REPLY_INCOMPLETE;
 }
 

@@ -4,10 +4,10 @@ package Bench::Bystanders;
 use strict;
 use warnings;
 
-use Bench::Format qw(whole milliseconds table);
+use Bench::Deadline qw(attempt_case);
+use Bench::Format   qw(whole milliseconds);
 use Bench::Postgres;
 use Bench::Tools qw(progress);
-use Carp         qw(croak);
 use List::Util   qw(pairkeys);
 use Lockfence::Bystander;
 use Lockfence::Disk;
@@ -16,9 +16,6 @@ use Lockfence::Disturbances
 use POSIX qw(ceil);
 
 my $REST_SECONDS = 2;
-my $MOST_SECONDS = 30;
-
-my %VERSION = (lockfence => 'lockfence', previous => 'lockfence 1.1.0');
 
 # Each is measured at its size, and at ten times that.
 my @ROWS = (
@@ -65,19 +62,6 @@ sub row_names {
 	return pairkeys @ROWS;
 }
 
-# The disturbance's result, or nothing if it takes too long.
-sub within_limit {
-	my ($disturb) = @_;
-	my $is_late;
-	local $SIG{ALRM} = sub { $is_late = 1; die "too long\n" };
-
-	alarm $MOST_SECONDS;
-	my $result = eval { $disturb->() };
-	alarm 0;
-	croak $@ if !$result && !$is_late;
-	return $result;
-}
-
 sub describe_bystander {
 	my ($summary) = @_;
 	return join ', ', milliseconds($summary->{slowest}),
@@ -87,20 +71,18 @@ sub describe_bystander {
 
 sub describe_disturber {
 	my ($result) = @_;
-	return "unfinished after $MOST_SECONDS s" if !$result;
-
 	my $errors = $result->{errors} // {};
+
 	return join ', ', (map { "$_->[0] " . milliseconds($_->[1]) . ' ms' } @{ $result->{costs} // [] }),
 	  map { whole($errors->{$_}) . " got $_" } sort keys %{$errors};
 }
 
 sub measure {
-	my ($row, $size, $side, $options) = @_;
+	my ($row, $size, $options) = @_;
 	my $needs  = $row->{needs} // q{};
 	my %server = (
-		nodes  => 1,
-		bindir => $side eq 'previous' ? Bench::Postgres::previous_release() : undef,
-		set    => [ $needs eq 'connections' ? 'max_connections = ' . ($size + 20) : (), @{ $options->{set} } ],
+		nodes => 1,
+		set   => [ $needs eq 'connections' ? 'max_connections = ' . ($size + 20) : (), @{ $options->{set} } ],
 	);
 	my $start    = sub { Bench::Postgres->start(%server) };
 	my $disk     = $needs eq 'disk' ? Lockfence::Disk->new : undef;
@@ -112,35 +94,32 @@ sub measure {
 	my $at_rest = $bystander->stop;
 
 	$bystander = Lockfence::Bystander->start($postgres);
-	my $result    = within_limit($disturb);
+	my $result    = $disturb->();
 	my $disturbed = $bystander->stop;
 
-	undef $disturb;
-	$postgres->stop;
-	return (describe_bystander($at_rest), describe_bystander($disturbed), describe_disturber($result));
+	return [ describe_bystander($at_rest), describe_bystander($disturbed), describe_disturber($result) ];
 }
 
-# The table, or nothing if the options choose none of its rows.
 sub run {
-	my ($options) = @_;
-	my %row       = @ROWS;
-	my @sides     = grep { $options->{nodes}{1} && $options->{sides}{$_} } qw(lockfence previous);
-	my @lines;
+	my ($report, $options) = @_;
+	my %row = @ROWS;
 
+	return if !($options->{nodes}{1} && $options->{sides}{lockfence});
+	$report->add_table(qw(Bystanders Disturbance Size), 'At rest, ms', 'Meanwhile, ms', 'The disturber');
 	for my $name (grep { $options->{rows}{$_} } row_names()) {
 		my $title = $row{$name}{title};
 
 		for my $size (map { ceil($_ * $row{$name}{size} * $options->{scale}) } 1, 10) {
-			for my $side (@sides) {
-				my @cells = (whole($size), $VERSION{$side}, measure($row{$name}, $size, $side, $options));
+			my $cells = attempt_case("$name of size $size", $options, sub { measure($row{$name}, $size, $options) });
+			my @cells = (whole($size), @{ $cells // ['failed'] });
 
-				progress(join ' | ', $name, @cells);
-				push @lines, [ $title, @cells ];
-				$title = q{};
-			}
+			progress(join ' | ', $name, @cells);
+			$report->add_lines([ $title, @cells ]);
+			$report->save;
+			$title = q{};
 		}
 	}
-	return @lines ? table([ qw(Disturbance Size Side), 'At rest, ms', 'Meanwhile, ms', 'The disturber' ], @lines) : undef;
+	return;
 }
 
 1;

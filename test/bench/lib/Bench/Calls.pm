@@ -23,6 +23,8 @@ my %REDIS = (
 	release => redis_if_held(q{redis.call('DEL', key)}),
 );
 
+my %ETCD = (acquire => 'create', renew => 'keep-alive', release => 'delete');
+
 my %LOCKFENCE = (
 	acquire => "SELECT lockfence.acquire(\$1, \$2, $TTL)",
 	renew   => 'SELECT lockfence.renew($1, $2)',
@@ -35,6 +37,13 @@ my %SQL = (
 	acquire => "SELECT lease_acquire(\$1, \$2, $TTL)",
 	renew   => "SELECT lease_renew(\$1, \$2, $TTL)",
 	release => 'SELECT lease_release($1, $2)',
+);
+
+my $RENEWED   = "greatest(expires_at, now() + $TTL)";
+my %SQL_BATCH = (
+	acquire => "SELECT lease_acquire_all(\$1, \$2, $TTL)",
+	renew   => sql_if_held($RENEWED,       'ANY ($1::text[])'),
+	release => sql_if_held(q{'-infinity'}, 'ANY ($1::text[])'),
 );
 
 my $ENQUEUE = 'SELECT id, state, token, retry_in FROM lockfence.enqueue';
@@ -63,14 +72,11 @@ my %CALLS = (
 
 	# Without the yield, a client would often retake its own lock, which is no handoff.
 	sql_waiting => { %SQL, acquire => "SELECT lease_poll(\$1, \$2, $TTL)", yield => undef },
-	sql_batch   => {
-		acquire => "SELECT lease_acquire_all(\$1, \$2, $TTL)",
-		renew   => sql_if_held(
-			"greatest(expires_at, now() + $TTL) FROM unnest(\$1::text[]) AS wanted", 'wanted'),
+	sql_batch   => \%SQL_BATCH,
 
-		# With ever new tokens, a join would be planned as if one row had the token.
-		release => sql_if_held(q{'-infinity'}, 'ANY ($1::text[])'),
-	},
+	# A join can be faster, but is quadratic if it is planned as if one row had the token.
+	sql_batch_join =>
+	  { %SQL_BATCH, renew => sql_if_held("$RENEWED FROM unnest(\$1::text[]) AS wanted", 'wanted') },
 	sql_gathered => {
 		enqueue => <<~'SQL',
 			WITH wanted AS (
@@ -104,6 +110,10 @@ my %CALLS = (
 		release => redis_if_held(
 			q{redis.call('DEL', key, 'released') redis.call('LPUSH', 'released', '1')})
 	},
+	etcd              => \%ETCD,
+	etcd_batch        => \%ETCD,
+	etcd_waiting      => { %ETCD, acquire => 'queue' },
+	etcd_service      => { %ETCD, acquire => 'lock' },
 	zookeeper         => { acquire => 'create', release => 'delete' },
 	zookeeper_waiting => { acquire => 'queue',  release => 'delete' },
 );

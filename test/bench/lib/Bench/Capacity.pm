@@ -4,8 +4,9 @@ package Bench::Capacity;
 use strict;
 use warnings;
 
-use Bench::Calls  qw(cycling renewing);
-use Bench::Format qw(whole milliseconds megabytes ratio_with_spread table);
+use Bench::Calls    qw(cycling renewing);
+use Bench::Deadline qw(attempt_case);
+use Bench::Format   qw(whole milliseconds megabytes ratio_with_spread);
 use Bench::Load;
 use Bench::Postgres;
 use Bench::Tools qw(process_figure cpu_seconds now progress interleave);
@@ -247,25 +248,32 @@ sub idle {
 	];
 }
 
-# The table, or nothing if the options choose none of its rows.
+sub measure {
+	my ($row, $options) = @_;
+	my @settings = (@{ $row->{set} // [] }, @{ $options->{set} });
+	my $postgres = Bench::Postgres->start(nodes => $options->{nodes}, set => \@settings);
+
+	return [ $row->{measure}->($postgres, $options) ];
+}
+
 sub run {
-	my ($options) = @_;
+	my ($report, $options) = @_;
 	my %row = @ROWS;
-	my @lines;
 
-	for my $row (map { $row{$_} } grep { $options->{rows}{$_} } row_names()) {
-		for my $nodes (grep { $options->{nodes}{$_} } @{ $row->{nodes} // [1] }) {
-			my @settings = (@{ $row->{set} // [] }, @{ $options->{set} });
-			my $postgres = Bench::Postgres->start(nodes => $nodes, set => \@settings);
+	return if !$options->{sides}{lockfence};
+	$report->add_table(qw(Capacity Case Measured));
+	for my $name (grep { $options->{rows}{$_} } row_names()) {
+		for my $nodes (grep { $options->{nodes}{$_} } @{ $row{$name}{nodes} // [1] }) {
+			my $what  = "$name on $nodes";
+			my $lines = attempt_case($what, $options, sub { measure($row{$name}, { %{$options}, nodes => $nodes }) })
+			  // [ [ $what, 'failed' ] ];
 
-			for my $line ($row->{measure}->($postgres, { %{$options}, nodes => $nodes })) {
-				progress(join ': ', @{$line});
-				push @lines, $line;
-			}
-			$postgres->stop;
+			progress(join ': ', @{$_}) for @{$lines};
+			$report->add_lines(@{$lines});
+			$report->save;
 		}
 	}
-	return @lines ? table([qw(Case Measured)], @lines) : undef;
+	return;
 }
 
 1;

@@ -1,4 +1,4 @@
-# Figures and tables as they stand in the manual.
+# Figures as they stand in the manual.
 package Bench::Format;
 
 use strict;
@@ -7,7 +7,7 @@ use warnings;
 use Bench::Tools qw(quantile);
 use Exporter     qw(import);
 
-our @EXPORT_OK = qw(whole milliseconds megabytes ratio_with_spread table);
+our @EXPORT_OK = qw(whole milliseconds megabytes ratio_with_spread);
 
 sub whole {
 	my ($number) = @_;
@@ -29,13 +29,6 @@ sub megabytes {
 sub ratio_with_spread {
 	my (@ratios) = @_;
 	return sprintf '%.2f× (%.2f–%.2f)', map { quantile($_, @ratios) } 0.5, 0.25, 0.75;
-}
-
-sub table {
-	my ($headings, @rows) = @_;
-	my $line = sub { return '| ' . join(' | ', @_) . " |\n" };
-	return join q{}, $line->(@{$headings}), '|---' x @{$headings} . "|\n",
-	  map { $line->(@{$_}) } @rows;
 }
 
 1;

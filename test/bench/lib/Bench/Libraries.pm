@@ -5,22 +5,18 @@ package Bench::Libraries;
 use strict;
 use warnings;
 
-use Cwd     qw(abs_path);
-use FindBin qw($RealBin);
+use Bench::Tools qw($HOME);
+use Cwd          qw(abs_path);
 
 my $TASKS = 200;
 my $POOL  = 10;
 
-# So many seconds may pass before a driver answers, beyond the length of its measurement.
-my $PATIENCE = 60;
-
 sub row {
 	my ($name, $title, @command) = @_;
-	my %driver = (command => \@command, patience => $PATIENCE);
 	return {
 		name   => $name,
 		title  => "$title, $TASKS tasks, own locks (cycles)",
-		load   => { tasks => $TASKS, %driver },
+		load   => { tasks => $TASKS, command => \@command },
 		length => 3,
 		sides  => [
 			{ name => 'lockfence', title => 'the library',                  load => {} },
@@ -32,14 +28,14 @@ sub row {
 sub rows {
 	my @python = (
 		'env',
-		'PYTHONPATH=' . abs_path("$RealBin/../../clients/python"),
+		'PYTHONPATH=' . abs_path("$HOME/../../clients/python"),
 		$ENV{LOCKFENCE_PYTHON} // '/usr/bin/python3',
-		"$RealBin/libraries/load.py"
+		"$HOME/libraries/load.py"
 	);
 	return (
 		row('threads', 'Python threads', @python, 'threads'),
 		row('asyncio', 'Python asyncio', @python, 'asyncio'),
-		row('node',    'Node.js',        'node',  "$RealBin/libraries/load.mjs"),
+		row('node',    'Node.js',        'node',  "$HOME/libraries/load.mjs"),
 	);
 }
 

@@ -5,12 +5,13 @@ use strict;
 use warnings;
 use feature qw(state);
 
-use Bench::Tools qw(output_of);
+use Bench::Tools qw(output_of $HOME);
 use Carp         qw(croak);
 use File::Temp   qw(tempdir);
-use FindBin      qw($RealBin);
 use IPC::Open2   qw(open2);
-use POSIX        qw(ceil);
+
+# Writing to a driver that has died must be an error, and not the end of the benchmark.
+$SIG{PIPE} = sub { };
 
 sub build_driver {
 	my $program = tempdir(CLEANUP => 1) . '/load';
@@ -21,23 +22,23 @@ sub build_driver {
 
 	output_of(
 		qw(cc -O2 -D_GNU_SOURCE -pthread),
-		"-I$include", glob("$RealBin/load/*.c"),
-		"-L$lib",     "-Wl,-rpath,$lib", qw(-lpq -lhiredis -lzookeeper_st -lm -o), $program
+		"-I$include", glob("$HOME/load/*.c"),
+		"-L$lib",     "-Wl,-rpath,$lib", qw(-lpq -lhiredis -lzookeeper_st -lnghttp2 -lm -o), $program
 	);
 	return $program;
 }
 
 sub c_driver {
-	state $program = build_driver();
-	return $program;
+	state $program;
+	return $program //= build_driver();
 }
 
-# The option "command" starts another driver than the one in C.  With "patience", the driver may be
-# so many seconds late.  All other options are the driver's; one without a value is a flag.
+# The option "command" starts another driver than the one in C.  All other options are the driver's;
+# one without a value is a flag.
 sub start {
 	my ($class, %option) = @_;
 	my @command   = @{ delete $option{command} // [ c_driver() ] };
-	my $self      = bless { batch => $option{batch} // 1, patience => delete $option{patience} }, $class;
+	my $self      = bless { batch => $option{batch} // 1 }, $class;
 	my @arguments = map { defined $option{$_} ? "--$_=$option{$_}" : "--$_" } sort keys %option;
 
 	$self->{pid} = open2($self->{output}, $self->{input}, @command, @arguments);
@@ -45,30 +46,14 @@ sub start {
 	return $self;
 }
 
-# Returns what $wait does, unless the driver is too late.
-sub await_driver {
-	my ($self, $wait) = @_;
-	return $wait->() if !$self->{patience};
-
-	local $SIG{ALRM} = sub {
-		kill 'KILL', $self->{pid};
-		croak "the load driver is more than $self->{patience} s late";
-	};
-	alarm ceil($self->{patience} + ($self->{seconds} // 0));
-	my $result = $wait->();
-	alarm 0;
-	return $result;
-}
-
 sub read_line {
 	my ($self) = @_;
-	return $self->await_driver(sub { scalar readline $self->{output} }) // croak 'the load driver failed';
+	return readline($self->{output}) // croak 'the load driver failed';
 }
 
 # Starts a measurement.  With no seconds, the option "count" ends it.
 sub begin {
 	my ($self, $seconds) = @_;
-	$self->{seconds} = $seconds;
 	say { $self->{input} } $seconds // 0 or croak 'the load driver failed';
 	return $self;
 }
@@ -94,8 +79,17 @@ sub measure {
 sub stop {
 	my ($self) = @_;
 	close $self->{input} or croak "close: $!";
-	$self->await_driver(sub { waitpid $self->{pid}, 0 });
+	waitpid $self->{pid}, 0;
+	delete $self->{pid};
 	croak 'the load driver failed' if $?;
+	return;
+}
+
+sub DESTROY {
+	my ($self) = @_;
+	local $? = 0;
+
+	waitpid $self->{pid}, 0 if $self->{pid} && kill 'KILL', $self->{pid};
 	return;
 }
 

@@ -5,15 +5,18 @@ package Bench::Postgres;
 use strict;
 use warnings;
 use feature qw(state);
+use parent  qw(Bench::Server);
 
-use Bench::Tools qw(output_of read_file append_file free_ports wait_until);
+use Bench::Tools qw(output_of read_file append_file free_ports now wait_until);
 use Carp         qw(croak);
 use DBI;
-use File::Path qw(remove_tree);
 use File::Temp qw(tempdir);
 use Lockfence::Session;
 
 my $PREVIOUS_RELEASE = 'ae53d68';
+
+# After half of this, a postmaster kills the processes that have not obeyed it.
+my $STOP_SECONDS = 10;
 
 # Checkpoints are kept out of the measurements.
 my @SETTINGS = (
@@ -30,7 +33,8 @@ my @SETTINGS = (
 
 # Builds lockfence 1.1.0 into a PostgreSQL of its own, and returns that one's bindir.
 sub previous_release {
-	state $bindir = do {
+	state $bindir;
+	return $bindir //= do {
 		my $directory = tempdir('previous.XXXX', TMPDIR => 1);
 		output_of(qw(git archive --prefix=source/ -o), "$directory/tar", $PREVIOUS_RELEASE);
 		output_of('tar', '-xf', "$directory/tar", '-C', $directory);
@@ -38,15 +42,15 @@ sub previous_release {
 			"$directory/source", "PG_CONFIG=$ENV{PG_CONFIG}", "DESTDIR=$directory/root");
 		output_of('test/scripts/private-postgresql', "$directory/root");
 	};
-	return $bindir;
 }
 
 # Options: nodes (1 or 3), set (lines for postgresql.conf), and bindir if not the stage's.
 sub start {
 	my ($class, %option)        = @_;
 	my ($port,  @standby_ports) = free_ports($option{nodes});
-	my $self = bless { directory => tempdir('pg.XXXX', TMPDIR => 1), port => $port }, $class;
+	my $self = $class->new('pg');
 
+	$self->{port}          = $port;
 	$self->{standby_ports} = \@standby_ports;
 	$self->{pg_ctl}        = $option{bindir} ? "$option{bindir}/pg_ctl" : 'pg_ctl';
 	$self->initialise(@SETTINGS, @{ $option{set} });
@@ -78,10 +82,10 @@ sub initialise {
 
 sub control {
 	my ($self, $node, @arguments) = @_;
-	my $data = "$self->{directory}/$node";
+	my $log = $self->log_of($node);
 
-	eval { output_of($self->{pg_ctl}, '-D', $data, '-l', "$data.log", '-t', 600, @arguments); 1 }
-	  or croak $@, read_file("$data.log");
+	eval { output_of($self->{pg_ctl}, '-D', "$self->{directory}/$node", '-l', $log, '-t', 600, @arguments); 1 }
+	  or croak $@, read_file($log);
 	return;
 }
 
@@ -89,7 +93,6 @@ sub start_node {
 	my ($self, $node, $port) = @_;
 	append_file("$self->{directory}/$node/postgresql.conf", "port = $port\ncluster_name = $node\n");
 	$self->control($node, 'start');
-	push @{ $self->{nodes} }, $node;
 	return;
 }
 
@@ -141,20 +144,22 @@ sub session {
 sub sql {
 	my ($self, $sql, $database, $port) = @_;
 	my @place     = ($database // 'postgres', $port // $self->{port});
-	my $session   = $self->{sessions}{"@place"} //= $self->new_session(@place);
+	my $session   = delete $self->{sessions}{"@place"} // $self->new_session(@place);
 	my $statement = $session->prepare($sql, { pg_direct => 1 });
 
+	# A session whose statement is interrupted is not used again.
 	$statement->execute;
+	$self->{sessions}{"@place"} = $session;
 	return $statement->{NUM_OF_FIELDS} ? $statement->fetchall_arrayref->[0][0] : undef;
 }
 
 sub wait_for {
 	my ($self, @query) = @_;
-	return wait_until($query[0], sub { $self->sql(@query) });
+	return wait_until(sub { $self->sql(@query) });
 }
 
-# So that no side pays for replaying another's work.
-sub await_standbys {
+# Waits until the standbys have replayed everything.
+sub settle {
 	my ($self) = @_;
 	my $position = $self->sql('SELECT pg_current_wal_flush_lsn()');
 
@@ -188,13 +193,15 @@ sub restart {
 	return;
 }
 
+# An immediate shutdown, as by pg_ctl, which would wait in vain for a server that is frozen.
 sub stop {
 	my ($self) = @_;
+	my @postmasters = map { read_file($_) =~ /\A(\d+)/ } grep { -e } glob "$self->{directory}/*/postmaster.pid";
+	my $deadline    = now() + $STOP_SECONDS;
+
+	kill $_, @postmasters for qw(QUIT CONT);
 	delete $self->{sessions};
-	for my $node (@{ $self->{nodes} }) {
-		$self->control($node, qw(stop -m immediate));
-	}
-	remove_tree($self->{directory});
+	wait_until(sub { now() > $deadline || !grep { -e "/proc/$_/cwd" } @postmasters });
 	return;
 }
 

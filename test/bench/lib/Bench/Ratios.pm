@@ -4,81 +4,149 @@ package Bench::Ratios;
 use strict;
 use warnings;
 
-use Bench::Format qw(whole milliseconds ratio_with_spread table);
+use Bench::Deadline qw(attempt);
+use Bench::Etcd;
+use Bench::Format qw(whole milliseconds ratio_with_spread);
 use Bench::Load;
 use Bench::Postgres;
 use Bench::Redis;
-use Bench::Tools qw(read_file progress quantile interleave);
+use Bench::Tools qw(read_file progress quantile interleave $HOME);
 use Bench::ZooKeeper;
-use FindBin qw($RealBin);
-use POSIX   qw(ceil);
+use List::Util qw(first reduce uniq);
+use POSIX      qw(ceil);
+
+# For starting a server and filling its tables, in multiples of --patience.
+my $START_PATIENCE = 3;
+
+# A server that has failed to start so often in a row is not waited for again.
+my $MOST_STARTS = 2;
 
 sub start_postgres {
 	my (%option) = @_;
 	my $postgres = Bench::Postgres->start(%option);
 	$postgres->add_database('lease');
-	$postgres->sql(read_file("$RealBin/peers.sql"), 'lease');
+	$postgres->sql(read_file("$HOME/peers.sql"), 'lease');
 	return $postgres;
 }
 
 my %START = (
 	postgres  => \&start_postgres,
 	previous  => sub { Bench::Postgres->start(@_, bindir => Bench::Postgres::previous_release()) },
+	etcd      => sub { Bench::Etcd->start(@_) },
 	redis     => sub { Bench::Redis->start(@_) },
 	zookeeper => sub { Bench::ZooKeeper->start(@_) },
 );
 
+sub server_of {
+	my ($servers, $kind, $options) = @_;
+	my $slot = $servers->{$kind} //= { starts => 0 };
+
+	if (!$slot->{running}) {
+		die "its server did not start\n" if $slot->{starts}++ >= $MOST_STARTS;
+		$slot->{running} = $START{$kind}->(%{$options});
+		$slot->{starts}  = 0;
+	}
+	return $slot->{running};
+}
+
 sub run_statements {
 	my ($side, $key) = @_;
-	$side->{running}->sql($_, $side->{database}) for @{ $side->{$key} // [] };
+	return if !$side->{$key};
+	$side->{running}->sql($_, $side->{database}) for @{ $side->{$key} };
+	$side->{running}->settle;
 	return;
 }
 
-# Returns the side with its server and its load driver.
+# Gives the side its server and its load driver.
 sub start_side {
-	my ($servers, $row, $side, $options) = @_;
-	my $kind    = $side->{server} // 'postgres';
-	my $server  = $servers->{$kind} //= $START{$kind}->(%{$options});
-	my %started = (%{$side}, running => $server);
+	my ($side, $servers, $row, $options) = @_;
+	my $server = $side->{running} = server_of($servers, $side->{server}, $options);
 
 	$server->add_database($side->{database}) if $side->{database};
-	run_statements(\%started, 'set_up');
-	$started{driver} = Bench::Load->start($server->load_options($side->{database}),
-		%{ $row->{load} }, %{ $side->{load} });
-	return \%started;
+	run_statements($side, 'set_up');
+	$side->{driver} =
+	  Bench::Load->start($server->load_options($side->{database}), %{ $row->{load} }, %{ $side->{load} });
+	return 1;
 }
 
 sub measure {
-	my ($servers, $side, $seconds) = @_;
+	my ($side, $seconds) = @_;
 
 	run_statements($side, 'before_round');
-	$_->await_standbys for map { $servers->{$_} // () } qw(postgres previous);
-	return $side->{driver}->measure($seconds);
+	my $result = $side->{driver}->measure($seconds);
+	$side->{running}->settle;
+	return $result;
 }
 
-# For each side, its rate, its p99, and the first side's rate over its own.
+sub stop_side {
+	my ($side) = @_;
+	$side->{driver}->stop;
+	return 1;
+}
+
+# Calls the function with the side and the arguments.  A side that fails takes no further steps.
+sub step {
+	my ($side, $seconds, $function, @arguments) = @_;
+	my $result = !$side->{failed} && attempt($side->{what}, $seconds, sub { $function->($side, @arguments) });
+
+	@{$side}{qw(failed driver)} = (1, undef) if !$result;
+	return $result;
+}
+
+sub median {
+	my ($side, $figure) = @_;
+	return quantile(0.5, map { $_->{$figure} } @{ $side->{rounds} });
+}
+
+sub titles {
+	my ($row) = @_;
+	return uniq map { $_->{title} } @{ $row->{sides} };
+}
+
+# If one of the ways has failed, it is not known which is the fastest.
+sub fastest {
+	my ($title, @sides) = @_;
+	my @ways = grep { $_->{title} eq $title } @sides;
+
+	return (first { $_->{failed} } @ways) // reduce { median($a, 'rate') >= median($b, 'rate') ? $a : $b } @ways;
+}
+
+# The side's rate, its p99, and the first side's rate over its own.
+sub cells {
+	my ($row, $side, $first) = @_;
+	return ('failed', q{}, q{}) if $side->{failed};
+
+	my @rounds = @{ $side->{rounds} };
+	return (
+		whole(median($side, 'rate') * ($row->{operation_size} // 1)),
+		milliseconds(median($side, 'p99')),
+		$side == $first || $first->{failed}
+		? q{}
+		: ratio_with_spread(map { $first->{rounds}[$_]{rate} / $rounds[$_]{rate} } keys @rounds),
+	);
+}
+
+# Returns the cells for each title.
 sub run_row {
 	my ($servers, $row, $options) = @_;
-	my @sides   = map { start_side($servers, $row, $_, $options) } @{ $row->{sides} };
-	my $length  = $row->{length} // 1;
-	my @results = interleave(ceil($options->{rounds} / $length),
-		sub { measure($servers, shift, $options->{seconds} * $length) }, @sides);
-	my @cells;
+	my @sides    = map { +{ server => 'postgres', %{$_} } } @{ $row->{sides} };
+	my $length   = $row->{length} // 1;
+	my $seconds  = $options->{seconds} * $length;
+	my $patience = $options->{patience};
 
-	$_->{driver}->stop for @sides;
-	for my $i (keys @sides) {
-		my @rounds = @{ $results[$i] };
-		my @ratios = map { $results[0][$_]{rate} / $rounds[$_]{rate} } keys @rounds;
-		push @cells,
-		  [
-			whole(quantile(0.5, map { $_->{rate} } @rounds) * ($row->{operation_size} // 1)),
-			milliseconds(quantile(0.5, map { $_->{p99} } @rounds)),
-			$i ? ratio_with_spread(@ratios) : q{},
-		  ];
-		progress(sprintf '%-11s %d  %-30s %9s/s  p99 %5s ms  %s',
-			$row->{name}, $options->{nodes}, $sides[$i]{title}, @{ $cells[-1] });
-	}
-	return @cells;
+	$_->{what} = join ', ', "$row->{name} on $options->{nodes}", $_->{title}, $_->{way} // () for @sides;
+	step($_, $START_PATIENCE * $patience, \&start_side, $servers, $row, $options) for @sides;
+	my @results = interleave(ceil($options->{rounds} / $length),
+		sub { step(shift, $seconds + $patience, \&measure, $seconds) }, @sides);
+	$sides[$_]{rounds} = $results[$_] for keys @sides;
+	step($_, $patience, \&stop_side) for @sides;
+
+	# The server may be to blame, or still hold the side's locks, so the next row gets a new one.
+	delete $servers->{ $_->{server} }{running} for grep { $_->{failed} } @sides;
+
+	my @shown = map { fastest($_, @sides) } titles($row);
+	progress(sprintf '%-56s %9s/s  p99 %5s ms  %s', $_->{what}, cells($row, $_, $shown[0])) for @sides;
+	return map { [ cells($row, $_, $shown[0]) ] } @shown;
 }
 
 sub chosen_rows {
@@ -89,27 +157,27 @@ sub chosen_rows {
 	return grep { $options->{rows}{ $_->{name} } && @{ $_->{sides} } } @rows;
 }
 
-# The table, or nothing if the options choose none of these rows.
 sub run {
-	my ($options, @all_rows) = @_;
-	my @rows     = chosen_rows($options, @all_rows) or return;
-	my @headings = qw(Work Side);
+	my ($report, $title, $options, @all_rows) = @_;
+	my @rows  = chosen_rows($options, @all_rows);
+	my @sizes = sort grep { $options->{nodes}{$_} } keys %{ $options->{nodes} };
 	my %lines;
 
-	for my $row (@rows) {
-		$lines{ $row->{name} } = [ map { [ q{}, $_->{title} ] } @{ $row->{sides} } ];
-		$lines{ $row->{name} }[0][0] = $row->{title};
-	}
-	for my $nodes (sort keys %{ $options->{nodes} }) {
+	$report->add_table($title, qw(Work Side),
+		map { (($_ == 1 ? '1 node' : "$_ nodes") . ': a second', 'p99 ms', 'Ratio') } @sizes);
+	for my $nodes (@sizes) {
 		my %servers;
 		for my $row (@rows) {
 			my @cells = run_row(\%servers, $row, { %{$options}, nodes => $nodes });
-			push @{ $lines{ $row->{name} }[$_] }, @{ $cells[$_] } for keys @cells;
+			my $lines = $lines{ $row->{name} } //= [ map { [ q{}, $_ ] } titles($row) ];
+
+			$lines->[0][0] = $row->{title};
+			push @{ $lines->[$_] }, @{ $cells[$_] } for keys @cells;
+			$report->add_lines(@{$lines}) if $nodes == $sizes[0];
+			$report->save;
 		}
-		$_->stop for values %servers;
-		push @headings, ($nodes == 1 ? '1 node' : "$nodes nodes") . ': a second', 'p99 ms', 'Ratio';
 	}
-	return table(\@headings, map { @{ $lines{ $_->{name} } } } @rows);
+	return;
 }
 
 1;

@@ -4,10 +4,10 @@ package Bench::Redis;
 
 use strict;
 use warnings;
+use parent qw(Bench::Server);
 
-use Bench::Tools qw(output_of free_ports start_daemon stop_daemons wait_until);
-use File::Path   qw(remove_tree);
-use File::Temp   qw(tempdir);
+use Bench::Tools qw(output_of free_ports wait_until);
+use IO::Socket::INET;
 
 # Like PostgreSQL's checkpoints, snapshots and rewrites are kept out of the measurements.
 my @SETTINGS = (
@@ -15,20 +15,23 @@ my @SETTINGS = (
 	qw(--auto-aof-rewrite-percentage 0 --repl-diskless-sync-delay 0 --save), q{},
 );
 
+sub version {
+	return output_of(qw(redis-server --version)) =~ /v=([\d.]+)/ ? $1 : undef;
+}
+
 sub start {
 	my ($class, %option)  = @_;
 	my ($port, @replicas) = free_ports($option{nodes});
-	my $directory         = tempdir('redis.XXXX', TMPDIR => 1);
-	my $self = bless { directory => $directory, port => $port, replicas => \@replicas }, $class;
+	my $self = $class->new('redis');
 
+	@{$self}{qw(port replicas)} = ($port, \@replicas);
 	for my $node ($port, @replicas) {
 		my @role = $node == $port ? () : ('--replicaof', '127.0.0.1', $port);
-		push @{ $self->{daemons} },
-		  start_daemon("$directory/$node", 'redis-server', '--port', $node, @SETTINGS, @role);
-		wait_until('Redis starts', sub { eval { info($node) } });
+		$self->start_daemon($node, 'redis-server', '--port', $node, @SETTINGS, @role);
+		wait_until(sub { IO::Socket::INET->new("127.0.0.1:$node") });
 	}
 	for my $replica (@replicas) {
-		wait_until('a Redis replica follows', sub { info($replica) =~ /^master_link_status:up/m });
+		wait_until(sub { info($replica) =~ /^master_link_status:up/m });
 	}
 	return $self;
 }
@@ -41,13 +44,6 @@ sub info {
 sub load_options {
 	my ($self) = @_;
 	return (redis => $self->{port}, replicas => @{ $self->{replicas} } ? 1 : 0);
-}
-
-sub stop {
-	my ($self) = @_;
-	stop_daemons(@{ $self->{daemons} });
-	remove_tree($self->{directory});
-	return;
 }
 
 1;

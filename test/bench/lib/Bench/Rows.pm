@@ -3,6 +3,7 @@
 # A row has a name, a title and options for the load driver.  Its "length" makes its measurements so
 # many times longer and fewer.  Its first side is compared with each of the others.  A side has:
 #   name, title    for --sides, and for the table
+#   way            for sides with one title, of which the table shows the fastest
 #   load           options for the load driver, over those of the row
 #   server         "postgres" unless it says otherwise
 #   database       one of its own, if given
@@ -26,6 +27,7 @@ my $CONNECTIONS   = 3;
 my %PEER = (
 	lockfence => { title => 'lockfence' },
 	previous  => { title => 'lockfence 1.1.0', server => 'previous', calls => 'lockfence' },
+	etcd      => { title => 'etcd',            server => 'etcd' },
 	redis     => { title => 'Redis',           server => 'redis' },
 	zookeeper => { title => 'ZooKeeper',       server => 'zookeeper' },
 	advisory  => { title => 'advisory locks' },
@@ -46,6 +48,11 @@ sub peers {
 	} @names;
 }
 
+sub in_way {
+	my ($way, $side) = @_;
+	return { %{$side}, way => $way };
+}
+
 sub lockfence_side {
 	my ($title, $load, %side) = @_;
 	return { name => 'lockfence', title => $title, load => $load, %side };
@@ -58,7 +65,7 @@ sub own_locks {
 		title  => $clients == 1 ? '1 client (cycles)' : "$clients clients, own locks (cycles)",
 		load   => { clients => $clients },
 		length => $clients > 64 ? 3 : 1,
-		sides  => [ peers(\&cycling, q{}, qw(lockfence sql redis zookeeper), @more_peers) ],
+		sides  => [ peers(\&cycling, q{}, qw(lockfence sql redis etcd zookeeper), @more_peers) ],
 	};
 }
 
@@ -72,72 +79,58 @@ sub gathered {
 	};
 }
 
-# Which is faster, thirds that overlap or one flush for all, depends on the side and on the disk.
+# Which is faster, one flush for all or thirds that overlap, depends on the side and on the disk.
 sub gathered_locks {
 	my ($clients) = @_;
-	my $third = ceil($clients / $CONNECTIONS);
-	my ($lockfence, $sql) = peers(\&cycling, '_gathered', qw(lockfence sql));
-	my ($redis, $zookeeper, $ungathered) = peers(\&cycling, q{}, qw(redis zookeeper lockfence));
+	my @sides = (peers(\&cycling, '_gathered', qw(lockfence sql)), peers(\&cycling, q{}, qw(redis etcd zookeeper)));
+	my %most  = ('all at once' => $clients, 'in thirds' => ceil($clients / $CONNECTIONS));
+	my @ways;
+
+	for my $side (@sides) {
+		my $how = $side->{name} =~ /redis|zookeeper/ ? 'pipelined' : 'gathered';
+		push @ways, map { in_way($_, gathered($side, $how, $most{$_})) } sort keys %most;
+	}
 	return {
 		name   => "gathered$clients",
 		title  => "$clients clients, own locks, three connections (cycles)",
 		load   => { clients => $clients },
 		length => $clients > 64 ? 3 : 1,
-		sides  => [
-			gathered($lockfence, 'gathered',            $clients),
-			gathered($lockfence, 'gathered in thirds',  $third),
-			gathered($redis,     'pipelined',           $clients),
-			gathered($redis,     'pipelined in thirds', $third),
-			gathered($sql,       'gathered',            $clients),
-			gathered($zookeeper, 'pipelined in thirds', $third),
-			map { +{ %{$_}, title => "$_->{title}, a connection each" } } $redis, $ungathered,
-		],
-	};
-}
-
-sub queued_handoffs {
-	my ($name, $title, $side, @peers) = @_;
-	return {
-		name   => $name,
-		title  => "16 queued waiters, $title (handoffs)",
-		load   => { clients => 16, names => 'shared', handoffs => undef },
-		length => 3,
-		sides  => [
-			$side,
-			lockfence_side('lockfence, blocking', { cycling('lockfence_waiting') }),
-			peers(\&cycling, '_waiting', @peers),
-		],
+		sides  => \@ways,
 	};
 }
 
 sub gathered_rows {
-	my ($together, $alone) = map { peers(\&cycling, $_, 'lockfence') } qw(_gathered_queued _queued);
+	my ($together, $alone, $blocking) =
+	  map { peers(\&cycling, $_, 'lockfence') } qw(_gathered_queued _queued _waiting);
 	return (
 		gathered_locks(64),
 		gathered_locks(256),
-		queued_handoffs('queued', 'three connections', gathered($together, 'gathered', 16), qw(sql redis zookeeper)),
-		queued_handoffs('retrying', 'a connection each', { %{$alone}, title => 'lockfence, obeying `retry_in`' }),
+		{
+			name   => 'queued',
+			title  => '16 clients, one lock (handoffs)',
+			load   => { clients => 16, names => 'shared', handoffs => undef },
+			length => 3,
+			sides  => [
+				gathered($together, 'queued on three connections', 16),
+				{ %{$alone},    title => 'lockfence, queued on a connection each' },
+				{ %{$blocking}, title => 'lockfence, blocking' },
+			],
+		},
 	);
 }
 
-sub batches {
-	my ($name, $title, $work) = @_;
-	return {
-		name  => $name,
-		title => $title,
-		load  => { batch => 1000 },
-		sides => [
-			peers($work, '_batch', qw(lockfence sql redis)),
-			lockfence_side('lockfence, 10,000 a call', { $work->('lockfence_batch'), batch => 10_000 }),
-		],
-	};
+# etcd's renewal is not the others' equal, which its figure must not be read without.
+sub keep_alive {
+	my ($variant) = @_;
+	my ($side)    = peers(\&renewing, $variant, 'etcd');
+	return { %{$side}, title => 'etcd, one keep-alive: not synced, not replicated' };
 }
 
 # The attempts are full from the start, so that each new one has an old one trimmed.
-sub run_once {
-	my ($kind, $title, $clients) = @_;
-	my $name  = "$kind$clients";
-	my @sides = map { +{ %{$_}, database => $name } } peers(\&cycling, "_$kind", qw(lockfence previous));
+sub completed_runs {
+	my ($clients) = @_;
+	my $name  = "run$clients";
+	my @sides = map { +{ %{$_}, database => $name } } peers(\&cycling, '_run', qw(lockfence previous));
 	my $fill  = <<~"SQL";
 		INSERT INTO lockfence.ended_attempts (number, token, started_at, ended_at, name, run, holder, outcome)
 		SELECT n, n, now(), now(), 'jobs.billing.shard' || md5(n::text), 'yesterday', 'filler', 'completed'
@@ -147,8 +140,8 @@ sub run_once {
 	$sides[0]{set_up} = [ $fill, 'VACUUM ANALYZE lockfence.ended_attempts' ];
 	return {
 		name  => $name,
-		title => ($clients == 1 ? '1 client' : "$clients clients") . ", $title",
-		load  => { clients => $clients, names => $kind eq 'run' ? 'unique' : 'own' },
+		title => ($clients == 1 ? '1 client' : "$clients clients") . ', `acquire_once` and `complete` (runs)',
+		load  => { clients => $clients, names => 'unique' },
 		sides => \@sides,
 	};
 }
@@ -157,34 +150,48 @@ sub peer_rows {
 	return (
 		own_locks(1,  'previous'),
 		own_locks(16, 'previous'),
-		own_locks(64, 'advisory', 'previous'),
+		own_locks(64, 'advisory'),
 		own_locks(256),
 		{
 			name  => 'handoff',
 			title => '16 clients, one lock (handoffs)',
 			load  => { clients => 16, names => 'shared', handoffs => undef },
-			sides => [ peers(\&cycling, '_waiting', qw(lockfence sql redis zookeeper previous)) ],
+			sides => [
+				peers(\&cycling, '_waiting', qw(lockfence sql redis etcd)),
+				in_way('lock service', peers(\&cycling, '_service', 'etcd')),
+				peers(\&cycling, '_waiting', qw(zookeeper previous)),
+			],
 		},
 		{
 			name  => 'renew',
 			title => '16 clients (renewals)',
 			load  => { clients => 16 },
-			sides => [ peers(\&renewing, q{}, qw(lockfence sql redis previous)) ],
+			sides => [ peers(\&renewing, q{}, qw(lockfence sql redis previous)), keep_alive(q{}) ],
 		},
 		{
 			name  => 'nondurable',
 			title => '16 clients, `durable => false` (cycles)',
 			load  => { clients => 16 },
+			sides => [ peers(\&cycling, '_nondurable', 'lockfence'), peers(\&cycling, q{}, 'advisory') ],
+		},
+		{
+			name  => 'renew_all',
+			title => 'Renew 1,000 a call (locks)',
+			load  => { batch => 1000 },
 			sides => [
-				peers(\&cycling, '_nondurable', 'lockfence'),
-				peers(\&cycling, q{},           'advisory'),
-				peers(\&cycling, '_nondurable', 'previous'),
+				peers(\&renewing, '_batch', qw(lockfence sql redis)),
+				in_way('a join', peers(\&renewing, '_batch_join', 'sql')),
+				keep_alive('_batch'),
 			],
 		},
-		batches('renew_all',   'Renew 1,000 a call (locks)',               \&renewing),
-		batches('acquire_all', 'Acquire and release 1,000 a call (locks)', \&cycling),
-		map({ run_once('once', '`acquire_once` (cycles)', $_) } 1, 16),
-		map({ run_once('run',  'with `complete` (runs)',  $_) } 1, 16),
+		{
+			name  => 'acquire_all',
+			title => 'Acquire and release 1,000 a call (locks)',
+			load  => { batch => 1000 },
+			sides => [ peers(\&cycling, '_batch', qw(lockfence sql redis etcd)) ],
+		},
+		completed_runs(1),
+		completed_runs(16),
 	);
 }
 

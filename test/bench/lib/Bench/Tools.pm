@@ -4,16 +4,19 @@ package Bench::Tools;
 use strict;
 use warnings;
 
-use Carp     qw(croak);
-use Exporter qw(import);
+use Carp           qw(croak);
+use Cwd            qw(abs_path);
+use Exporter       qw(import);
+use File::Basename qw(dirname);
 use IO::Socket::INET;
 use IPC::Run    ();
 use Time::HiRes qw(clock_gettime sleep CLOCK_MONOTONIC);
 
-our @EXPORT_OK = qw(output_of read_file append_file free_ports start_daemon stop_daemons now
-  process_figure cpu_seconds wait_until progress quantile interleave);
+our @EXPORT_OK = qw(output_of read_file append_file free_ports now
+  process_figure cpu_seconds wait_until progress quantile interleave $HOME);
 
-my $PATIENCE = 120;
+# The benchmark's own folder.
+our $HOME = abs_path(dirname(__FILE__) . '/../..');
 
 sub output_of {
 	my (@command) = @_;
@@ -49,21 +52,6 @@ sub free_ports {
 	return map { $_->sockport } @sockets;
 }
 
-# Runs a server in a directory, which is made if need be and gets its log.
-sub start_daemon {
-	my ($directory, @command) = @_;
-	mkdir $directory;
-	return IPC::Run::start(\@command, \undef, '>&', "$directory/log",
-		init => sub { chdir $directory or croak "$directory: $!" });
-}
-
-sub stop_daemons {
-	my (@daemons) = @_;
-	$_->signal('KILL') for @daemons;
-	$_->finish         for @daemons;
-	return;
-}
-
 sub process_figure {
 	my ($pid, $file, $field) = @_;
 	my ($figure) = read_file("/proc/$pid/$file") =~ /^$field:\s*(\d+)/m
@@ -81,13 +69,12 @@ sub now {
 	return clock_gettime(CLOCK_MONOTONIC);
 }
 
+# The attempt that this is part of has the deadline.
 sub wait_until {
-	my ($what, $condition) = @_;
-	my $deadline = now() + $PATIENCE;
-	my $pause    = 0.001;
+	my ($condition) = @_;
+	my $pause = 0.001;
 
 	while (!$condition->()) {
-		croak "timed out: $what" if now() > $deadline;
 		sleep $pause;
 		$pause *= 2 if $pause < 0.1;
 	}

@@ -4,14 +4,15 @@ package Bench::Waiters;
 use strict;
 use warnings;
 
-use Bench::Calls  qw(renewing);
-use Bench::Format qw(whole milliseconds table);
+use Bench::Calls    qw(renewing);
+use Bench::Deadline qw(attempt_case);
+use Bench::Format   qw(whole milliseconds);
 use Bench::Load;
 use Bench::Postgres;
 use Bench::Tools qw(read_file process_figure cpu_seconds now progress);
 use Carp         qw(croak);
 use Digest::MD5  qw(md5_hex);
-use List::Util   qw(max min pairkeys pairvalues sum0);
+use List::Util   qw(max pairkeys pairvalues sum0);
 use POSIX        qw(ceil);
 use Time::HiRes  qw(sleep);
 
@@ -23,13 +24,8 @@ my $PASS_SECONDS = 3;
 # Together they outlast a place that is not kept.
 my $PASSES = 4;
 
-my @CASES = (
-	{ waiters => 10_000,  per_call => 1000 },
-	{ waiters => 100_000, per_call => 1000 },
-	{ waiters => 100_000, per_call => 10_000 },
-	{ waiters => 10_000,  per_call => 1000, own_locks => 1 },
-	{ waiters => 100_000, per_call => 1000, own_locks => 1 },
-);
+my $PER_CALL = 1000;
+my @CASES    = ({ waiters => 10_000 }, { waiters => 100_000 }, { waiters => 100_000, own_locks => 1 });
 
 my $ENQUEUE = q{SELECT count(*), sum(place) FROM lockfence.enqueue($1) WHERE state = 'waiting'};
 
@@ -40,7 +36,7 @@ sub prepare_calls {
 	my @waiters = 1 .. $case->{waiters};
 	my (@calls, %is_held);
 
-	while (my @numbers = splice @waiters, 0, $case->{per_call}) {
+	while (my @numbers = splice @waiters, 0, $PER_CALL) {
 		my @names = map { 'jobs.billing.shard' . md5_hex($case->{own_locks} ? $_ : 0) } @numbers;
 		my @free  = grep { !$is_held{$_}++ } @names;
 		my @requests =
@@ -95,7 +91,8 @@ sub describe_latency {
 }
 
 sub measure {
-	my ($postgres, $case) = @_;
+	my ($case, $options) = @_;
+	my $postgres  = Bench::Postgres->start(nodes => 1, set => $options->{set});
 	my @sessions  = map { $postgres->session->keep_statements } 1 .. $CONNECTIONS;
 	my @calls     = prepare_calls($sessions[0], $case);
 	my $bystander = Bench::Load->start($postgres->load_options, renewing('lockfence'), yield => undef);
@@ -119,45 +116,39 @@ sub measure {
 	my $places = $postgres->sql('SELECT count(*) FROM lockfence.waiters');
 	croak "$case->{waiters} waiters have $places places" if $places != $case->{waiters};
 
-	return (
+	return [
 		describe_latency($at_rest),
 		describe_latency($meanwhile),
 		sprintf('%.1f', 1e6 * $cpu / $case->{waiters}),
 		map { sprintf '%s (%s + %s)', whole($_ + $private), whole($_), whole($private) } $shared, $touched,
-	);
+	];
 }
 
-# The table, or nothing if the options do not choose it.
 sub run {
-	my ($options) = @_;
-	my @lines;
+	my ($report, $options) = @_;
 
 	return if !($options->{rows}{waiters} && $options->{nodes}{1} && $options->{sides}{lockfence});
-	for my $case (@CASES) {
-		my $waiters  = ceil($case->{waiters} * $options->{scale});
-		my $postgres = Bench::Postgres->start(nodes => 1, set => $options->{set});
-
-		push @lines,
-		  [
-			whole($waiters),
-			$case->{own_locks} ? 'a lock each' : 'one lock',
-			whole(min($waiters, $case->{per_call})),
-			measure($postgres, { %{$case}, waiters => $waiters }),
-		  ];
-		progress(join ' | ', 'waiters', @{ $lines[-1] });
-		$postgres->stop;
-	}
-	return table(
-		[
-			'Waiters', 'Waiting for', 'In a call',
-			'A renewal at rest: p50, p99, slowest ms',
-			'Meanwhile',
-			'CPU µs to keep a place',
-			'Bytes a place (shared + keeper)',
-			'Of these, in use',
-		],
-		@lines
+	$report->add_table(
+		'Many waiters',
+		'Waiters', 'Waiting for',
+		'A renewal at rest: p50, p99, slowest ms',
+		'Meanwhile',
+		'CPU µs to keep a place',
+		'Bytes a place (shared + keeper)',
+		'Of these, in use',
 	);
+	for my $case (@CASES) {
+		my $waiters = ceil($case->{waiters} * $options->{scale});
+		my @line    = (whole($waiters), $case->{own_locks} ? 'a lock each' : 'one lock');
+		my $cells   = attempt_case("$line[0] waiters for $line[1]",
+			$options, sub { measure({ %{$case}, waiters => $waiters }, $options) });
+
+		push @line, @{ $cells // ['failed'] };
+		progress(join ' | ', 'waiters', @line);
+		$report->add_lines(\@line);
+		$report->save;
+	}
+	return;
 }
 
 1;
