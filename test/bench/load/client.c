@@ -126,7 +126,7 @@ void
 client_wake(Client *client)
 {
 	const Phase *phase = client->phase;
-	bool time_is_up = monotonic_now() >= phase->until;
+	bool time_is_up = client->begun > 0 && monotonic_now() >= phase->until;
 
 	/* Like a blocked call, a place in the queue is seen through to its grant. */
 	if (client->reply == REPLY_QUEUED || (client->refused && !time_is_up))

@@ -3,7 +3,7 @@
  *
  * It connects and prints an empty line.  Then each line of its input is a number of seconds (0 for
  * no limit), for which it measures; it answers with a line of figures.  A measurement lasts until
- * the last operation that it began has ended.
+ * the last operation that it began has ended, and every client begins at least one.
  *
  * An operation is an acquire followed by a release or, if there is a call to repeat, that call.
  * Acquire and release then happen once for each set, around all the measurements.
