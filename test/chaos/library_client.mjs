@@ -109,7 +109,7 @@ class Application {
                     (await db.query({ text, values, rowMode: "array" })).rows[0][0];
                 if (run === undefined) {
                     facts.count = await ask(READ, lock.name);
-                    await nap(0.02);
+                    await nap(oneOf(0.02, 0.02, TTL));
                     facts.version = await ask(STORE, lock.name, facts.count, lock.token);
                 } else {
                     facts.times = await ask(WORK, lock.name, run);

@@ -153,7 +153,7 @@ class Application:
             async with within(lock.transaction(self.db, complete=run is not None)):
                 if run is None:
                     facts["count"] = await self.ask(READ, lock.name)
-                    await nap(0.02)
+                    await nap(random.choice([0.02, 0.02, TTL]))
                     facts["version"] = await self.ask(STORE, lock.name, facts["count"], lock.token)
                 else:
                     facts["times"] = await self.ask(WORK, lock.name, run)

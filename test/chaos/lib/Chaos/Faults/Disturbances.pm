@@ -76,14 +76,16 @@ sub _pause_holder
 		sub { $traffic->signal($client, 'CONT') });
 }
 
+# Half of the time it is one that may be in a transaction.
 sub _pause_library
 {
 	my ($faults, $choice) = @_;
 	my $traffic = $faults->traffic;
 	$faults->repair('library', 'pooler');
+	my $locks = $choice % 2 ? 'held' : '(led|shard)';
 	my $client = _choose(
-		$faults->cluster->primary, $choice, 'a library holds a lock',
-		q{SELECT holder FROM lockfence.grants WHERE name ~ '^library-(led|shard)' ORDER BY name});
+		$faults->cluster->primary, $choice >> 1, 'a library holds a lock',
+		qq{SELECT holder FROM lockfence.grants WHERE name ~ '^library-$locks' ORDER BY name});
 	$traffic->signal($client, 'STOP');
 	return $faults->repair_later(library => $PAST_A_LIBRARY_LEASE, sub { $traffic->signal($client, 'CONT') });
 }
