@@ -96,7 +96,12 @@ run_of(const Entry *entry)
 static inline bool
 call_names(const SqlCall *call, int name)
 {
-	return memchr(call->names, name, call->count) != NULL;
+	for (int i = 0; i < call->count; i++)
+	{
+		if (call->names[i] == name)
+			return true;
+	}
+	return false;
 }
 
 static inline int

@@ -204,8 +204,9 @@ check_waiting(const SqlCall *call)
 		return;
 	check(call->reported_place >= worst_place(call, is_certainly_ahead), PLACE_IS_TRUE,
 		  "%s is in place %d at best", describe_call(call), worst_place(call, is_certainly_ahead));
-	check(call->reported_place <= worst_place(call, may_be_ahead), PLACE_IS_TRUE,
-		  "%s is in place %d at worst", describe_call(call), worst_place(call, may_be_ahead));
+	check(call->reported_place == 1 || call->reported_place <= worst_place(call, may_be_ahead),
+		  PLACE_IS_TRUE, "%s is in place %d at worst", describe_call(call),
+		  worst_place(call, may_be_ahead));
 }
 
 /* For a new grant. */

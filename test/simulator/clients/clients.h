@@ -223,6 +223,7 @@ extern void call_again(void);
 extern void withdraw_requests(void);
 
 /* sql.c. These raise the errors of the product's functions. */
+extern char *spell(char *buffer, char letter, int number);
 extern const char *lock_name(int name);
 extern Answer sql_call(SqlCall *call);
 extern void sql_visit(const Visit *visit); /* fills in the answer of each request */

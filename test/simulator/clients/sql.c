@@ -37,10 +37,22 @@ typedef enum Manner
 
 static PER_PROCESS FunctionCallInfo arguments;
 
-static char *
+/* With sprintf, this would take a fiftieth of a run. */
+char *
 spell(char *buffer, char letter, int number)
 {
-	sprintf(buffer, "%c%d", letter, number);
+	char *digits = buffer;
+	char *end;
+
+	*digits++ = letter;
+	if (number < 0)
+		*digits++ = '-';
+	end = digits + 1;
+	for (int rest = abs(number); rest >= 10; rest /= 10)
+		end++;
+	*end = '\0';
+	for (int rest = abs(number); end > digits; rest /= 10)
+		*--end = (char) ('0' + rest % 10);
 	return buffer;
 }
 

@@ -76,20 +76,24 @@ MemoryContextReset(MemoryContext context) /* NOLINT(misc-no-recursion) */
 		pfree(dlist_head_element(Chunk, link, chunks) + 1);
 }
 
-void *
-MemoryContextAlloc(MemoryContext context, Size size)
+static void *
+add_chunk(MemoryContext context, Chunk *chunk, Size size)
 {
-	Chunk *chunk = arena_allocate(sizeof(Chunk) + size);
-
 	*chunk = (Chunk){.context = context, .size = size};
 	dlist_push_tail(&((Context *) context)->chunks, &chunk->link);
 	return chunk + 1;
 }
 
 void *
+MemoryContextAlloc(MemoryContext context, Size size)
+{
+	return add_chunk(context, arena_allocate(sizeof(Chunk) + size), size);
+}
+
+void *
 MemoryContextAllocZero(MemoryContext context, Size size)
 {
-	return memset(MemoryContextAlloc(context, size), 0, size);
+	return add_chunk(context, arena_allocate_zeroed(sizeof(Chunk) + size), size);
 }
 
 void *

@@ -10,12 +10,14 @@
 static void
 read_names(Request *request, const SqlCall *call)
 {
+	char buffer[16];
+
 	request->count = call->count + call->padding;
 	request->items = palloc0(request->count * sizeof(RequestItem));
 	for (int i = 0; i < call->count; i++)
 		request->items[i].name = lock_name(call->names[i]);
 	for (int i = 0; i < call->padding; i++)
-		request->items[call->count + i].name = psprintf("n%d", padding_name(call, i));
+		request->items[call->count + i].name = pstrdup(spell(buffer, 'n', padding_name(call, i)));
 }
 
 static void
@@ -29,7 +31,7 @@ read_wish(Arguments *arguments, const SqlCall *call)
 	arguments->wanted = call->form == FORM_ANY ? call->limit : ALL_ITEMS;
 	arguments->keeps_place = !call->is_last_try;
 	if (call->form == FORM_ONCE)
-		sprintf(arguments->run, "r%d", call->run);
+		(void) spell(arguments->run, 'r', call->run);
 }
 
 Requests
@@ -45,8 +47,8 @@ requests_from_json(Datum json, Operation operation)
 		Terms *terms = &request->arguments.terms;
 
 		request_begin(request, operation);
-		sprintf(terms->holder, "a%d", call->attempt->number);
-		sprintf(terms->request_id, "i%d", id_of(call->attempt));
+		(void) spell(terms->holder, 'a', call->attempt->number);
+		(void) spell(terms->request_id, 'i', id_of(call->attempt));
 		all.ids[all.count++] = terms->request_id;
 		read_names(request, call);
 		if (operation == OP_ACQUIRE)

@@ -56,8 +56,8 @@ reuse_oldest(FreeList *list)
 	return block;
 }
 
-void *
-arena_allocate(size_t size)
+static char *
+take_block(size_t size)
 {
 	FreeList *list = &free_lists[class_of(size)];
 	Block *block = (Block *) (arena + used);
@@ -68,13 +68,22 @@ arena_allocate(size_t size)
 		used += (size_t) 1 << class_of(size);
 	check(used <= ARENA_BYTES, NO_LEAK, "the memory is used up");
 	*block = (Block){.size = size, .is_allocated = true};
-	return memset(block + 1, POISON, size + 1);
+	return (char *) (block + 1);
+}
+
+void *
+arena_allocate(size_t size)
+{
+	return memset(take_block(size), POISON, size + 1);
 }
 
 void *
 arena_allocate_zeroed(size_t size)
 {
-	return memset(arena_allocate(size), 0, size);
+	char *memory = take_block(size);
+
+	memory[size] = POISON;
+	return memset(memory, 0, size);
 }
 
 void

@@ -76,7 +76,14 @@ extern void database_recover(void);
 static inline int
 number_in(const char *name)
 {
-	return (int) strtol(name + 1, NULL, 10);
+	int number = 0;
+
+	for (const char *digit = name + 1; *digit != '\0'; digit++)
+	{
+		Assert(*digit >= '0' && *digit <= '9');
+		number = 10 * number + (*digit - '0');
+	}
+	return number;
 }
 
 #endif

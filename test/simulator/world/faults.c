@@ -51,7 +51,7 @@ server_stop(XLogRecPtr kept)
 		if (process->kind == PROCESS_BACKEND)
 			statement_fails(process->session);
 		if (process->kind != PROCESS_OUTSIDE)
-			process->kind = PROCESS_NONE;
+			remove_process(process);
 	}
 	wal_cut(kept);
 	database_recover();

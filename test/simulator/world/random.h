@@ -10,10 +10,28 @@
 
 extern pg_prng_state generator;
 
+static inline uint64
+rotate_left(uint64 bits, int count)
+{
+	return bits << count | bits >> (64 - count);
+}
+
+/* This is pg_prng_uint64, xoroshiro128**, where the compiler can inline it. */
+static inline uint64
+random_bits(void)
+{
+	uint64 first = generator.s0;
+	uint64 both = generator.s1 ^ first;
+
+	generator.s0 = rotate_left(first, 24) ^ both ^ both << 16;
+	generator.s1 = rotate_left(both, 37);
+	return rotate_left(first * 5, 7) * 9;
+}
+
 static inline int64
 between(int64 low, int64 high)
 {
-	return low + (int64) (pg_prng_uint64(&generator) % (uint64) (high - low + 1));
+	return low + (int64) (random_bits() % (uint64) (high - low + 1));
 }
 
 static inline int

@@ -28,6 +28,8 @@ extern char per_process_start[], per_process_end[];
 /* As common symbols, these are not among the variables that are copied for each run. */
 char stacks[MAX_PROCESSES][STACK_BYTES] __attribute__((common, aligned(16)));
 char *pristine_variables __attribute__((common));
+jmp_buf stack_bottoms[MAX_PROCESSES] __attribute__((common));
+bool has_stack_bottom[MAX_PROCESSES] __attribute__((common));
 
 TimestampTz present = START_OF_RUN;
 Process *me;
@@ -43,9 +45,12 @@ static int last_pid;
 static int steps;
 static int steps_to_switch;
 
+/* Later processes on this stack jump here, because setcontext costs system calls. */
 static void
 enter_process(void)
 {
+	has_stack_bottom[me - processes] = true;
+	(void) _setjmp(stack_bottoms[me - processes]);
 	me->has_started = true;
 	me->main();
 	if (me == &processes[0])
@@ -66,21 +71,33 @@ load_variables(void)
 	owner_of_variables = me;
 }
 
+/* Moves the time on to the process that is due first. The loop compiles to no branches. */
+static Process *
+await_next(void)
+{
+	Process *next = &processes[0];
+	TimestampTz earliest = NEVER;
+
+	foreach_process(process)
+	{
+		next = process->wake_at < earliest ? process : next;
+		earliest = Min(earliest, process->wake_at);
+	}
+	present = Max(present, earliest);
+	return next;
+}
+
 static void
-run_next(void)
+switch_to(Process *process)
 {
 	ucontext_t context;
 
-	me = &processes[0];
-	foreach_process(process)
-	{
-		if (process->kind != PROCESS_NONE && process->wake_at < me->wake_at)
-			me = process;
-	}
-	present = Max(present, me->wake_at);
+	me = process;
 	load_variables();
 	if (me->has_started)
 		_longjmp(me->registers, 1);
+	if (has_stack_bottom[me - processes])
+		_longjmp(stack_bottoms[me - processes], 1);
 
 	getcontext(&context);
 	context.uc_stack = (stack_t){.ss_sp = stacks[me - processes], .ss_size = STACK_BYTES};
@@ -96,7 +113,7 @@ run_processes(void (*first)(void))
 		pristine_variables = memcpy(malloc(VARIABLES_BYTES), per_process_start, VARIABLES_BYTES);
 	(void) spawn(PROCESS_OUTSIDE, "run", first);
 	if (_setjmp(after_run) == 0)
-		run_next();
+		switch_to(await_next());
 }
 
 Process *
@@ -123,10 +140,17 @@ spawn(ProcessKind kind, const char *label, void (*main)(void))
 }
 
 void
+remove_process(Process *process)
+{
+	process->kind = PROCESS_NONE;
+	process->wake_at = NEVER;
+}
+
+void
 end_process(void)
 {
-	me->kind = PROCESS_NONE;
-	run_next();
+	remove_process(me);
+	switch_to(await_next());
 	pg_unreachable();
 }
 
@@ -140,13 +164,23 @@ count_processes(ProcessKind kind)
 	return count;
 }
 
+static void
+yield_to(Process *process)
+{
+	if (_setjmp(me->registers) == 0)
+		switch_to(process);
+}
+
 void
 sleep_on(const void *channel, TimestampTz until)
 {
+	Process *next;
+
 	me->channel = channel;
 	me->wake_at = until;
-	if (_setjmp(me->registers) == 0)
-		run_next();
+	next = await_next();
+	if (next != me)
+		yield_to(next);
 	me->channel = NULL;
 	if (me->signals & (SIGNAL_CANCEL | SIGNAL_TERMINATE))
 		InterruptPending = true;
@@ -171,7 +205,8 @@ wake_process(Process *process)
 {
 	TimestampTz soon = present + spread(1, shape.longest_delay);
 
-	process->wake_at = Min(process->wake_at, soon);
+	if (process->kind != PROCESS_NONE)
+		process->wake_at = Min(process->wake_at, soon);
 	process->channel = NULL;
 }
 

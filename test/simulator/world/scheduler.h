@@ -37,7 +37,7 @@ typedef struct Process
 {
 	ProcessKind kind;
 	char label[16];
-	TimestampTz wake_at;
+	TimestampTz wake_at; /* NEVER in a free slot */
 	const void *channel; /* what it sleeps on, or NULL */
 	bool is_interruptible;
 	bool has_started;
@@ -66,6 +66,7 @@ extern int process_slots; /* how many have ever been used */
 extern void run_processes(void (*first)(void));
 
 extern Process *spawn(ProcessKind kind, const char *label, void (*main)(void));
+extern void remove_process(Process *process);
 extern void end_process(void) __attribute__((noreturn));
 extern int count_processes(ProcessKind kind);
 
