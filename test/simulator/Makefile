@@ -23,14 +23,24 @@ CPPFLAGS := -D_GNU_SOURCE -DUSE_ASSERT_CHECKING -Isrc -I. \
 	-isystem $(shell $(PG_CONFIG) --includedir-server) -isystem $(shell $(PG_CONFIG) --includedir)
 $(BUILD)/src/%.o: CPPFLAGS += -Dclock_gettime=simulated_clock_gettime -Dkill=simulated_kill
 
-.PHONY: build run
+.PHONY: build run FORCE
 build: $(BUILD)/simulate
 run: build
 	@exec $(BUILD)/simulate $(ARGS)
 
-$(BUILD)/simulate: $(OBJECTS) $(SCRIPTS)
-	$(CC) $(CFLAGS) -no-pie $(OBJECTS) $(SCRIPTS:%=-T %) -L$(shell $(PG_CONFIG) --pkglibdir) \
+$(BUILD)/simulate: $(OBJECTS) $(BUILD)/commit.o $(SCRIPTS)
+	$(CC) $(CFLAGS) -no-pie $(filter %.o,$^) $(SCRIPTS:%=-T %) -L$(shell $(PG_CONFIG) --pkglibdir) \
 		-L$(shell $(PG_CONFIG) --libdir) -lpgcommon -lpgport -lm -o $@
+
+# The program names its commit, so that the pieces of a long run can be added up.
+COMMIT := $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null || echo unknown)
+$(BUILD)/commit.c: export DEFINITION = const char built_from[] = "$(COMMIT)";
+$(BUILD)/commit.c: FORCE
+	@mkdir -p $(@D)
+	@echo "$$DEFINITION" | cmp -s - $@ || echo "$$DEFINITION" >$@
+
+$(BUILD)/commit.o: $(BUILD)/commit.c
+	$(CC) $(CFLAGS) -c -o $@ $<
 
 $(BUILD)/%.o: %.c $(HERE)/Makefile
 	@mkdir -p $(@D)

@@ -55,6 +55,7 @@ static const char *const check_names[CHECK_COUNT] = {
 };
 
 extern char per_run_start[], per_run_end[];
+extern const char built_from[]; /* the Makefile defines it */
 
 bool tracing;
 
@@ -178,6 +179,7 @@ main(int count, char **arguments)
 	time_t began = time(NULL);
 	long calls = 0;
 	long seed;
+	double rate;
 
 	if (!read_arguments(count, arguments))
 	{
@@ -199,9 +201,10 @@ main(int count, char **arguments)
 		if (seconds_to_run > 0 && time(NULL) - began >= seconds_to_run)
 			last_seed = seed;
 	}
-	printf("Seeds %ld to %ld pass: %ld calls, %.0f a second of processor time.\n", first_seed,
-		   last_seed, calls, (double) calls * CLOCKS_PER_SEC / (double) clock());
+	rate = (double) calls * CLOCKS_PER_SEC / (double) clock();
 	if (first_seed == last_seed)
 		print_trace(first_seed);
+	printf("Seeds %ld to %ld pass at commit %s: %ld calls, %.0f a second of processor time.\n",
+		   first_seed, last_seed, built_from, calls, rate);
 	return 0;
 }
