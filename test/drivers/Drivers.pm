@@ -9,11 +9,11 @@ use Carp           qw(croak);
 use Cwd            qw(getcwd);
 use Exporter       qw(import);
 use File::Basename qw(dirname);
+use File::Find     qw(find);
 use File::Path     qw(make_path);
 use IPC::Run       ();
 use Lockfence::Server;
-use Lockfence::Test         qw(doc_blocks);
-use PostgreSQL::Test::Utils qw(append_to_file);
+use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
 our @EXPORT_OK = qw(
   start_server replaced write_file files_of start finish outcome must_run npm_install $PG_PACKAGE
@@ -55,11 +55,14 @@ sub write_file {
 	return;
 }
 
-# A page's blocks, by the file that the comment on their first line names.
+# The text of each file of an example in docs/examples, by its path in that example.
 sub files_of {
-	my ($page, $language) = @_;
-	return map { (/\A# (\S+)\n/ ? $1 : croak "a block of $page names no file") => $_ }
-	  doc_blocks($page, $language);
+	my ($example) = @_;
+	my $top = "docs/examples/$example";
+	my %files;
+
+	find({ no_chdir => 1, wanted => sub { $files{s{^\Q$top/}{}r} = slurp_file($_) if -f } }, $top);
+	return %files;
 }
 
 sub start {

@@ -9,16 +9,17 @@ use Exporter qw(import);
 use File::Temp;
 use LibraryWorker   qw(check_library_worker);
 use Lockfence::Test qw(doc_block);
+use PostgreSQL::Test::Utils qw(slurp_file);
 
 our @EXPORT_OK = qw(check_python_workers);
 
 my $PAGE   = 'docs/drivers.md';
-my %DJANGO = files_of('docs/django.md', 'python');
+my %DJANGO = files_of('django');
 my $root   = File::Temp->newdir;
 
 my $ONCE = qq{with lockfence.Client() as locks:\n    locks.once("billing", "monday", work)\n};
 
-# One module stands in for the application of docs/django.md, on the table of the other workers.
+# One module stands in for the example application, on the table of the other workers.
 sub django_source {
 	my $job = replaced($DJANGO{'billing/jobs.py'}, 'filter(billed_by="")' => 'all()') =~ s/^from [.].*//gmr;
 
@@ -74,7 +75,7 @@ sub sqlalchemy {
 
 sub sqlalchemy_asyncio {
 	my ($url) = @_;
-	my $source = replaced(doc_block($PAGE, 'python', qr/create_async_engine/), 'postgresql+psycopg://' => $url);
+	my $source = replaced(slurp_file('docs/examples/sqlalchemy_asyncio.py'), 'postgresql+psycopg://' => $url);
 
 	return (
 		hold => $source,

@@ -1,18 +1,16 @@
-# An application lives through docs/django.md from top to bottom, and its test suite fails without
-# each of the page's cures.
+# The application in docs/examples/django goes from no lock to a fenced table, and its test suite
+# fails without each of its precautions.
 use strict;
 use warnings;
 
 use File::Temp;
-use Lockfence::Test         qw(doc_block);
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 use lib 'test/drivers';
 use Drivers qw(:all);
 
-my $PAGE   = 'docs/django.md';
-my %FILES  = files_of($PAGE, 'python');
+my %FILES  = files_of('django');
 my $PYTHON = $ENV{LOCKFENCE_PYTHON};
 my $root   = File::Temp->newdir;
 my $server = start_server();
@@ -50,10 +48,10 @@ sub post {
 	return must_run(posting(@form));
 }
 
-$server->node->safe_psql('postgres', doc_block($PAGE, 'sql'));
+$server->node->safe_psql('postgres', $FILES{'database.sql'});
 my $db      = $server->session(dbname => 'shop');
 my $billers = sub { $db->run(q{SELECT string_agg(billed_by, ',' ORDER BY id) FROM billing_invoice}) };
-my $unfenced  = sub { $db->run(doc_block($PAGE, 'sql', qr/unfenced_writes/)) };
+my $unfenced  = sub { $db->run('SELECT statements, last_role, last_application FROM lockfence.unfenced_writes') };
 my $old_write = 'Invoice.objects.filter(id=1).update(billed_by="")';
 
 must_run($root, $PYTHON, qw(-m django startproject shop .));

@@ -33,7 +33,13 @@ sub with_prisma {
 $server->node->safe_psql('postgres', doc_block($PAGE, 'sql'));
 npm_install($root, $PG_PACKAGE, map { "$_\@7.10.1" } qw(prisma @prisma/client @prisma/adapter-pg));
 must_run($root, qw(ln -s), getcwd() . '/clients/node', 'node_modules/lockfence');
-write_file("$root/schema.prisma", <<~'PRISMA' . doc_block($PAGE, 'prisma'));
+write_file("$root/schema.prisma", <<~'PRISMA');
+	model Invoice {
+	  id       Int     @id
+	  billedBy String? @map("billed_by")
+
+	  @@map("invoices")
+	}
 	generator client {
 	  provider = "prisma-client-js"
 	}

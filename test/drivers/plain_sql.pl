@@ -1,9 +1,10 @@
-# The Java and Go workers in docs/drivers.md wait, work and stop as the page says, and its pitfalls are real.
+# The Java and Go workers in docs/examples wait, work and stop, and the mistakes in docs/drivers.md are real.
 use strict;
 use warnings;
 
 use File::Temp;
-use Lockfence::Test qw(doc_block);
+use Lockfence::Test         qw(doc_block);
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 use lib 'test/drivers';
@@ -32,12 +33,13 @@ my %LANGUAGE = (
 		run   => [ 'java', '-cp', "$JAR:.", 'Worker' ]
 	});
 
-# Builds the page's worker, with any pieces of text replaced.  Returns its command.
+# Builds the manual's worker, with any pieces of text replaced.  Returns its command.
 sub worker {
 	my ($language, @changes) = @_;
 	my $directory = File::Temp::tempdir(DIR => $root);
+	my $file      = $LANGUAGE{$language}{file};
 
-	write_file("$directory/$LANGUAGE{$language}{file}", replaced(doc_block($PAGE, $language), @changes));
+	write_file("$directory/$file", replaced(slurp_file("docs/examples/$file"), @changes));
 	must_run($directory, @{ $LANGUAGE{$language}{build} });
 	return ($directory, @{ $LANGUAGE{$language}{run} });
 }

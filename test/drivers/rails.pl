@@ -1,4 +1,4 @@
-# The recipe in docs/rails.md works with the query cache on and reads on a standby, and fails
+# The worker in docs/examples/rails works with the query cache on and reads on a standby, and fails
 # without each of its cures.
 use strict;
 use warnings;
@@ -11,7 +11,7 @@ use lib 'test/drivers';
 use Drivers     qw(:all);
 use PlainWorker qw(check_worker check_errors);
 
-my %FILES  = files_of('docs/rails.md', 'ruby');
+my %FILES  = files_of('rails');
 my $root   = File::Temp->newdir;
 my $server = start_server();
 

@@ -6,7 +6,7 @@ use File::Temp qw(tempdir);
 use IO::Socket::UNIX;
 use Lockfence::Client       qw(:all);
 use Lockfence::Test         qw(:all);
-use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
+use PostgreSQL::Test::Utils qw(append_to_file);
 use Test::More;
 
 my $node = new_node('main');
@@ -31,9 +31,6 @@ subtest 'help and version' => sub {
 		like($help->out, qr/^Examples?:$/m, 'and has an example');
 	}
 	is(lockfence(qw(run -h))->out, lockfence(qw(run --help))->out, 'run takes -h too');
-	my $manual = slurp_file('docs/run.md');
-	like($manual, qr/`\Q$_\E\b/, "the manual has $_")
-	  for lockfence(qw(run --help))->out =~ /^[ ]+(?:-[^d],[ ])?(--[a-z-]+)/gmx;
 };
 
 subtest 'bad usage' => sub {

@@ -1,4 +1,4 @@
-# Every example in docs/run.md and docs/client.md.
+# Every example of the program in the manual.
 use strict;
 use warnings;
 
@@ -16,7 +16,7 @@ sql($node, 'CREATE ROLE app SUPERUSER LOGIN; CREATE DATABASE app');
 
 # The page's service file, with this server as the last of its hosts.
 my $hosts = "$dir,$dir," . $node->host;
-append_to_file("$dir/services", doc_block('docs/client.md', 'ini') =~ s/db1,db2,db3/$hosts/r);
+append_to_file("$dir/services", doc_block($PAGE, 'ini') =~ s/db1,db2,db3/$hosts/r);
 local @ENV{qw(PGSERVICEFILE PGPORT PGUSER)} = ("$dir/services", $node->port, 'app');
 
 # The page's directories, under this one.
@@ -27,9 +27,9 @@ append_to_file("$dir/scheduler", "#!/bin/sh\necho leading\nexec sleep 600\n");
 append_to_file("$dir/bill.sql", doc_block($PAGE, 'sql'));
 chmod 0700, "$dir/bill", "$dir/scheduler";
 
-sub relocated_block {
-	my ($language) = @_;
-	return doc_block($PAGE, $language) =~ s{/usr/local/bin|/opt/app}{$dir}gr;
+sub relocated {
+	my ($example) = @_;
+	return $example =~ s{/usr/local/bin|/opt/app}{$dir}gr;
 }
 
 sub without_times {
@@ -55,10 +55,10 @@ sub follow_sessions {
 	return;
 }
 
-subtest "the sessions of $_" => \&follow_sessions, $_ for 'docs/client.md', $PAGE;
+subtest "the sessions of $_" => \&follow_sessions, $_ for 'docs/monitoring.md', $PAGE;
 
 subtest "the README's crontab" => sub {
-	my $script = doc_block('README.md', 'crontab') =~ s{/usr/local/bin|/opt/app}{$dir}gr =~ s/^(?:[\d*]+ ){5}//mr;
+	my $script = relocated(doc_block('README.md', 'crontab')) =~ s/^(?:[\d*]+ ){5}//mr;
 	local @ENV{qw(PATH PGSERVICE)} = ('/usr/bin:/bin', 'app');
 	sql($node, doc_block('README.md', 'sql', qr/expect_run/), db => 'app');
 	my $cron = Lockfence::Client::shell($script);
@@ -67,8 +67,9 @@ subtest "the README's crontab" => sub {
 };
 
 subtest 'the crontab' => sub {
-	my $script = relocated_block('crontab') =~ s/^(?=\w+=)/export /gmr =~ s/^(?:[\d*]+ ){5}//mr;
+	my $script = relocated(doc_block($PAGE, 'crontab')) =~ s/^(?=\w+=)/export /gmr =~ s/^(?:[\d*]+ ){5}//mr;
 	unlike($script, qr/%/, 'has no character that cron would change');
+	sql($node, doc_block('docs/monitoring.md', 'sql', qr/expect_run/), db => 'app');
 	my @machines = map { Lockfence::Client::shell($script) } 1 .. 3;
 	is(join(q{}, sort map { $_->code . $_->out . $_->err } @machines), "000billed\n", 'bills once, silently');
 	my $late = Lockfence::Client::shell($script);
@@ -77,7 +78,7 @@ subtest 'the crontab' => sub {
 };
 
 subtest 'the CronJob' => sub {
-	my ($container) = @{ Load(relocated_block('yaml'))->{spec}{jobTemplate}{spec}{template}{spec}{containers} };
+	my ($container) = @{ Load(relocated(slurp_file('docs/examples/cronjob.yaml')))->{spec}{jobTemplate}{spec}{template}{spec}{containers} };
 	local @ENV{qw(PGHOST PGDATABASE TZ)} = ($node->host, 'postgres', 'Etc/UTC');
 	sql($node, 'CREATE EXTENSION lockfence');
 	my @pods = map { start_as_init(@{ $container->{command} }) } 1 .. 2;
@@ -85,7 +86,7 @@ subtest 'the CronJob' => sub {
 };
 
 subtest 'the unit' => sub {
-	my $unit = relocated_block('systemd');
+	my $unit = relocated(slurp_file('docs/examples/scheduler.service'));
 	append_to_file("$dir/scheduler.service", $unit);
 	my $verify = Lockfence::Client::shell("systemd-analyze verify $dir/scheduler.service 2>&1");
 	is($verify->code, 0, 'systemd accepts it');

@@ -19,6 +19,6 @@ for my $example (@examples) {
 }
 is(sql($node, 'SELECT body, fence_token FROM report'), 'by D|4', 'the last rightful write stands');
 is(sql($node, 'SELECT count(*) FILTER (WHERE enforced), count(*) FROM lockfence.fences'),
-	'5|5', 'every fence on the page is enforced');
+	'4|4', 'every fence on the page is enforced');
 
 done_testing();

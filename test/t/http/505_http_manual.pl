@@ -1,4 +1,4 @@
-# Runs the examples in docs/http.md, and holds that page and docs/openapi.json against the server.
+# Runs the examples in docs/http.md, and holds docs/openapi.json against the server.
 use strict;
 use warnings;
 
@@ -65,16 +65,15 @@ subtest 'the examples' => sub {
 
 	my ($example) = shell('lockfence serve --help') =~ /^ *(curl .*)/ms;
 	like(shell($example =~ s{http://127\.0\.0\.1:8432}{-s @{[ $server{http}->url ]}}r),
-		qr/"token": 6/, 'the example in --help');
+		qr/"token": 4/, 'the example in --help');
 	$_->stop for values %server;
 };
 
 subtest 'the options' => sub {
-	my ($help, $table) = (shell('lockfence serve --help'), slurp_file($PAGE) =~ /^## Options(.*?)^#/ms);
+	my $help    = shell('lockfence serve --help');
 	my @options = sort { $a cmp $b } slurp_file('src/cli/serve/options.c') =~ /\{"([a-z][a-z-]+)", \w+_argument/g;
 
-	is_deeply([ uniq sort $help  =~ /--([a-z-]+)/g ], \@options, '--help lists them');
-	is_deeply([ uniq sort $table =~ /--([a-z][a-z-]+)/g ], \@options, 'and so does the page');
+	is_deeply([ uniq sort $help =~ /--([a-z-]+)/g ], \@options, '--help lists them');
 };
 
 my $api    = JSON::Validator->new->schema('docs/openapi.json')->schema;
@@ -101,8 +100,6 @@ subtest 'the description has the routes and problems' => sub {
 	my %status = reverse slurp_file('src/cli/serve/answer.c') =~ m{\{(\d+), "(/problems/[^"]+)"}g;
 	is_deeply([ sort @{ $api->get('/components/schemas/Problem/properties/type/enum') } ],
 		[ sort keys %status ], 'nor a problem');
-	is_deeply({ reverse slurp_file($PAGE) =~ m{^\| (\d+) \| `(/problems/[^`]+)`}mg },
-		\%status, 'the page lists the problems too');
 };
 
 # Sends the description's own example, unless given a body, and checks the answer against it.

@@ -126,7 +126,7 @@ sub publish {
 }
 
 subtest "the manual's pod" => sub {
-	my ($container) = @{ Load(doc_block('docs/http.md', 'yaml'))->{containers} };
+	my ($container) = @{ Load(slurp_file('docs/examples/pod.yaml'))->{containers} };
 	my $mount       = $container->{volumeMounts}[0]{mountPath};
 	my $first       = publish($secret{first});
 	my $server      = start_with({ map { $_->{name} => $_->{value} =~ s/^\Q$mount/$volume/r } @{ $container->{env} } },

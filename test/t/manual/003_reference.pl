@@ -14,6 +14,8 @@ like($out, qr/^t\nt\n(\d+)\n.*^\1[|]node-1$/ms, 'watch reports the token that wa
 like($out, qr/^account-1[|]t\naccount-2[|]t$/m, 'a set is released');
 like($out, qr/^shared[|]export-7[|]5$/m, 'a permit is listed');
 like($out, qr/^t\ndone$/m, 'a run is done');
+is(sql($node, q{SELECT enforced FROM lockfence.fences WHERE table_name = 'note'::regclass}),
+	't', 'a fence is made by hand');
 is(sql($node, q{SET ROLE operator; SELECT lockfence.force_release('nobody holds this')}),
 	'f', 'the grants let an operator release by force');
 

@@ -11,7 +11,7 @@ use Lockfence::Test qw(doc_block doc_blocks);
 use Lockfence::Wait qw(now wait_until);
 use Test::More;
 
-my $PAGE   = 'docs/recipes.md';
+my $PAGE   = 'docs/libraries.md';
 my $PYTHON = $ENV{LOCKFENCE_PYTHON} || '/usr/bin/python3';
 my $server = Lockfence::Server->new;
 my $setup  = doc_block($PAGE, 'python') . <<~'PYTHON';
@@ -142,7 +142,7 @@ subtest 'renew only while the work advances' => sub {
 		    elif item == "stuck":
 		        conn.execute("SELECT pg_advisory_lock(1)")
 		PYTHON
-		recipe('Renew only while the work advances', 'progress_timeout=60' => 'ttl=3, progress_timeout=2'));
+		recipe('Give up when the work is stuck', 'progress_timeout=60' => 'ttl=3, progress_timeout=2'));
 	await_note('worker');
 	my $token = $server->enqueue('reindex', 'next')->finish;
 
@@ -153,7 +153,7 @@ subtest 'renew only while the work advances' => sub {
 };
 
 subtest 'take several locks' => sub {
-	my $transfers = <<~'PYTHON' . recipe('Take several locks') =~ s/^/    /gmr;
+	my $transfers = <<~'PYTHON' . recipe('Hold a lock') =~ s/^/    /gmr;
 		payer, payee = me
 
 		def transfer(payer, payee, token):

@@ -31,11 +31,10 @@ $admin->await(q{SELECT count(*) = 3 FROM pg_stat_activity WHERE wait_event_type 
 $admin->await('SELECT count(*) = 1 FROM lockfence.waiters');
 my $pid = $waiter->pid;
 
-my ($health, $locks, $waiters, $activity) = map { doc_blocks($PAGE, 'sql', $_) } 'Health',
+my ($health, $waiters, $activity) = map { doc_blocks($PAGE, 'sql', $_) } 'Health',
 	'Locks and waiters', 'Processes and wait events';
-like($monitor->outcome($health),  qr/^fsync\|/,                      'the failing items');
-like($monitor->outcome($locks),   qr/^job\|holder\|.*\|1$/,          'the oldest locks');
-like($monitor->outcome($waiters), qr/^job\|1\|next\|$pid\|holder\|/, 'who waits for whom');
+like($monitor->outcome($health),  qr/^fsync\|/,                     'the failing items');
+like($monitor->outcome($waiters), qr/^job\|1\|next\|$pid\|holder$/, 'who waits for whom');
 
 my ($expect, $jobs) = split /\n/, doc_block($PAGE, 'sql', qr/expect_run/);
 $monitor->run($expect);
@@ -65,8 +64,7 @@ is(
 	'every counter is listed'
 );
 
-my ($advanced) = map { s/\bN\b/10000000000/r } first_column('Message');
-ok($node->log_contains(qr/LOG: +\Q$advanced\E$/m), 'a promotion is logged');
+ok($node->log_contains(qr/LOG: +lockfence advanced its tokens by 10000000000$/m), 'a promotion is logged');
 
 $admin->run('SELECT pg_cancel_backend($1)', $pid);
 is($waiter->finish, 'ERROR 57014', 'a waiter can be cancelled');

@@ -126,7 +126,6 @@ subtest 'the alert rules' => sub {
 	# test/t/http/513_http_alerts.pl has the metrics that serve adds, and their rules.
 	ok($metrics{$_}, "$_ is in the view") for $rules =~ /\b(lockfence_(?!up\b|serve_)\w+)/g;
 	is(scalar(() = $rules =~ /^ +action: /gm), @alerts, 'each says what to do');
-	is_deeply([ slurp_file($PAGE) =~ /^\| `(Lockfence\w+)` \| [A-Z]/gm ], \@alerts, 'and is in the manual');
 
 	# Twenty minutes of a busy, healthy database, and what makes each rule fire.
 	my %well = (

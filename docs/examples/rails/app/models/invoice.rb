@@ -1,0 +1,3 @@
+class Invoice < ActiveRecord::Base
+  self.ignored_columns += ["fence_token"]
+end
