@@ -18,11 +18,17 @@ typedef struct Entry
 	char status;
 } Entry;
 
+uint32
+name_hash(const char *name)
+{
+	return hash_bytes((const unsigned char *) name, (int) strlen(name));
+}
+
 #define SH_PREFIX names
 #define SH_ELEMENT_TYPE Entry
 #define SH_KEY_TYPE const char *
 #define SH_KEY name
-#define SH_HASH_KEY(table, key) hash_bytes((const unsigned char *) (key), (int) strlen(key))
+#define SH_HASH_KEY(table, key) name_hash(key)
 #define SH_EQUAL(table, a, b) (strcmp(a, b) == 0)
 #define SH_STORE_HASH
 #define SH_GET_HASH(table, entry) ((entry)->hash)
@@ -44,27 +50,36 @@ name_map_count(const NameMap *map)
 }
 
 void *
-name_map_get(NameMap *map, const char *name)
+name_map_get_hashed(NameMap *map, const char *name, uint32 hash)
 {
-	const Entry *entry = names_lookup(map, name);
+	const Entry *entry = names_lookup_hash(map, name, hash);
 
 	return entry != NULL ? entry->value : NULL;
 }
 
 void
-name_map_put(NameMap *map, const char *name, void *value)
+name_map_put_hashed(NameMap *map, const char *name, uint32 hash, void *value)
 {
 	bool found;
-	Entry *entry = names_insert(map, name, &found);
+	Entry *entry = names_insert_hash(map, name, hash, &found);
 
 	entry->name = name;
 	entry->value = value;
 }
 
 void
-name_map_remove(NameMap *map, const char *name)
+name_map_remove_hashed(NameMap *map, const char *name, uint32 hash)
 {
-	(void) names_delete(map, name);
+	Entry *entry = names_lookup_hash(map, name, hash);
+
+	if (entry != NULL)
+		names_delete_item(map, entry);
+}
+
+void
+name_map_prefetch(const NameMap *map, uint32 hash)
+{
+	__builtin_prefetch(&map->data[hash & map->sizemask]);
 }
 
 List *

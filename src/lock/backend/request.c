@@ -113,14 +113,15 @@ request_drop_repeats(Request *request)
 	for (int i = 0; i < request->count; i++)
 	{
 		RequestItem item = request->items[i];
-		const RequestItem *same = earlier[kept] = name_map_get(latest, item.name);
+		uint32 hash = name_hash(item.name);
+		const RequestItem *same = earlier[kept] = name_map_get_hashed(latest, item.name, hash);
 
 		while (same != NULL && same->token != item.token)
 			same = earlier[same - request->items];
 		if (same != NULL)
 			continue;
 		request->items[kept] = item;
-		name_map_put(latest, item.name, &request->items[kept++]);
+		name_map_put_hashed(latest, item.name, hash, &request->items[kept++]);
 	}
 	request->count = kept;
 }

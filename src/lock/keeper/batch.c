@@ -328,4 +328,5 @@ batch_commit(Batch *batch)
 
 	foreach(cell, batch->locks)
 		lock_check_in(&batch->keeper->cache, lfirst(cell));
+	lock_cache_trim(&batch->keeper->cache);
 }

@@ -34,7 +34,8 @@ lock_cache_start(LockCache *cache)
 Lock *
 lock_find(LockCache *cache, const char *name)
 {
-	Lock *lock = name_map_get(cache->locks, name);
+	uint32 hash = name_hash(name);
+	Lock *lock = name_map_get_hashed(cache->locks, name, hash);
 
 	if (lock == NULL)
 	{
@@ -44,7 +45,9 @@ lock_find(LockCache *cache, const char *name)
 		memcpy(lock->name, name, name_size);
 		dlist_init(&lock->waiters);
 		dlist_init(&lock->watchers);
-		name_map_put(cache->locks, lock->name, lock);
+		lock->hash = hash;
+		name_map_put_hashed(cache->locks, lock->name, hash, lock);
+		row_hint_prefetch(&cache->hints, hash);
 	}
 	return lock;
 }
@@ -73,7 +76,7 @@ free_rows(Lock *lock)
 static void
 forget(LockCache *cache, Lock *lock)
 {
-	name_map_remove(cache->locks, lock->name);
+	name_map_remove_hashed(cache->locks, lock->name, lock->hash);
 	free_rows(lock);
 	pfree(lock);
 }
@@ -100,12 +103,37 @@ lock_check_in(LockCache *cache, Lock *lock)
 	}
 	dlist_push_tail(&cache->idle_locks, &lock->idle_link);
 	cache->idle_rows += lock->idle_rows;
+}
+
+/* The entries of old locks are in no cache of the processor. Asking for all at once waits once. */
+static void
+prefetch_surplus(LockCache *cache)
+{
+	int surplus = cache->idle_rows - MAX_IDLE_ROWS;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &cache->idle_locks)
+	{
+		const Lock *lock = dlist_container(Lock, idle_link, iter.cur);
+
+		if (surplus <= 0)
+			break;
+		surplus -= lock->idle_rows;
+		name_map_prefetch(cache->locks, lock->hash);
+		row_hint_prefetch(&cache->hints, lock->hash);
+	}
+}
+
+void
+lock_cache_trim(LockCache *cache)
+{
+	prefetch_surplus(cache);
 	while (cache->idle_rows > MAX_IDLE_ROWS)
 	{
 		Lock *oldest = dlist_head_element(Lock, idle_link, &cache->idle_locks);
 
 		if (oldest->idle_rows == 1 && oldest->spare_rows == NIL)
-			row_hint_put(&cache->hints, oldest->name, oldest->version,
+			row_hint_put(&cache->hints, oldest->hash, oldest->version,
 						 ((const Grant *) linitial(oldest->holders.grants))->row);
 		lock_check_out(cache, oldest);
 		forget(cache, oldest);
@@ -164,7 +192,7 @@ lock_read_rows(LockCache *cache, Lock *lock, Store *store, uint64 version)
 	lock->version = version;
 	lock->has_doubt = false;
 	lock->next_end = NEVER;
-	if (row_hint_take(&cache->hints, lock->name, version, &grant->row) &&
+	if (row_hint_take(&cache->hints, lock->hash, version, &grant->row) &&
 		store_fetch(store, lock->name, grant))
 	{
 		keep(cache, lock, grant);

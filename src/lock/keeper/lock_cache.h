@@ -36,6 +36,7 @@ typedef struct Lock
 	int idle_rows;
 	dlist_node idle_link;
 
+	uint32 hash; /* of the name */
 	char name[FLEXIBLE_ARRAY_MEMBER];
 } Lock;
 
@@ -69,9 +70,12 @@ extern bool lock_is_at_limit(const LockCache *cache, const Lock *lock);
 /* A lock that the cache did not know has no rows yet. */
 extern Lock *lock_find(LockCache *cache, const char *name);
 
-/* Only a lock that is checked out may change. Checking it in may free it, or other idle ones. */
+/* Only a lock that is checked out may change. Checking it in may free it. */
 extern void lock_check_out(LockCache *cache, Lock *lock);
 extern void lock_check_in(LockCache *cache, Lock *lock);
+
+/* Frees the longest idle locks, if there are too many. Call it after each batch. */
+extern void lock_cache_trim(LockCache *cache);
 
 /* Forgets the lock's rows, and reads them anew from this version of the table. */
 extern void lock_read_rows(LockCache *cache, Lock *lock, Store *store, uint64 version);

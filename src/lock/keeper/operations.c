@@ -32,9 +32,14 @@ put_off(Batch *batch, Call *call)
 static bool
 find_locks(Batch *batch, Call *call)
 {
+	/* In a pass of its own, so that the row hints have arrived when they are needed. */
 	foreach_item(item, call)
 	{
 		item->lock = lock_find(&batch->keeper->cache, item_name(item));
+		batch_check_out(batch, item->lock);
+	}
+	foreach_item(item, call)
+	{
 		if (!batch_try_lock(batch, item->lock))
 			return false;
 	}

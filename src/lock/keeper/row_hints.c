@@ -11,8 +11,6 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
-
 #include "lock/keeper/row_hints.h"
 
 /* So many hints fit a hash table of 24 MB. */
@@ -36,14 +34,15 @@ typedef struct Hint
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
-static uint32
-hash_of(const char *name)
+void
+row_hint_prefetch(const RowHints *hints, uint32 hash)
 {
-	return hash_bytes((const unsigned char *) name, (int) strlen(name));
+	if (hints->table != NULL)
+		__builtin_prefetch(&hints->table->data[hash & hints->table->sizemask]);
 }
 
 void
-row_hint_put(RowHints *hints, const char *name, uint64 version, ItemPointerData row)
+row_hint_put(RowHints *hints, uint32 hash, uint64 version, ItemPointerData row)
 {
 	bool found;
 
@@ -52,11 +51,11 @@ row_hint_put(RowHints *hints, const char *name, uint64 version, ItemPointerData 
 	if (hints->table == NULL)
 		hints->table = hints_create(hints->context, 1024, NULL);
 	if (hints->table->members < MAX_HINTS)
-		hints_insert(hints->table, hash_of(name), &found)->row = row;
+		hints_insert(hints->table, hash, &found)->row = row;
 }
 
 bool
-row_hint_take(RowHints *hints, const char *name, uint64 version, ItemPointer row)
+row_hint_take(RowHints *hints, uint32 hash, uint64 version, ItemPointer row)
 {
 	Hint *hint;
 
@@ -67,7 +66,7 @@ row_hint_take(RowHints *hints, const char *name, uint64 version, ItemPointer row
 	}
 	hints->version = version;
 
-	hint = hints->table != NULL ? hints_lookup(hints->table, hash_of(name)) : NULL;
+	hint = hints->table != NULL ? hints_lookup(hints->table, hash) : NULL;
 	if (hint == NULL)
 		return false;
 	*row = hint->row;

@@ -14,13 +14,16 @@ typedef struct RowHints
 	uint64 version;			  /* of the lock table */
 } RowHints;
 
+/* Has the processor start loading the hint. Here and below, the hash is that of a lock's name. */
+extern void row_hint_prefetch(const RowHints *hints, uint32 hash);
+
 /* The lock must have no other row in that version of the table. */
-extern void row_hint_put(RowHints *hints, const char *name, uint64 version, ItemPointerData row);
+extern void row_hint_put(RowHints *hints, uint32 hash, uint64 version, ItemPointerData row);
 
 /*
  * Call it whenever a lock's rows are read, with the table's present version. If
- * the row that it gives has that name, it is the lock's only one.
+ * the row that it gives has the lock's name, it is the only one.
  */
-extern bool row_hint_take(RowHints *hints, const char *name, uint64 version, ItemPointer row);
+extern bool row_hint_take(RowHints *hints, uint32 hash, uint64 version, ItemPointer row);
 
 #endif
