@@ -6,7 +6,8 @@ package PatroniCluster;
 use strict;
 use warnings;
 
-use File::Temp qw(tempdir);
+use File::Basename qw(basename);
+use File::Temp     qw(tempdir);
 use HTTP::Tiny;
 use IPC::Run;
 use JSON::PP        qw(decode_json);
@@ -122,8 +123,8 @@ sub _get {
 
 sub _spawn {
 	my ($log, @command) = @_;
-	return IPC::Run::start(\@command, \undef, '>>', "$PostgreSQL::Test::Utils::log_path/$log.log",
-		'2>&1');
+	my $path = "$PostgreSQL::Test::Utils::log_path/" . basename($0, '.pl') . "_$log.log";
+	return IPC::Run::start(\@command, \undef, '>>', $path, '2>&1');
 }
 
 sub _start_etcd {
