@@ -147,8 +147,10 @@ subtest 'awkward commands at a terminal' => sub {
 	# A program that may be run but not read may not be traced either.
 	copy('/bin/sleep', "$dir/sleep") or die "copy: $!\n";
 	chmod 0100, "$dir/sleep";
+
+	# A watchdog that is late by a tenth of the lease sends SIGKILL alone.
 	my $secret = Lockfence::Terminal->new;
-	$secret->launch("lockfence run @run --grace 5m secret -- sh -c 'echo pid \$\$; exec $dir/sleep 600'");
+	$secret->launch("lockfence run -d user=worker --ttl 15 --grace 5m secret -- sh -c 'echo pid \$\$; exec $dir/sleep 600'");
 
 	append_to_file("$dir/busy.py", <<~'PYTHON');
 		import os, subprocess, sys, threading

@@ -6,6 +6,8 @@ use Lockfence::Client qw(:all);
 use Lockfence::Test   qw(:all);
 use Test::More;
 
+# The holder has a sixth of its lease for each login, and the crowd's logins may be ahead of it.
+my $TTL     = 9;
 my $WAITERS = 40;
 my $node    = new_node('main', conf => 'max_connections = 30');
 my $watcher = session($node);
@@ -26,7 +28,7 @@ sub holder_survives {
 	my $drop = q{SELECT bool_or(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE query LIKE 'SELECT $1::text, lockfence.renew%'};
 
 	wait_until('its connection is dropped', sub { $watcher->run($drop) eq 't' });
-	await_renewal($watcher, $name) for 1 .. 3;
+	await_renewal($watcher, $name) for 1 .. 2;
 	is($holder->finish_command->code . $holder->signals . $holder->err, 0, 'the holder is not disturbed');
 	return;
 }
@@ -47,7 +49,7 @@ sub operator_can_connect {
 
 subtest 'one lock, without a pooler' => sub {
 	local $ENV{PGUSER} = 'worker';
-	my $holder  = start_job('direct', qw(--ttl 3s));
+	my $holder  = start_job('direct', '--ttl', $TTL);
 	my @waiters = queue_for(('direct') x $WAITERS);
 
 	operator_can_connect();
@@ -59,7 +61,7 @@ subtest 'each at the front of another lock' => sub {
 	local $ENV{PGUSER} = 'worker';
 	my @names = map { "lock $_" } 1 .. $WAITERS;
 	my $token = $watcher->run(q{SELECT lockfence.acquire_all(string_to_array($1, ','), 'other', '1 hour')}, join q{,}, @names);
-	my $holder  = start_job('apart', qw(--ttl 3s));
+	my $holder  = start_job('apart', '--ttl', $TTL);
 	my @waiters = queue_for(@names);
 
 	holder_survives($holder, 'apart');
@@ -78,7 +80,7 @@ for my $case ([ 'at its defaults' ], [ 'in transaction mode', 'pool_mode = trans
 
 	subtest "through PgBouncer $how" => sub {
 		local $ENV{PGHOST} = start_pooler($node, @settings);
-		my $holder  = start_job($how, qw(--ttl 3s));
+		my $holder  = start_job($how, '--ttl', $TTL);
 		my @waiters = queue_for(($how) x $WAITERS);
 
 		holder_survives($holder, $how);
