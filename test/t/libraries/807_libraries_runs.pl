@@ -3,7 +3,7 @@
 use strict;
 use warnings;
 
-use List::Util           qw(all);
+use List::Util           qw(all sum0);
 use Lockfence::Scenarios qw(:all);
 use Lockfence::Test      qw(new_node wait_until);
 use Test::More;
@@ -37,6 +37,13 @@ scenario 'up to 1,000 tasks on 50 names', sub {
 	$client->hold('renewed', ttl => 3)->block;
 	$seat->await_renewals('renewed', 1);
 	my @calls = $client->start_all(map { increment($_, $tasks) } 1 .. 50);
+
+	# On a slow machine one name can wait long for its turn, so only a crowd that stands still has hung.
+	my $ended = sub { sum0(map { $_->has_ended } @calls) };
+	while ((my $so_far = $ended->()) < 50 * $tasks) {
+		sleep 0.2;
+		wait_until('another task ends', sub { $ended->() > $so_far });
+	}
 	is(scalar(grep { $_->outcome eq 'ok' } @calls), 50, 'are all served');
 	is($seat->sql('SELECT min(count), max(count) FROM counters'), "$tasks|$tasks", 'lose no update');
 	cmp_ok($relay->most_connections, '<=', 3, 'and need three connections at most');
