@@ -31,7 +31,7 @@ sub is_running {
 my %sandbox = (
 	left        => start_sandbox(qw(make sandbox)),
 	terminated  => start_sandbox(qw(make sandbox)),
-	interrupted => start_sandbox(qw(test/scripts/stage test/scripts/sandbox)),
+	interrupted => start_sandbox(qw(env with_asserts=yes test/scripts/stage test/scripts/sandbox)),
 );
 is(scalar(grep { is_running($_->{backend}) } values %sandbox), 3, 'three run side by side');
 
