@@ -12,5 +12,6 @@ ok($passed, 'no violation, and every promise was put to the test') ? note $outpu
 like($output, qr/^$_ +[1-9]/m, "the run included $_")
   for qw(kill-keeper step-clock fill-disk power-cut depose-primary promote-lagging-standby
   rejoin-diverged-primary promote-asynchronous-standby restore-snapshot kill-pooler pause-library);
+like($output, qr/^transaction +[1-9]/m, 'the libraries took part');
 
 done_testing();

@@ -81,13 +81,19 @@ sub every_kind_injected
 	return keys %{ $self->{injected} } == @{ $self->{kinds} };
 }
 
+sub pause
+{
+	my ($self, $seconds) = @_;
+	nap($seconds);
+	return $self->repair(grep { $self->{repairs}{$_}{due} <= now() } keys %{ $self->{repairs} });
+}
+
 sub inject_next
 {
 	my ($self) = @_;
 	$self->_deal if !@{ $self->{deck} };
 	my ($kind, $gap, $choice) = @{ shift @{ $self->{deck} } };
-	nap($gap);
-	$self->repair(grep { $self->{repairs}{$_}{due} <= now() } keys %{ $self->{repairs} });
+	$self->pause($gap);
 	$self->during(fault => { name => $kind->{name} }, sub { $kind->{inject}->($self, $choice) });
 	$self->{injected}{ $kind->{name} }++;
 	$self->{failovers}++ if $kind->{is_failover};

@@ -82,11 +82,10 @@ sub start
 	return;
 }
 
-# The planted system's functions lack columns that the libraries read.
 sub start_this_version
 {
 	my ($self) = @_;
-	$self->start($_) for 'this version', $self->{system} eq 'lockfence' ? 'libraries' : ();
+	$self->start($_) for 'this version', $self->{has_libraries} ? 'libraries' : ();
 	return;
 }
 

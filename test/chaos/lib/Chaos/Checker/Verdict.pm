@@ -33,8 +33,8 @@ my %DESCRIPTION = @PROMISES;
 
 # A service that refuses everything breaks no guarantee, so these must succeed.
 my @VITAL_KINDS = qw(acquire renew release guard write acquire_all acquire_any renew_all
-  release_all acquire_shared acquire_once complete finish fail forget watch enqueue withdraw prune
-  hold once lead share_out transaction);
+  release_all acquire_shared acquire_once complete finish fail forget watch enqueue withdraw prune);
+my @LIBRARY_KINDS = qw(hold once lead share_out transaction);
 my $MIN_SUCCESS_SHARE = 0.25;
 
 my $MAX_FAULTS_SHOWN = 4;
@@ -97,7 +97,7 @@ sub shortfalls
 	my ($self) = @_;
 	my @reasons = map { 'nothing put ' . _title($_) . ' to the test' }
 	  grep { !$self->{judged}{$_} } pairkeys @PROMISES;
-	for my $kind (@VITAL_KINDS)
+	for my $kind (@VITAL_KINDS, $self->{outcomes}{hold} ? @LIBRARY_KINDS : ())
 	{
 		my ($ok, @others) = $self->_outcomes($kind);
 		my $all = sum0($ok, @others);

@@ -17,6 +17,7 @@ my $CLIENTS = q{backend_type = 'client backend' AND pid <> pg_backend_pid()};
 my @CLOCK_STEPS = (3600, -3600, 2, -2);
 my $PAST_A_LIBRARY_LEASE = 1.5;
 
+# The libraries take part only if they can be paused. The planted functions lack columns that they read.
 sub kinds
 {
 	return (
