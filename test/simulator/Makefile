@@ -33,7 +33,9 @@ $(BUILD)/simulate: $(OBJECTS) $(BUILD)/commit.o $(SCRIPTS)
 		-L$(shell $(PG_CONFIG) --libdir) -lpgcommon -lpgport -lm -o $@
 
 # The program names its commit, so that the pieces of a long run can be added up.
-COMMIT := $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null || echo unknown)
+# git describe --dirty would write in .git, which a stage may be copying.
+CHANGES := $(shell git --no-optional-locks status --porcelain --untracked-files=no 2>/dev/null)
+COMMIT := $(shell git rev-parse --short=12 HEAD 2>/dev/null || echo unknown)$(if $(CHANGES),-dirty)
 $(BUILD)/commit.c: export DEFINITION = const char built_from[] = "$(COMMIT)";
 $(BUILD)/commit.c: FORCE
 	@mkdir -p $(@D)
