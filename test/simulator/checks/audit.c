@@ -24,6 +24,13 @@ may_make_stand(const SqlCall *call, const Entry *entry)
 		   call->ended_at >= entry->stored.made->written_at;
 }
 
+/* Once a part of a set has been reported, a call that claims the rest cannot take that back. */
+static bool
+has_returned_part(const SqlCall *call, const Entry *entry)
+{
+	return call->returned == entry->token && call->began_at < entry->stored.unclaimed_until;
+}
+
 /* Whether a call can have been answered with the token, or may yet be. */
 static bool
 may_be_reported(const Entry *entry, TimestampTz settled_at)
@@ -34,7 +41,7 @@ may_be_reported(const Entry *entry, TimestampTz settled_at)
 	{
 		if (call->attempt == entry->attempt &&
 			(call->ended_at >= settled_at || was_returned_by(entry, call) ||
-			 may_make_stand(call, entry)))
+			 has_returned_part(call, entry) || may_make_stand(call, entry)))
 			return true;
 		if (call->verb == VERB_WATCH && call->ended_at >= made_at &&
 			find_entry(call->names[0], entry->token) != NULL)
@@ -81,6 +88,11 @@ audit_live_grant(const Entry *entry, TimestampTz settled_at)
 static bool
 has_been_free(const SqlCall *waiter, int name, TimestampTz since)
 {
+	/* A split visit posts its later windows only after it has slept. */
+	TimestampTz queued_by = waiter->visit != NULL && waiter->visit->is_split
+								? waiter->ended_at
+								: Min(waiter->posted_by, waiter->ended_at);
+
 	foreach_entry(entry, name)
 	{
 		if (entry->stored.blocks_until >= since)
@@ -89,7 +101,7 @@ has_been_free(const SqlCall *waiter, int name, TimestampTz since)
 	foreach_sql_call(call)
 	{
 		if (call != waiter && call->verb == VERB_ACQUIRE && call_names(call, name) &&
-			call->attempt->first_call->began_at <= Min(waiter->posted_by, waiter->ended_at) &&
+			call->attempt->first_call->began_at <= queued_by &&
 			!(waiter->visit != NULL && is_same_wish(call, waiter)) &&
 			latest_end_of_place(call) >= since)
 			return false;

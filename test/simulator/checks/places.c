@@ -252,15 +252,21 @@ check_lapse(const Entry *entry, TimestampTz expires_at)
 	fail(PLACE_LAPSES, "%s is to outlast its place", describe_entry(entry));
 }
 
+/* That claim may have been taken back since. */
 static bool
-has_claimed_kin(const Entry *entry)
+had_claimed_kin(const Entry *entry)
 {
 	for (int name = 0; name < MAX_NAMES; name++)
 	{
 		const Entry *kin = find_entry(name, entry->token);
 
-		if (kin != NULL && kin != entry && kin->stored.unclaimed_until != NEVER)
-			return true;
+		if (kin == NULL || kin == entry)
+			continue;
+		for (const Term *term = kin->stored.terms; term != NULL; term = term->earlier)
+		{
+			if (!term->is_unclaimed)
+				return true;
+		}
 	}
 	return false;
 }
@@ -278,7 +284,7 @@ is_named_since(const Entry *entry, TimestampTz since)
 			(may_report_token(call) || call->verb == VERB_WATCH))
 			return true;
 		if (call->verb == VERB_WITHDRAW && call->attempt == entry->attempt &&
-			call->ended_at >= since && has_claimed_kin(entry))
+			call->ended_at >= since && had_claimed_kin(entry))
 			return true;
 	}
 	return false;

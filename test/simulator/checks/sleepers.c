@@ -76,6 +76,10 @@ check_no_early_return(const Visit *visit)
 
 	if (present >= began_at + Min(visit->wait, LONGEST_SLEEP))
 		return;
+
+	/* A keeper that starts over between two windows cannot tell whether the visit has had news. */
+	if (visit->is_split && leeway(began_at, present) > CLEARLY_NO_OUTAGE)
+		return;
 	foreach_request(call, visit->first)
 	{
 		if (may_be_woken(call))
