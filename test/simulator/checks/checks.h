@@ -245,6 +245,7 @@ typedef enum Trouble
 } Trouble;
 
 extern void note_trouble(Trouble trouble, TimestampTz began, TimestampTz ended);
+extern void note_stall(int64 duration);
 extern void note_keeper_absent(void);
 extern void note_keeper_present(void);
 extern int64 leeway(TimestampTz from, TimestampTz to);

@@ -39,13 +39,21 @@ cause_to_return(const SqlCall *call)
 	return since;
 }
 
+/* A keeper that starts over between two windows cannot tell whether the visit has had news. */
+static bool
+may_be_forgotten(const Visit *visit)
+{
+	return visit->is_split && leeway(visit->first->began_at, present) > CLEARLY_NO_OUTAGE;
+}
+
 static void
 check_prompt_return(const Visit *visit)
 {
 	TimestampTz began_at = visit->first->began_at;
 	TimestampTz due = began_at + Min(visit->wait, LONGEST_SLEEP);
 
-	foreach_request(call, visit->first) due = Min(due, cause_to_return(call));
+	if (!may_be_forgotten(visit))
+		foreach_request(call, visit->first) due = Min(due, cause_to_return(call));
 	check(present <= due + leeway(began_at, present), SLEEPER_RETURNS,
 		  "%s should have returned at %.6f", describe_call(visit->first), seconds(due));
 }
@@ -74,11 +82,7 @@ check_no_early_return(const Visit *visit)
 	TimestampTz began_at = visit->first->began_at;
 	int sleepers = 0;
 
-	if (present >= began_at + Min(visit->wait, LONGEST_SLEEP))
-		return;
-
-	/* A keeper that starts over between two windows cannot tell whether the visit has had news. */
-	if (visit->is_split && leeway(began_at, present) > CLEARLY_NO_OUTAGE)
+	if (present >= began_at + Min(visit->wait, LONGEST_SLEEP) || may_be_forgotten(visit))
 		return;
 	foreach_request(call, visit->first)
 	{

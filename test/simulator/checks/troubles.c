@@ -24,6 +24,7 @@ typedef struct Period
 static Period *first_period;
 static Period **end_of_periods = &first_period;
 static Period *keeper_absence;
+static Period *keeper_stall;
 
 static Period *
 add_period(Trouble trouble, TimestampTz began, TimestampTz ended)
@@ -42,8 +43,20 @@ note_trouble(Trouble trouble, TimestampTz began, TimestampTz ended)
 }
 
 void
+note_stall(int64 duration)
+{
+	if (me->is_serving)
+		keeper_stall = add_period(TROUBLE_OUTAGE, present, present + duration);
+	else
+		note_trouble(TROUBLE_OTHER, present, present + duration);
+}
+
+void
 note_keeper_absent(void)
 {
+	/* A restart ends a stall. */
+	if (keeper_stall != NULL)
+		keeper_stall->ended = Min(keeper_stall->ended, present);
 	batch_begins();
 	if (keeper_absence == NULL)
 		keeper_absence = add_period(TROUBLE_OTHER, present, NEVER);

@@ -235,7 +235,7 @@ stall(void)
 	int64 duration = spread(MILLISECONDS(5), shape.longest_stall);
 
 	trace("stalls for %.3f s", (double) duration / USECS_PER_SEC);
-	note_trouble(me->is_serving ? TROUBLE_OUTAGE : TROUBLE_OTHER, present, present + duration);
+	note_stall(duration);
 	sleep_for(duration);
 }
 
