@@ -64,6 +64,7 @@ static long last_seed = DEFAULT_SEEDS;
 static long seconds_to_run;
 static long lines_to_show = 40;
 static const char *only_check;
+static bool keep_going;
 
 static char (*lines)[LINE_BYTES];
 static long line_count;
@@ -145,6 +146,7 @@ read_arguments(int count, char **arguments)
 	static const struct option options[] = {{"seconds", required_argument, NULL, 's'},
 											{"lines", required_argument, NULL, 'l'},
 											{"only", required_argument, NULL, 'o'},
+											{"keep-going", no_argument, NULL, 'k'},
 											{0}};
 	char *rest = "";
 	int option;
@@ -157,6 +159,8 @@ read_arguments(int count, char **arguments)
 			lines_to_show = strtol(optarg, &rest, 10);
 		else if (option == 'o')
 			only_check = optarg;
+		else if (option == 'k')
+			keep_going = true;
 		else
 			return false;
 	}
@@ -178,12 +182,14 @@ main(int count, char **arguments)
 {
 	time_t began = time(NULL);
 	long calls = 0;
+	long failures = 0;
 	long seed;
 	double rate;
 
 	if (!read_arguments(count, arguments))
 	{
-		fprintf(stderr, "usage: simulate [--seconds N] [--lines N] [--only CHECK] [SEED[-SEED]]\n");
+		fprintf(stderr, "usage: simulate [--seconds N] [--lines N] [--only CHECK] [--keep-going] "
+						"[SEED[-SEED]]\n");
 		return 2;
 	}
 	catch_fatal_signals();
@@ -193,9 +199,12 @@ main(int count, char **arguments)
 
 		if (made < 0 && (only_check == NULL || strcmp(only_check, check_names[broken_check]) == 0))
 		{
-			print_trace(seed);
+			if (!keep_going)
+				print_trace(seed);
 			printf("Seed %ld breaks %s: %s.\n", seed, check_names[broken_check], complaint);
-			return 1;
+			if (!keep_going)
+				return 1;
+			failures++;
 		}
 		calls += Max(made, 0);
 		if (seconds_to_run > 0 && time(NULL) - began >= seconds_to_run)
@@ -204,7 +213,8 @@ main(int count, char **arguments)
 	rate = (double) calls * CLOCKS_PER_SEC / (double) clock();
 	if (first_seed == last_seed)
 		print_trace(first_seed);
-	printf("Seeds %ld to %ld pass at commit %s: %ld calls, %.0f a second of processor time.\n",
-		   first_seed, last_seed, built_from, calls, rate);
-	return 0;
+	printf(
+		"Seeds %ld to %ld at commit %s: %ld failed, %ld calls, %.0f a second of processor time.\n",
+		first_seed, last_seed, built_from, failures, calls, rate);
+	return failures > 0;
 }
