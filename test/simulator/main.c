@@ -8,8 +8,8 @@
 
 #include <getopt.h>
 #include <signal.h>
+#include <sys/time.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "test/simulator/report.h"
 #include "test/simulator/world/run.h"
@@ -17,7 +17,7 @@
 
 #define DEFAULT_SEEDS 15000
 #define LINE_BYTES 200
-#define WATCHDOG_SECONDS 60
+#define WATCHDOG_CPU_SECONDS 60
 
 static const char *const check_names[CHECK_COUNT] = {
 	[ONE_HOLDER] = "one_holder",
@@ -99,7 +99,7 @@ fail(Check broken, const char *format, ...)
 static void
 on_fatal_signal(int number)
 {
-	fail(NO_CRASH, "%s", number == SIGALRM ? "a loop that never waits" : strsignal(number));
+	fail(NO_CRASH, "%s", number == SIGVTALRM ? "a loop that never waits" : strsignal(number));
 }
 
 static void
@@ -107,7 +107,7 @@ catch_fatal_signals(void)
 {
 	static char stack[1 << 16];
 	struct sigaction action = {.sa_handler = on_fatal_signal, .sa_flags = SA_NODEFER | SA_ONSTACK};
-	const int numbers[] = {SIGSEGV, SIGBUS, SIGFPE, SIGABRT, SIGALRM};
+	const int numbers[] = {SIGSEGV, SIGBUS, SIGFPE, SIGABRT, SIGVTALRM};
 
 	sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof(stack)}, NULL);
 	for (size_t i = 0; i < lengthof(numbers); i++)
@@ -124,7 +124,7 @@ run_afresh(long seed)
 	if (pristine == NULL)
 		pristine = memcpy(malloc(size), per_run_start, size);
 	memcpy(per_run_start, pristine, size);
-	alarm(WATCHDOG_SECONDS);
+	setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = WATCHDOG_CPU_SECONDS}, NULL);
 	if (_setjmp(after_failure) != 0)
 		return -1;
 	return run_seed(seed);
