@@ -252,21 +252,31 @@ check_lapse(const Entry *entry, TimestampTz expires_at)
 	fail(PLACE_LAPSES, "%s is to outlast its place", describe_entry(entry));
 }
 
-/* That claim may have been taken back since. */
+/* The claim may have been taken back by now. */
 static bool
-had_claimed_kin(const Entry *entry)
+was_claimed_since(const Entry *entry, TimestampTz since)
+{
+	for (const Term *term = entry->stored.terms; term != NULL; term = term->earlier)
+	{
+		TimestampTz began_at = wal_record(term->position)->visible_at;
+
+		if (!term->is_unclaimed)
+			return true;
+		if (began_at != 0 && began_at < since)
+			break;
+	}
+	return false;
+}
+
+static bool
+had_claimed_kin(const Entry *entry, TimestampTz since)
 {
 	for (int name = 0; name < MAX_NAMES; name++)
 	{
 		const Entry *kin = find_entry(name, entry->token);
 
-		if (kin == NULL || kin == entry)
-			continue;
-		for (const Term *term = kin->stored.terms; term != NULL; term = term->earlier)
-		{
-			if (!term->is_unclaimed)
-				return true;
-		}
+		if (kin != NULL && kin != entry && was_claimed_since(kin, since))
+			return true;
 	}
 	return false;
 }
@@ -284,7 +294,7 @@ is_named_since(const Entry *entry, TimestampTz since)
 			(may_report_token(call) || call->verb == VERB_WATCH))
 			return true;
 		if (call->verb == VERB_WITHDRAW && call->attempt == entry->attempt &&
-			call->ended_at >= since && had_claimed_kin(entry))
+			call->ended_at >= since && had_claimed_kin(entry, call->began_at))
 			return true;
 	}
 	return false;

@@ -43,7 +43,7 @@ cause_to_return(const SqlCall *call)
 static bool
 may_be_forgotten(const Visit *visit)
 {
-	return visit->is_split && leeway(visit->first->began_at, present) > CLEARLY_NO_OUTAGE;
+	return visit->is_split && was_keeper_absent_since(visit->first->began_at);
 }
 
 static void

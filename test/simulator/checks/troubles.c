@@ -25,6 +25,7 @@ static Period *first_period;
 static Period **end_of_periods = &first_period;
 static Period *keeper_absence;
 static Period *keeper_stall;
+static TimestampTz keeper_returned_at;
 
 static Period *
 add_period(Trouble trouble, TimestampTz began, TimestampTz ended)
@@ -66,8 +67,14 @@ void
 note_keeper_present(void)
 {
 	if (keeper_absence != NULL)
-		keeper_absence->ended = present;
+		keeper_returned_at = keeper_absence->ended = present;
 	keeper_absence = NULL;
+}
+
+bool
+was_keeper_absent_since(TimestampTz since)
+{
+	return keeper_absence != NULL || keeper_returned_at >= since;
 }
 
 /* Counts the time twice where two troubles overlap. */
