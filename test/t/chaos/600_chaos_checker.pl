@@ -521,6 +521,11 @@ subtest 'the report' => sub {
 	ok((grep { $_ eq 'only 1 of 8 acquire calls succeeded' } @shortfalls),
 		'little success fails a run');
 	ok((grep { /guarantee 9/ } @shortfalls), 'so does a guarantee that was never tested');
+
+	my @blocks = map { "1 hold $_ ttl=1 => 2 ok 1" } 'L library=threads checked=2', 'M library=node';
+	is_deeply([ grep { /worked in hold/ } verdict_on(@blocks)->shortfalls ],
+		[ map { "nothing worked in hold with $_" } qw(asyncio node) ],
+		'so does a library that is absent or passes no check, though another works');
 	ok(!eval { verdict_on('1 acquire L => 2 perhaps 1'); 1 }, 'a malformed line is refused');
 };
 

@@ -70,6 +70,10 @@ sub add_line
 	if ($outcome eq 'ok')
 	{
 		$self->{timeline}->add_success($end);
+		if (my ($library) = $line =~ / library=(\S+)/)
+		{
+			$self->{verdict}->count_work($library, $kind) if $kind eq 'transaction' || $line =~ / checked=/;
+		}
 		$self->{timeline}->add_confirmation($start, $end) if $kind eq 'acquire' && $line !~ / volatile=/;
 	}
 	push @{ $self->{lines}{$_} }, $line for split /,/, $locks;

@@ -62,6 +62,7 @@ sub traffic { my ($self) = @_; return $self->{traffic} }
 sub failovers { my ($self) = @_; return $self->{failovers} }
 sub injected { my ($self) = @_; return $self->{injected} }
 sub total { my ($self) = @_; return sum0 values %{ $self->{injected} } }
+sub is_disturbed { my ($self) = @_; return scalar %{ $self->{repairs} } }
 
 sub includes
 {

@@ -34,6 +34,7 @@ my %DESCRIPTION = @PROMISES;
 # A service that refuses everything breaks no guarantee, so these must succeed.
 my @VITAL_KINDS = qw(acquire renew release guard write acquire_all acquire_any renew_all
   release_all acquire_shared acquire_once complete finish fail forget watch enqueue withdraw prune);
+my @LIBRARIES = qw(threads asyncio node);
 my @LIBRARY_KINDS = qw(hold once lead share_out transaction);
 my $MIN_SUCCESS_SHARE = 0.25;
 
@@ -46,6 +47,7 @@ sub new
 		timeline => $timeline,
 		min_success => $min_success // $MIN_SUCCESS_SHARE,
 		outcomes => {},
+		work => {},
 		judged => {},
 		violations => {},
 	}, $class;
@@ -55,6 +57,14 @@ sub count_call
 {
 	my ($self, $kind, $outcome) = @_;
 	$self->{outcomes}{$kind}{$outcome}++;
+	return;
+}
+
+# Notes a library's commit, or a block of its in which a check has passed.
+sub count_work
+{
+	my ($self, $library, $kind) = @_;
+	$self->{work}{$library}{$kind}++;
 	return;
 }
 
@@ -102,6 +112,10 @@ sub shortfalls
 		my ($ok, @others) = $self->_outcomes($kind);
 		my $all = sum0($ok, @others);
 		push @reasons, "only $ok of $all $kind calls succeeded" if $ok <= $self->{min_success} * $all;
+	}
+	for my $library ($self->{outcomes}{hold} ? @LIBRARIES : ())
+	{
+		push @reasons, map { "nothing worked in $_ with $library" } grep { !$self->{work}{$library}{$_} } @LIBRARY_KINDS;
 	}
 	return @reasons;
 }
