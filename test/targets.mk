@@ -108,5 +108,6 @@ test-pg-upgrade:
 	@exec test/scripts/with-postgresql $(or $(TO),18) test/scripts/stage --with-git \
 		--also $(or $(FROM),15) test/scripts/run-tests test/release/pg_upgrade.pl
 
+# The targets that it calls would take these ARGS for their own.
 test-release:
-	@exec .ci/run --release $(ARGS)
+	@exec env -u ARGS -u MAKEFLAGS .ci/run --release $(ARGS)
