@@ -110,12 +110,14 @@ note_report(const SqlCall *call, int name, int64 token)
 		  "%s is reported, but unclaimed", describe_entry(entry));
 	note_token_returned(token);
 
-	/* The token is one, whichever of its locks it was reported for. */
+	/* The token is one, whichever of its locks it was reported for. But a part that was unclaimed
+	 * during the call may owe its claim to another, which can still fail. */
 	for (int other = 0; other < BUSY_NAMES; other++)
 	{
 		Entry *kin = other == name ? entry : find_entry(other, token);
 
-		if (kin == NULL || kin->stored.unclaimed_until == NEVER)
+		if (kin == NULL || kin->stored.unclaimed_until == NEVER ||
+			(kin != entry && kin->stored.unclaimed_until >= call->began_at))
 			continue;
 		mark_reported(kin);
 		if (kin->stored.ended != NULL)

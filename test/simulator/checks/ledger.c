@@ -308,7 +308,10 @@ ledger_excuse_losses(void)
 			entry->released_by = NULL;
 			entry->complete_has_returned &= entry->stored.noted != NULL;
 			if (entry->stored.unclaimed_until == NEVER)
+			{
 				entry->is_reported = false;
+				entry->promised_until = 0;
+			}
 			if (entry->stored.made != NULL)
 				entry->promised_until = Min(entry->promised_until, entry->stored.lease->expires_at);
 		}

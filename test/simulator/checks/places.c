@@ -54,7 +54,8 @@ latest_end_of_place(const SqlCall *call)
 		foreach_try(later, call->attempt)
 		{
 			if (call->answer == ANSWER_WAITING && later->began_at > call->ended_at &&
-				later->ended_at != NEVER && has_decided(later) && is_same_wish(call, later))
+				later->ended_at != NEVER && has_decided(later) && is_same_wish(call, later) &&
+				!later->follows_own_release)
 				until = Min(until, later->ended_at);
 		}
 	}
