@@ -90,6 +90,12 @@ SELECT count(*) FROM lockfence.locks WHERE name LIKE 'q/none%';
 \set VERBOSITY default
 SELECT lockfence.withdraw('[{"id": "1", "holder": "h", "names": ["q/none"]}, {"id": "2", "holder": "h"}]');
 
+-- An id that is reused for part of its set does not hold up the call, or fail the others
+SELECT * FROM pg_temp.ask('[
+    {"id": "reused", "holder": "h", "names": ["q/left", "q/right"], "ttl": 3600},
+    {"id": "reused", "holder": "h", "names": ["q/left"], "queue": false},
+    {"id": "bystander", "holder": "h", "names": ["q/bystander"], "ttl": 3600}]');
+
 -- The largest call
 SELECT state, count(DISTINCT token) FROM lockfence.enqueue((
     SELECT jsonb_agg(jsonb_build_object('id', 'same', 'holder', 'h', 'ttl', 3600, 'names', ARRAY['q/' || i]))

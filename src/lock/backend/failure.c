@@ -225,7 +225,7 @@ failure_of(const Request *request)
 		case OUTCOME_QUEUED_OTHERWISE:
 			return (Problem){ERRCODE_INVALID_PARAMETER_VALUE,
 							 psprintf("request \"%s\" is already queued", request_id),
-							 "It came with another run, count or shared."};
+							 "It came with other names, or another run, count or shared."};
 		case OUTCOME_QUEUES_FULL:
 			return (Problem){
 				ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,

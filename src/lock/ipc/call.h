@@ -91,7 +91,7 @@ typedef enum Outcome
 	OUTCOME_STALE_TOKEN,
 	OUTCOME_COMPLETED_BY_OTHER,
 	OUTCOME_WITHDRAWN,
-	OUTCOME_QUEUED_OTHERWISE, /* the request has a place, with another run, count or mode */
+	OUTCOME_QUEUED_OTHERWISE, /* its id is in use with other names, run, count or mode */
 	OUTCOME_QUEUES_FULL,
 	OUTCOME_TOO_MANY_WITHDRAWN,
 	OUTCOME_TOO_MANY_SHARED,

@@ -300,7 +300,11 @@ examine_acquire(Batch *batch, Claim *claim)
 	if (is_behind_background(batch->keeper, claim, repeats))
 		claim->prospect = PROSPECT_STALLED;
 	else if (repeats)
+	{
 		claim->prospect = prospect_of_repeat(batch->keeper, claim, token);
+		if (claim->prospect == PROSPECT_STALLED)
+			refuse_reused_id(batch, claim, claim_with_token(batch->keeper, token));
+	}
 	else if (claim->wish.wanted == ALL_ITEMS)
 		claim->prospect = select_all(batch, claim, &wake_at);
 	else

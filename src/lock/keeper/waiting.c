@@ -95,6 +95,39 @@ refuse(Batch *batch, Call *call)
 }
 
 static bool
+is_enqueued_with_other_names(Claim *maker, const Claim *claim)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &maker->calls)
+	{
+		const Call *call = call_of_link(iter.cur);
+
+		if (call->visit != 0 && identity_of(call) != claim->identity)
+			return true;
+	}
+	return false;
+}
+
+/* The maker reports its set only when its whole visit is answered, which may wait for these calls.
+ */
+void
+refuse_reused_id(Batch *batch, Claim *claim, Claim *maker)
+{
+	dlist_mutable_iter iter;
+
+	if (!is_enqueued_with_other_names(maker, claim))
+		return;
+	dlist_foreach_modify(iter, &claim->calls)
+	{
+		Call *call = call_of_link(iter.cur);
+
+		if (call->visit != 0 && !call->arguments.keeps_place)
+			claim_leave(batch, call, OUTCOME_QUEUED_OTHERWISE);
+	}
+}
+
+static bool
 heads_a_queue(Claim *claim)
 {
 	foreach_place(place, claim)

@@ -10,4 +10,8 @@
 /* Refuses the calls whose wait is over. What is left of the claim sleeps, until then at most. */
 extern void wait_or_refuse(Batch *batch, Claim *claim, TimestampTz wake_at);
 
+/* For a repeat of part of a set that is unreported. Refuses its enqueued calls that cannot say
+ * "waiting". */
+extern void refuse_reused_id(Batch *batch, Claim *claim, Claim *maker);
+
 #endif
