@@ -95,7 +95,7 @@ refuse(Batch *batch, Call *call)
 }
 
 static bool
-is_enqueued_with_other_names(Claim *maker, const Claim *claim)
+is_enqueued_otherwise(Claim *maker, const Claim *claim)
 {
 	dlist_iter iter;
 
@@ -103,20 +103,21 @@ is_enqueued_with_other_names(Claim *maker, const Claim *claim)
 	{
 		const Call *call = call_of_link(iter.cur);
 
-		if (call->visit != 0 && identity_of(call) != claim->identity)
+		if (call->visit != 0 &&
+			(call->count != claim->count || call->arguments.wanted != claim->wish.wanted ||
+			 identity_of(call) != claim->identity))
 			return true;
 	}
 	return false;
 }
 
-/* The maker reports its set only when its whole visit is answered, which may wait for these calls.
- */
+/* The maker reports its set only with its whole visit, which may be waiting for these calls. */
 void
 refuse_reused_id(Batch *batch, Claim *claim, Claim *maker)
 {
 	dlist_mutable_iter iter;
 
-	if (!is_enqueued_with_other_names(maker, claim))
+	if (!is_enqueued_otherwise(maker, claim))
 		return;
 	dlist_foreach_modify(iter, &claim->calls)
 	{

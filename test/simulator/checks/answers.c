@@ -300,13 +300,19 @@ check_refusal_has_cause(const SqlCall *call)
 			  describe_call(call), unpack_sql_state(call->sqlstate));
 }
 
+/* The backend itself turns away a repeat of a grant that its transaction has released. */
+bool
+is_turned_away(const SqlCall *call)
+{
+	return is_enqueue(call) && call->follows_own_release && call->answer == ANSWER_NO;
+}
+
 static void
 check_acquire(const SqlCall *call)
 {
 	const WalRecord *completion = call->run != NO_RUN ? database.run_done[call->run] : NULL;
 
-	/* The backend itself turns away a repeat of a grant that its transaction has released. */
-	if (is_enqueue(call) && call->follows_own_release && call->answer == ANSWER_NO)
+	if (is_turned_away(call))
 		return;
 	if (is_enqueue(call))
 		check_late_call(call);

@@ -173,6 +173,7 @@ extern void statement_begins(SqlCall *first);
 extern void statement_ends(SqlCall *first);
 extern void statement_fails(Session *session);
 extern Entry *note_report(const SqlCall *call, int name, int64 token);
+extern bool is_turned_away(const SqlCall *call);
 extern bool may_be_of_other_request(const SqlCall *call, const Entry *entry);
 extern void check_end_reported(const SqlCall *call, const Entry *entry);
 extern void transaction_ends(Session *session, bool is_commit);

@@ -55,7 +55,7 @@ latest_end_of_place(const SqlCall *call)
 		{
 			if (call->answer == ANSWER_WAITING && later->began_at > call->ended_at &&
 				later->ended_at != NEVER && has_decided(later) && is_same_wish(call, later) &&
-				!later->follows_own_release)
+				!is_turned_away(later))
 				until = Min(until, later->ended_at);
 		}
 	}
