@@ -366,7 +366,11 @@ check_watch(const SqlCall *call)
 	}
 	foreach_entry(entry, call->names[0])
 	{
-		if (entry->token > call->returned && entry->stored.made != NULL &&
+		/* One batch may make it unclaimed, answer the watch, and claim it again. */
+		bool may_be_hidden = entry->attempt->is_enqueued &&
+							 (!entry->is_reported || entry->reported_at >= call->began_at);
+
+		if (entry->token > call->returned && entry->stored.made != NULL && !may_be_hidden &&
 			Max(entry->stored.made->visible_at, entry->stored.unclaimed_until) < call->began_at)
 			check_end_reported(call, entry);
 	}

@@ -184,6 +184,7 @@ extern void call_sleeps(SqlCall *call, bool is_waiting);
 extern void call_wakes(SqlCall *call);
 extern void inherit_place(SqlCall *call);
 extern void note_places(const SqlCall *answered);
+extern bool had_other_grant(const SqlCall *call);
 extern void check_turn(const SqlCall *call);
 extern void check_refusal(const SqlCall *call);
 

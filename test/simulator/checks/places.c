@@ -166,10 +166,11 @@ is_certainly_ahead(const SqlCall *call, const SqlCall *waiter)
 	return call->ended_at < waiter->attempt->first_call->began_at && place_stands(call, present);
 }
 
+/* A grant uses up the place that a retry would have had from its original. */
 static bool
 may_be_ahead(const SqlCall *call, const SqlCall *waiter)
 {
-	return call->attempt->first_call->began_at <= waiter->place &&
+	return (call->attempt->first_call->began_at <= waiter->place || had_other_grant(waiter)) &&
 		   latest_end_of_place(call) >= waiter->began_at;
 }
 

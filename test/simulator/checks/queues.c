@@ -105,7 +105,7 @@ note_places(const SqlCall *answered)
 }
 
 /* Whether the call may have had a grant, and so left the queues, before the one it returns. */
-static bool
+bool
 had_other_grant(const SqlCall *call)
 {
 	for (int i = 0; i < call->count; i++)
@@ -128,9 +128,13 @@ check_turn(const SqlCall *call)
 		return;
 	for (int i = 0; i < call->count; i++)
 	{
-		if (call->succeeded[i] && call->is_untied && !had_other_grant(call))
-			check(find_entry(call->names[i], call->returned)->stored.lease->terms.session == 0,
-				  ENDS_WITH_SESSION, "%s is ephemeral in spite of a retry", describe_call(call));
+		const Entry *own = call->succeeded[i] ? find_entry(call->names[i], call->returned) : NULL;
+
+		/* A grant that was there before is untied only by a retry that gets as far as a commit. */
+		if (own != NULL && call->is_untied && !had_other_grant(call) &&
+			own->stored.made->visible_at > call->began_at)
+			check(own->stored.lease->terms.session == 0, ENDS_WITH_SESSION,
+				  "%s is ephemeral in spite of a retry", describe_call(call));
 		foreach_entry(entry, call->names[i])
 		{
 			if (entry->stored.made == NULL)
