@@ -30,11 +30,23 @@ latest_complete(int64 token, const Session *session)
 	return NULL;
 }
 
+/* Then the keeper does not report the grant, and a guard accepts one that is unclaimed. */
+static bool
+was_taken_back_in_doubt(const Entry *entry)
+{
+	const Term *latest = entry != NULL ? entry->stored.terms : NULL;
+
+	return latest != NULL && latest->is_unclaimed && latest->earlier != NULL &&
+		   latest->earlier->expires_at <= present;
+}
+
 void
 check_complete(const SqlCall *call)
 {
-	Entry *entry = note_report(call, call->names[0], call->token);
+	Entry *entry = find_entry(call->names[0], call->token);
 
+	if (!was_taken_back_in_doubt(entry))
+		entry = note_report(call, call->names[0], call->token);
 	check(entry->stored.noted != NULL && entry->stored.noted->position <= wal_safe(),
 		  REPORTED_IS_SAFE, "complete returns before its note on %s is safe",
 		  describe_entry(entry));
