@@ -177,6 +177,15 @@ find_enqueued(Batch *batch, const Call *call)
 	return NULL;
 }
 
+void
+claim_renew_place_of(Batch *batch, const Call *call)
+{
+	Claim *claim = find_enqueued(batch, call);
+
+	if (claim != NULL && asks_the_same(call, claim))
+		renew_place(batch, claim);
+}
+
 static void
 note_visit(Batch *batch, Claim *claim, Call *call)
 {

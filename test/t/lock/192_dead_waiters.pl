@@ -63,6 +63,27 @@ subtest 'the keeper is stuck for longer than a place lasts' => sub {
 	is(ask_for($client, request('first', 'stuck')), 'place 1', 'a waiter that went on calling keeps its place');
 };
 
+subtest 'the keeper reaches a call only after its timeout' => sub {
+	my $impatient = $server->session(options => '-c lockfence.timeout=3s');
+	my $keeper    = $server->keeper;
+
+	$server->hold('slow');
+	ask_for($client, request('first', 'slow'));
+	my $later = $server->enqueue('slow', 'later');
+	my $until = $server->run($CLOCK) + 10;
+
+	# The backend is stopped too, so that it does not take its call back first.
+	$server->freeze($keeper);
+	$server->await_sleep(start_asking($impatient, '0', request('first', 'slow')), 'Extension');
+	$server->freeze($impatient->pid);
+	wait_until('the first place would have lapsed', sub { $server->run($CLOCK) > $until });
+	$server->thaw($keeper);
+	$server->run('SELECT lockfence.ping()');
+	$server->thaw($impatient->pid);
+	is($impatient->finish,                         'ERROR LF004', 'the call fails');
+	is(ask_for($client, request('first', 'slow')), 'place 1',     'but it has kept the place');
+};
+
 subtest 'a withdrawn request is forgotten' => sub {
 	wait_until('it is granted', sub { ask_for($client, request('late', 'free')) =~ $TOKEN });
 	cmp_ok($server->run($CLOCK), '>=', $withdrawn_at + 30, 'after 30 s');
