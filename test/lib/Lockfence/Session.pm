@@ -160,6 +160,15 @@ sub run {
 	return $outcome;
 }
 
+# The same for a command that locks lockfence's tables. The keeper cancels it if it has to wait.
+sub run_again_if_cancelled {
+	my ($self, $command) = @_;
+
+	wait_until($command, sub { $self->sqlstate($command) ne '40P01' });
+	croak "$command failed: $self->{error}" if defined $self->{error};
+	return;
+}
+
 # Repeats a query until it returns true.
 sub await {
 	my ($self, @statement) = @_;

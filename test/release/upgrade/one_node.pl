@@ -104,7 +104,7 @@ sub remove_extension {
 	$admin->run('DROP VIEW ' . join q{, }, map { "our_$_" } 'holders', @{ $stored->{views} });
 	$admin->run('DROP FUNCTION our_try; DROP TABLE our_log');
 	is($admin->sqlstate('DROP EXTENSION lockfence'), '2BP01', 'the extension stays while a table is protected');
-	sql($node, doc_block('docs/upgrading.md', 'sql', 'DROP EXTENSION'), db => 'app');
+	$admin->run_again_if_cancelled(doc_block('docs/upgrading.md', 'sql', 'DROP EXTENSION'));
 
 	is($admin->outcome(q{SELECT to_regnamespace('lockfence')}), 'NULL', 'nothing of it is left');
 	is($admin->outcome('INSERT INTO whole VALUES (1)'), q{}, 'the tables stay, and take any write');

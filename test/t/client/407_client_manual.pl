@@ -45,7 +45,8 @@ sub expected_job {
 sub follow_sessions {
 	my ($page) = @_;
 	local $ENV{PGSERVICE} = 'app';
-	sql($node, 'SET client_min_messages = error; DROP EXTENSION IF EXISTS lockfence CASCADE; CREATE EXTENSION lockfence', db => 'app');
+	session($node, db => 'app')->run_again_if_cancelled(
+		'SET client_min_messages = error; DROP EXTENSION IF EXISTS lockfence CASCADE; CREATE EXTENSION lockfence');
 	for my $step (map { split /^\$ /m } doc_blocks($page, 'console')) {
 		my ($command, $expected) = $step =~ /\A(\N+)\n(.*)/s or next;
 		my $shell = Lockfence::Client::shell("exec 2>&1; cd $dir; $command");

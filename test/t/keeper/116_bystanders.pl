@@ -14,7 +14,7 @@ my $NAMES  = 5000;
 my $server = Lockfence::Server->new('shared_buffers = 128MB');
 
 sub start_afresh {
-	$server->run('DROP EXTENSION lockfence');
+	$server->session->run_again_if_cancelled('DROP EXTENSION lockfence');
 	$server->await(q{SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'lockfence keeper'});
 	$server->run($ENV{LOCKFENCE_CREATE});
 	return;

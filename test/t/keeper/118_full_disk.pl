@@ -49,7 +49,7 @@ sub scenario {
 	my ($description, $steps) = @_;
 
 	return subtest $description => sub {
-		$server->run('DROP EXTENSION lockfence');
+		$server->session->run_again_if_cancelled('DROP EXTENSION lockfence');
 		$server->await_exit($keeper) if $keeper;
 		$server->run($ENV{LOCKFENCE_CREATE});
 		$bystander = $server->hold('bystander');
