@@ -51,9 +51,8 @@ typedef struct Mailbox
 	CallList stages[STAGE_COUNT];
 	dsa_pointer roster[ROSTER_PARTS]; /* the claims that outlast their calls; see claim.c */
 	uint64 arrivals;
-	uint64 batches; /* how often the keeper has collected what was posted */
-	TimestampTz
-		unheard_at; /* when a call that keeps a place last gave up before the keeper saw it */
+	uint64 batches;			/* how often the keeper has collected what was posted */
+	TimestampTz unheard_at; /* when an enqueue last gave up before the keeper had queued it */
 	Gathering gathering;
 
 	PGPROC *keeper;
