@@ -164,7 +164,7 @@ sub run {
 sub run_again_if_cancelled {
 	my ($self, $command) = @_;
 
-	wait_until($command, sub { $self->sqlstate($command) ne '40P01' });
+	wait_until($command, sub { $self->sqlstate($command) ne '40P01' || $self->{error} !~ /holds up lock calls/ });
 	croak "$command failed: $self->{error}" if defined $self->{error};
 	return;
 }

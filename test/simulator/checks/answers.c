@@ -353,6 +353,21 @@ check_acquire(const SqlCall *call)
 	check_turn(call);
 }
 
+/* One batch may make it unclaimed, answer the watch, and claim it again for a second call. */
+static bool
+may_be_hidden_from(const SqlCall *watch, const Entry *entry)
+{
+	if (!entry->attempt->is_enqueued ||
+		(entry->is_reported && entry->reported_at < watch->began_at))
+		return false;
+	foreach_try(call, entry->attempt)
+	{
+		if (call != entry->attempt->first_call && call->ended_at >= watch->began_at)
+			return true;
+	}
+	return false;
+}
+
 static void
 check_watch(const SqlCall *call)
 {
@@ -366,12 +381,9 @@ check_watch(const SqlCall *call)
 	}
 	foreach_entry(entry, call->names[0])
 	{
-		/* One batch may make it unclaimed, answer the watch, and claim it again. */
-		bool may_be_hidden = entry->attempt->is_enqueued &&
-							 (!entry->is_reported || entry->reported_at >= call->began_at);
-
-		if (entry->token > call->returned && entry->stored.made != NULL && !may_be_hidden &&
-			Max(entry->stored.made->visible_at, entry->stored.unclaimed_until) < call->began_at)
+		if (entry->token > call->returned && entry->stored.made != NULL &&
+			Max(entry->stored.made->visible_at, entry->stored.unclaimed_until) < call->began_at &&
+			!may_be_hidden_from(call, entry))
 			check_end_reported(call, entry);
 	}
 }

@@ -34,10 +34,13 @@ latest_complete(int64 token, const Session *session)
 static bool
 was_taken_back_in_doubt(const Entry *entry)
 {
-	const Term *latest = entry != NULL ? entry->stored.terms : NULL;
+	const Term *term = entry != NULL ? entry->stored.terms : NULL;
 
-	return latest != NULL && latest->is_unclaimed && latest->earlier != NULL &&
-		   latest->earlier->expires_at <= present;
+	if (term == NULL || !term->is_unclaimed)
+		return false;
+	while (term != NULL && term->is_unclaimed)
+		term = term->earlier;
+	return term != NULL && term->expires_at <= present;
 }
 
 void
@@ -45,7 +48,10 @@ check_complete(const SqlCall *call)
 {
 	Entry *entry = find_entry(call->names[0], call->token);
 
-	if (!was_taken_back_in_doubt(entry))
+	if (was_taken_back_in_doubt(entry))
+		check(is_live(entry) || entry->stored.ended->visible_at >= call->began_at,
+			  ENDED_STAYS_ENDED, "%s is completed after its end", describe_entry(entry));
+	else
 		entry = note_report(call, call->names[0], call->token);
 	check(entry->stored.noted != NULL && entry->stored.noted->position <= wal_safe(),
 		  REPORTED_IS_SAFE, "complete returns before its note on %s is safe",
