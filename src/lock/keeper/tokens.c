@@ -156,6 +156,15 @@ tokens_proof(const Batch *batch)
 																: PROOF_DURABLE_COMMITS;
 }
 
+/* Keepers that die in quick succession waste blocks, which must not outrun the time either. */
+static int64
+end_of_block(const Batch *batch, int64 first)
+{
+	int64 projection = origin_projection(batch->keeper->tokens.origin, batch->wall_time);
+
+	return Max(first, Min(first + BLOCK_SIZE - 1, projection));
+}
+
 int64
 tokens_next(Batch *batch, bool durable)
 {
@@ -168,7 +177,7 @@ tokens_next(Batch *batch, bool durable)
 	/* Whoever has set the sequence back, our own tokens keep rising. */
 	drawn = nextval_internal(tokens->sequence, false);
 	tokens->last = Max(drawn, tokens->last + 1);
-	tokens->reserved = tokens->last + (durable ? 0 : BLOCK_SIZE - 1);
+	tokens->reserved = durable ? tokens->last : end_of_block(batch, tokens->last);
 	if (tokens->reserved != drawn)
 		set_sequence(tokens, tokens->reserved);
 	batch->must_flush = true;

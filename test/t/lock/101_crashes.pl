@@ -106,6 +106,9 @@ subtest 'durable => false' => sub {
 			'>', $highest, "tokens rise across a crash after $count grants");
 	}
 
+	# Just after a start, few tokens are reserved, and a grant that reserves more waits for the disk.
+	$server->await(q{SELECT lockfence.acquire(gen_random_uuid()::text, 'a', durable => false) + 100
+	                        < pg_sequence_last_value('lockfence.tokens')});
 	my $durable = $server->hold('mixed');
 	my $token =
 		crash_after(q{SELECT lockfence.acquire('forgotten', 'a', '1 hour', durable => false)});

@@ -140,6 +140,21 @@ subtest 'a wrong clock' => sub {
 	$node->stop;
 };
 
+subtest 'tokens that are reserved ahead' => sub {
+	my $server = new_node('reserving');
+	my $admin  = session($server);
+
+	# Each round records the counter, and reserves at once. The next keeper would start after the reserve.
+	my $lead = sub {
+		$admin->run('SELECT lockfence.advance_tokens(lockfence.advance_tokens(0) + 1e10::bigint), lockfence.acquire(
+		             gen_random_uuid()::text, $1, durable => false)', 'x');
+		return $admin->run(q{SELECT last_value - counter - 1e6 * extract(epoch FROM clock_timestamp() - recorded_at)
+		                     FROM lockfence.tokens, lockfence.origin});
+	};
+	is(scalar(grep { $lead->() > 0 } 1 .. 20), 0, 'do not get ahead of the time');
+	$server->stop;
+};
+
 subtest 'a deposed primary that restarts' => sub {
 	my $cluster = Lockfence::Cluster->new(conf => "lockfence.timeout = '180s'");
 	my $deposed = $cluster->primary;
