@@ -75,9 +75,13 @@ deny(Call *call, const CallItem *item)
 static void
 note_unreported(const Batch *batch, Call *call)
 {
-	call->confirmation.withdrawals = batch->keeper->mailbox->withdrawals;
+	const Mailbox *mailbox = batch->keeper->mailbox;
+
+	call->confirmation.withdrawals = mailbox->withdrawals;
 	call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
-	if (call->confirmation.unreported > 0)
+
+	/* Nobody knows which of the grants from before the server's start were reported. */
+	if (call->confirmation.unreported > 0 || mailbox->service.well_at == DT_NOBEGIN)
 		require_proof(call, tokens_proof(batch));
 }
 

@@ -169,8 +169,13 @@ subtest 'a deposed primary that restarts' => sub {
 
 	my $caller = session($deposed)->start(q{SELECT lockfence.acquire('seen', 'x', '1 hour', durable => false)});
 	session($deposed)->await(q{SELECT count(*) = 1 FROM lockfence.grants WHERE name = 'seen'});
-	is(sqlstate($deposed, q{SELECT lockfence.renew(name, token) FROM lockfence.grants WHERE name = 'seen'}, options => $IMPATIENT),
-		'LF003', 'nor does it renew one that a view has shown');
+	my $renew = q{SELECT lockfence.renew(name, token) FROM lockfence.grants WHERE name = 'seen'};
+	is(sqlstate($deposed, $renew, options => $IMPATIENT), 'LF003', 'nor does it renew one that a view has shown');
+
+	sql($deposed, 'CHECKPOINT');
+	$deposed->stop('immediate');
+	$clock->start(sub { $deposed->start });
+	is(sqlstate($deposed, $renew, options => $IMPATIENT), 'LF003', 'even after a crash');
 };
 
 done_testing();
