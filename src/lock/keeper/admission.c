@@ -243,7 +243,6 @@ report_grants(Batch *batch, Call *call, int64 token)
 		grant_renew(batch, grant, asked->ttl);
 		grant_report(batch, call, item->lock, grant, proof_of_change(grant));
 	}
-	require_proof(call, tokens_proof(batch));
 	batch_decide(batch, call, OUTCOME_YES);
 }
 

@@ -13,6 +13,7 @@
 #include "lock/keeper/claims.h"
 #include "lock/keeper/grants.h"
 #include "lock/keeper/queue.h"
+#include "lock/keeper/tokens.h"
 #include "lock/model/policies.h"
 
 /* After so many rows, a batch reads no other crowded lock. Those stay in memory once read. */
@@ -319,4 +320,8 @@ grant_report(Batch *batch, Call *call, Lock *lock, Grant *grant, Proof proof)
 	reply->expires_at = Min(reply->expires_at, end);
 	reply->ephemeral |= lease->terms.session == call->arguments.terms.session;
 	require_proof(call, proof);
+
+	/* The token may come from a rise that the quorum lacks. After a start, any token may. */
+	if (lease->acquired_at > batch->keeper->mailbox->service.well_at)
+		require_proof(call, tokens_proof(batch));
 }

@@ -75,14 +75,8 @@ deny(Call *call, const CallItem *item)
 static void
 note_unreported(const Batch *batch, Call *call)
 {
-	const Mailbox *mailbox = batch->keeper->mailbox;
-
-	call->confirmation.withdrawals = mailbox->withdrawals;
+	call->confirmation.withdrawals = batch->keeper->mailbox->withdrawals;
 	call->confirmation.unreported = claims_unreported_in(batch->keeper, call, false);
-
-	/* Nobody knows which of the grants from before the server's start were reported. */
-	if (call->confirmation.unreported > 0 || mailbox->service.well_at == DT_NOBEGIN)
-		require_proof(call, tokens_proof(batch));
 }
 
 /* Whether the caller may renew or release the grant. If not, the call has been decided. */

@@ -7,7 +7,7 @@ use File::Path       qw(remove_tree);
 use Lockfence::Calls qw(terminate_keeper $IMPATIENT);
 use Lockfence::Clock;
 use Lockfence::Cluster;
-use Lockfence::Test         qw(new_node session sql sqlstate);
+use Lockfence::Test         qw(new_node session sql sqlstate wait_until);
 use PostgreSQL::Test::Utils qw(run_command system_or_bail);
 use Test::More;
 
@@ -155,27 +155,55 @@ subtest 'tokens that are reserved ahead' => sub {
 	$server->stop;
 };
 
+# On a slow machine, an impatient call can end before the keeper has started.
+sub verdict {
+	my ($server, $call) = @_;
+
+	return wait_until('the keeper answers', sub {
+		my $state = sqlstate($server, $call, options => $IMPATIENT);
+		return $state ne 'LF004' && $state;
+	});
+}
+
+my $cluster = Lockfence::Cluster->new(conf => "lockfence.timeout = '180s'");
+
+subtest 'a primary that has been cut off for hours' => sub {
+	my $alone = $cluster->primary;
+
+	$clock->shift_to(0);
+	$alone->stop;
+	$clock->start(sub { $alone->start });
+	token($alone);
+	$cluster->cut_off($cluster->standbys);
+	$clock->shift_to(5 * $HOUR);
+
+	# The call fails, and leaves its grant unclaimed.
+	my $enqueue = q{SELECT lockfence.enqueue('[{"id": "1", "names": ["untold"], "holder": "x", "durable": false}]')};
+	is(verdict($alone, $enqueue), 'LF003', 'gives no token');
+	my $untold = sql($alone, q{SELECT token FROM lockfence.leases WHERE name = 'untold'});
+	like(session($alone, options => $IMPATIENT)->outcome(q{SELECT lockfence.renew('untold', $1)}, $untold),
+		qr/\A(?:ERROR LF00[34]|f)\z/, 'nor does it renew one that it never gave');
+};
+
 subtest 'a deposed primary that restarts' => sub {
-	my $cluster = Lockfence::Cluster->new(conf => "lockfence.timeout = '180s'");
 	my $deposed = $cluster->primary;
 
-	token($deposed);
 	$cluster->failover;
 	my $successor = token($cluster->primary);
 	$clock->shift_to(5 * $HOUR);
 	$clock->start(sub { $deposed->start });
-	is(sqlstate($deposed, sprintf($ANY, 'false'), options => $IMPATIENT), 'LF003', 'gives no token, not even one that needs no quorum');
+	is(verdict($deposed, sprintf($ANY, 'false')), 'LF003', 'gives no token, not even one that needs no quorum');
 	cmp_ok(sql($deposed, 'SELECT last_value FROM lockfence.tokens'), '>', $successor, 'though its counter has risen past the successor');
 
 	my $caller = session($deposed)->start(q{SELECT lockfence.acquire('seen', 'x', '1 hour', durable => false)});
 	session($deposed)->await(q{SELECT count(*) = 1 FROM lockfence.grants WHERE name = 'seen'});
 	my $renew = q{SELECT lockfence.renew(name, token) FROM lockfence.grants WHERE name = 'seen'};
-	is(sqlstate($deposed, $renew, options => $IMPATIENT), 'LF003', 'nor does it renew one that a view has shown');
+	is(verdict($deposed, $renew), 'LF003', 'nor does it renew one that a view has shown');
 
 	sql($deposed, 'CHECKPOINT');
 	$deposed->stop('immediate');
 	$clock->start(sub { $deposed->start });
-	is(sqlstate($deposed, $renew, options => $IMPATIENT), 'LF003', 'even after a crash');
+	is(verdict($deposed, $renew), 'LF003', 'even after a crash');
 };
 
 done_testing();
