@@ -173,7 +173,9 @@ audit(TimestampTz settled_at)
 				audit_live_grant(entry, settled_at);
 		}
 	}
-	if (may_be_held_up(since))
+
+	/* After an error, a waiter may be behind a release that is to be applied again, and poll. */
+	if (may_be_held_up(since) || has_had_error(ANY_NAME, since))
 		return;
 	foreach_sql_call(call)
 	{
@@ -185,7 +187,8 @@ audit(TimestampTz settled_at)
 		const SqlCall *call = process->kind == PROCESS_BACKEND ? process->session->call : NULL;
 
 		if (call == NULL || call->visit != NULL || !call->is_asleep ||
-			process->channel != &process->proc->procLatch || call->posted_by >= since)
+			process->channel != &process->proc->procLatch || process->proc->procLatch.is_set ||
+			call->posted_by >= since)
 			continue;
 		if (call->verb == VERB_ACQUIRE && !may_be_withdrawn(call, present))
 			audit_waiter(call, since);

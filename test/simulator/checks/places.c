@@ -235,8 +235,8 @@ check_no_place_is_passed(const Entry *entry)
 	{
 		if (call->answer == ANSWER_WAITING && call_names(call, entry->name) &&
 			call->place < entry->attempt->first_call->began_at)
-			check(!place_stands(call, present), ARRIVAL_ORDER, "%s has overtaken %s",
-				  describe_entry(entry), describe_call(call));
+			check(!place_stands(call, present) || had_other_grant(call), ARRIVAL_ORDER,
+				  "%s has overtaken %s", describe_entry(entry), describe_call(call));
 	}
 }
 

@@ -52,13 +52,27 @@ note_stall(int64 duration)
 		note_trouble(TROUBLE_OTHER, present, present + duration);
 }
 
+static bool
+is_another_serving(void)
+{
+	foreach_process(process)
+	{
+		if (process != me && process->is_serving)
+			return true;
+	}
+	return false;
+}
+
 void
 note_keeper_absent(void)
 {
 	/* A restart ends a stall. */
 	if (keeper_stall != NULL)
 		keeper_stall->ended = Min(keeper_stall->ended, present);
-	batch_begins();
+
+	/* A keeper that finds the mailbox taken exits, and the other's batch goes on. */
+	if (!is_another_serving())
+		batch_begins();
 	if (keeper_absence == NULL)
 		keeper_absence = add_period(TROUBLE_OTHER, present, NEVER);
 }

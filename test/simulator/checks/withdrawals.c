@@ -74,7 +74,9 @@ check_kept_grant(const SqlCall *call, int name)
 {
 	const Entry *entry = find_entry(name, call->returned);
 
-	if (entry == NULL || entry->stored.made == NULL || entry->stored.unclaimed_until == NEVER ||
+	/* Only the history would show a claim in the batch that has ended the grant. */
+	if (entry == NULL || entry->stored.made == NULL ||
+		(entry->stored.unclaimed_until == NEVER && !entry->stored.lacks_history) ||
 		entry->stored.blocks_until < call->began_at ||
 		(!is_live(entry) && entry->stored.ended->visible_at < call->began_at))
 		return false;
