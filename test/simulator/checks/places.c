@@ -102,11 +102,15 @@ earliest_lapse(const SqlCall *call)
 
 	foreach_try(later, call->attempt)
 	{
-		int64 unheard_for = later->waited_until - later->posted_by;
+		int64 unheard_for;
 
-		if (later->answer == ANSWER_FAILED && later->visit != NULL && !later->visit->is_split &&
-			later->posted_by < lapse && unheard_for >= CLEARLY_AN_OUTAGE &&
-			is_same_wish(call, later))
+		if (later->answer != ANSWER_FAILED || later->visit == NULL || later->visit->is_split ||
+			later->posted_by >= lapse || !is_same_wish(call, later))
+			continue;
+
+		/* Several short stalls, with batches between them, are no outage. */
+		unheard_for = longest_trouble(later->posted_by, later->waited_until);
+		if (unheard_for >= CLEARLY_AN_OUTAGE)
 			latest = Max(latest, Min(lapse + unheard_for, later->began_at + PLACE_LIFE));
 	}
 	return latest;

@@ -106,6 +106,17 @@ trouble_between(TimestampTz from, TimestampTz to)
 	return total;
 }
 
+/* Of its part that lies in that time. */
+int64
+longest_trouble(TimestampTz from, TimestampTz to)
+{
+	int64 longest = 0;
+
+	for (const Period *period = first_period; period != NULL; period = period->next)
+		longest = Max(longest, Min(period->ended, to) - Max(period->began, from));
+	return longest;
+}
+
 /* By how much something that should be prompt may be late, if it happens in that time. */
 int64
 leeway(TimestampTz from, TimestampTz to)
