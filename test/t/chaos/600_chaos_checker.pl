@@ -457,6 +457,8 @@ subtest 'withdraw' => sub {
 	legal('so is one after a restart', $withdrawn, '7 restart - => 8 ok clocks-agree', "9 $call => 10 ok 1");
 	legal("either answer after an unknown one: $_", $unknown, "7 $call => 8 ok $_") for 1, 'refused';
 	legal('a blocking call is cut short', '4 acquire L ttl=1 request=r => 7 no -', $withdrawn);
+	legal('so is a retry of a reported grant', $granted, '4 acquire L ttl=60 request=r => 7 no -', $kept);
+	breaks(5, 'but not one that comes later', $granted, $kept, '7 acquire L ttl=60 request=r => 8 no -');
 };
 
 subtest 'dead waiters' => sub {

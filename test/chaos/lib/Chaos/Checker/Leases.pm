@@ -9,6 +9,7 @@ use Exporter qw(import);
 use List::Util qw(any reduce);
 
 use Chaos::Checker::Grants qw(latest_end is_graced_at is_release);
+use Chaos::Checker::Places qw(may_be_cut_short);
 use Chaos::Checker::Search qw(highest_below);
 
 our @EXPORT_OK = qw(check_leases);
@@ -22,7 +23,7 @@ sub check_leases
 	_check_quorum($lock, $verdict);
 	for my $grant (@{ $lock->{grants} })
 	{
-		_check_not_lost($grant, $lock->{timeline}, $verdict);
+		_check_not_lost($grant, $lock, $verdict);
 		_check_not_stretched($grant, $lock->{timeline}, $verdict);
 		_check_not_revived($grant, $lock->{timeline}, $verdict);
 	}
@@ -104,14 +105,15 @@ sub _check_quorum
 
 sub _check_not_lost
 {
-	my ($grant, $timeline, $verdict) = @_;
-	for my $call (@{ $grant->{calls} }, grep { $_->{outcome} eq 'no' && !$_->{waiting} } @{ $grant->{attempts} })
+	my ($grant, $lock, $verdict) = @_;
+	my @refused = grep { $_->{outcome} eq 'no' && !$_->{waiting} && !may_be_cut_short($lock, $_) } @{ $grant->{attempts} };
+	for my $call (@{ $grant->{calls} }, @refused)
 	{
 		next if $call->{start} < $grant->{got} || $call->{end} > $grant->{live_until};
 		next if $call->{outcome} eq 'unknown';
 		my $guarantee =
 			is_graced_at($grant, $call->{end}) ? 'grace'
-		  : _restarted_between($timeline, $grant->{basis}, $call) ? 3
+		  : _restarted_between($lock->{timeline}, $grant->{basis}, $call) ? 3
 		  : $grant->{acquire}{rolled_back} ? 4
 		  : 5;
 		$verdict->judged($guarantee);

@@ -10,7 +10,7 @@ use List::Util qw(any first min);
 
 use Chaos::Checker::Grants qw(latest_moment);
 
-our @EXPORT_OK = qw(queued_requests place_gone_by certain_wait check_withdrawals);
+our @EXPORT_OK = qw(queued_requests place_gone_by certain_wait may_be_cut_short check_withdrawals);
 
 my $PLACE_SECONDS = 10;
 my $REFUSAL_SECONDS = 30;
@@ -83,6 +83,15 @@ sub certain_wait
 		$latest = $call;
 	}
 	return $latest->{shared} ? () : $latest;
+}
+
+# A withdrawal ends a blocking call as if its wait had run out, even one that would have found its grant.
+sub may_be_cut_short
+{
+	my ($lock, $call) = @_;
+	return 0 if $call->{queued};
+	return any { $_->{start} < $call->{end} && ($_->{end} > $call->{start} || $_->{outcome} eq 'unknown') }
+	  grep { $_->{kind} eq 'withdraw' } @{ $lock->{requests}{ $call->{request} } // [] };
 }
 
 sub check_withdrawals

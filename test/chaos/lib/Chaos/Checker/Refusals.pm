@@ -11,7 +11,7 @@ use Exporter qw(import);
 use List::Util qw(any first max min);
 
 use Chaos::Checker::Grants qw(open_by);
-use Chaos::Checker::Places qw(certain_wait place_gone_by);
+use Chaos::Checker::Places qw(certain_wait may_be_cut_short place_gone_by);
 
 our @EXPORT_OK = qw(check_refusals);
 
@@ -35,7 +35,7 @@ sub check_refusals
 		last if $first_unknown && $first_unknown->{start} < $call->{start};
 		next if $first_unknown && $first_unknown->{start} < $call->{end};
 		next if $call->{volatile} || $call->{unneeded} || ($call->{set} // '') eq 'all';
-		next if _may_be_withdrawn($lock, $call);
+		next if may_be_cut_short($lock, $call);
 		my $asking = $call->{waiting} ? _as_one_wait($lock, $call) : $call or next;
 
 		my @earlier = grep { $_->{start} < $call->{end} && $_->{request} ne $call->{request} } @places;
@@ -55,14 +55,6 @@ sub _as_one_wait
 	my $kin = $lock->{requests}{ $call->{request} };
 	return if (certain_wait($kin, $lock->{timeline}) // 0) != $call;
 	return { %{$call}, start => $kin->[0]{start}, wait => $call->{start} - $kin->[0]{start} };
-}
-
-# A withdrawal ends a blocking call as if its wait had run out.
-sub _may_be_withdrawn
-{
-	my ($lock, $call) = @_;
-	my $kin = $lock->{requests}{ $call->{request} } // [];
-	return !$call->{queued} && any { $_->{kind} eq 'withdraw' && $_->{start} < $call->{end} } @{$kin};
 }
 
 # The promise that a refusal would break, how, and the calls that show it. $place
