@@ -353,7 +353,7 @@ check_acquire(const SqlCall *call)
 	check_turn(call);
 }
 
-/* One batch may make it unclaimed, answer the watch, and claim it again for a second call. */
+/* One batch may make it unclaimed, answer the watch, and make it stand again for another call. */
 static bool
 may_be_hidden_from(const SqlCall *watch, const Entry *entry)
 {
@@ -362,7 +362,8 @@ may_be_hidden_from(const SqlCall *watch, const Entry *entry)
 		return false;
 	foreach_try(call, entry->attempt)
 	{
-		if (call != entry->attempt->first_call && call->ended_at >= watch->began_at)
+		if ((call != entry->attempt->first_call && call->ended_at >= watch->began_at) ||
+			(call->answer == ANSWER_FAILED && is_named_since(entry, watch->began_at)))
 			return true;
 	}
 	return false;
