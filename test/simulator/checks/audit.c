@@ -43,7 +43,8 @@ may_be_reported(const Entry *entry, TimestampTz settled_at)
 			(call->ended_at >= settled_at || was_returned_by(entry, call) ||
 			 has_returned_part(call, entry) || may_make_stand(call, entry)))
 			return true;
-		if (call->verb == VERB_WATCH && call->ended_at >= made_at &&
+		if (call->verb == VERB_WATCH &&
+			(call->ended_at >= made_at || call->token == entry->token) &&
 			find_entry(call->names[0], entry->token) != NULL)
 			return true;
 		if (may_report_token(call) && call->token == entry->token)

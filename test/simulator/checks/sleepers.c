@@ -66,6 +66,10 @@ may_be_woken(const SqlCall *call)
 		if (other != call && other->ended_at >= call->began_at)
 			return true;
 	}
+
+	/* A later window may find its turn has come, but have to wait for a lease in doubt. */
+	if (call->visit->is_split && call->attempt->last_granted_at >= call->began_at)
+		return true;
 	return call->answer != ANSWER_WAITING || call->follows_own_release ||
 		   may_be_withdrawn(call, present);
 }
