@@ -217,8 +217,7 @@ take_back(Mailbox *mailbox, Call *call)
 {
 	if (!call_has_failed(call))
 		call->failure = OUTCOME_NO_ANSWER;
-	if (call->arguments.keeps_place && !call_has_claim(call) &&
-		(call->stage == STAGE_POSTED || call->stage == STAGE_OPEN))
+	if (call_is_unheard(call))
 		mailbox->unheard_at = lf_clock_now();
 
 	/* The keeper must hear of it only if the call is in its hands, or has a claim to leave. */

@@ -265,6 +265,14 @@ call_is_queued(const Call *call)
 	return call->stage == STAGE_OPEN && call_has_claim(call) && !call_has_failed(call);
 }
 
+/* Whether it is an enqueue that the keeper has yet to put on its place. */
+static inline bool
+call_is_unheard(const Call *call)
+{
+	return call->arguments.keeps_place && !call_has_claim(call) &&
+		   (call->stage == STAGE_POSTED || call->stage == STAGE_OPEN);
+}
+
 static inline const char *
 call_detail(const Call *call)
 {

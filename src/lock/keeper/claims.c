@@ -103,21 +103,52 @@ claim_is_wanted(Claim *claim, TimestampTz now)
 									 now < claim->lapses_at && !claim->has_caused_error);
 }
 
-/* The keeper cannot tell whose calls it has missed, so that time counts against no place. */
+/* When the oldest enqueue was posted that has yet to reach its place, or NEVER. */
+static TimestampTz
+oldest_unheard_call(Mailbox *mailbox)
+{
+	TimestampTz posted_at = NEVER;
+
+	LWLockAcquire(&mailbox->lock, LW_SHARED);
+	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
+	{
+		foreach_call(call, mailbox, stage)
+		{
+			if (call_is_unheard(call))
+				posted_at = Min(posted_at, call->posted_at);
+		}
+	}
+	LWLockRelease(&mailbox->lock);
+	return posted_at;
+}
+
+/*
+ * A stall that has kept an enqueue waiting counts against no place, since the keeper
+ * cannot tell who else was held up. That call may have given up, or be about to.
+ */
 void
 claims_allow_for_stall(Batch *batch)
 {
 	Mailbox *mailbox = batch->keeper->mailbox;
-	TimestampTz stalled_at = mailbox->last_batch_at;
-	TimestampTz unheard_at = ((volatile Mailbox *) mailbox)->unheard_at;
+	TimestampTz from = mailbox->last_batch_at;
+	bool has_stalled = batch->keeper->places > 0 && batch->at.now >= from + SHORTEST_OUTAGE;
+	TimestampTz waiting_since = has_stalled ? oldest_unheard_call(mailbox) : NEVER;
+	TimestampTz until = ((volatile Mailbox *) mailbox)->unheard_at;
 
-	mailbox->last_batch_at = Max(batch->at.now, unheard_at);
-	for (int part = 0; unheard_at >= stalled_at + SHORTEST_OUTAGE && part < ROSTER_PARTS; part++)
+	mailbox->last_batch_at = Max(batch->at.now, until);
+	if (waiting_since != NEVER)
+	{
+		/* The keeper may have been gone for long before anybody needed it. */
+		if (until <= from)
+			from = Max(from, waiting_since);
+		until = mailbox->last_batch_at;
+	}
+	for (int part = 0; until >= from + SHORTEST_OUTAGE && part < ROSTER_PARTS; part++)
 	{
 		foreach_on_roster(claim, mailbox, part)
 		{
-			if (claim->wish.operation == OP_ACQUIRE && claim->lapses_at > stalled_at)
-				claim->lapses_at += unheard_at - stalled_at;
+			if (claim->wish.operation == OP_ACQUIRE && claim->lapses_at > from)
+				claim->lapses_at += until - from;
 		}
 	}
 }
@@ -175,15 +206,6 @@ find_enqueued(Batch *batch, const Call *call)
 		return claim;
 	end_claim(batch, claim);
 	return NULL;
-}
-
-void
-claim_renew_place_of(Batch *batch, const Call *call)
-{
-	Claim *claim = find_enqueued(batch, call);
-
-	if (claim != NULL && asks_the_same(call, claim))
-		renew_place(batch, claim);
 }
 
 static void

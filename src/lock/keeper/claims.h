@@ -22,9 +22,6 @@ extern bool claim_is_wanted(Claim *claim, TimestampTz now);
 /* Keeps places from lapsing whose calls could not reach the keeper. Each batch begins with this. */
 extern void claims_allow_for_stall(Batch *batch);
 
-/* Renews the place that the call names, if there is one, and does not join it. */
-extern void claim_renew_place_of(Batch *batch, const Call *call);
-
 /* It must have no call. It does nothing if the claim has left the queues already. */
 extern void claim_give_up_place(Batch *batch, Claim *claim);
 

@@ -28,22 +28,16 @@ put_off(Batch *batch, Call *call)
 	batch_decide(batch, call, OUTCOME_NONE);
 }
 
-static void
-check_out_locks(Batch *batch, Call *call)
-{
-	foreach_item(item, call)
-	{
-		item->lock = lock_find(&batch->keeper->cache, item_name(item));
-		batch_check_out(batch, item->lock);
-	}
-}
-
 /* Returns false if a later batch must read the rest. */
 static bool
 find_locks(Batch *batch, Call *call)
 {
 	/* In a pass of its own, so that the row hints have arrived when they are needed. */
-	check_out_locks(batch, call);
+	foreach_item(item, call)
+	{
+		item->lock = lock_find(&batch->keeper->cache, item_name(item));
+		batch_check_out(batch, item->lock);
+	}
 	foreach_item(item, call)
 	{
 		if (!batch_try_lock(batch, item->lock))
@@ -304,18 +298,6 @@ apply_new_call(Batch *batch, Call *call)
 	}
 }
 
-/* The caller of enqueue has come back, so it is not at fault, and keeps its place. */
-static void
-refuse_late_call(Batch *batch, Call *call)
-{
-	if (call->arguments.keeps_place)
-	{
-		check_out_locks(batch, call);
-		claim_renew_place_of(batch, call);
-	}
-	batch_decide(batch, call, OUTCOME_NO_ANSWER);
-}
-
 void
 apply_call(Batch *batch, Call *call)
 {
@@ -328,7 +310,7 @@ apply_call(Batch *batch, Call *call)
 		claim_leave(batch, call, call->failure);
 	}
 	else if (batch->at.now > call->deadline && !call_is_background(call))
-		refuse_late_call(batch, call);
+		batch_decide(batch, call, OUTCOME_NO_ANSWER);
 	else if (!find_locks(batch, call))
 		put_off(batch, call);
 	else

@@ -3,15 +3,20 @@
 use strict;
 use warnings FATAL => 'all';
 
+use Lockfence::Processes qw(stop_process);
 use Lockfence::Requests qw(request ask_for start_asking withdraw);
 use Lockfence::Server;
 use Lockfence::Test qw(wait_until);
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 my $server = Lockfence::Server->new;
 my $client = $server->session;
 my $TOKEN  = qr/\A\d+\z/;
 my $CLOCK  = 'SELECT extract(epoch FROM lockfence.lease_clock())';
+
+my ($postmaster) = slurp_file($server->node->data_dir . '/postmaster.pid') =~ /(\d+)/;
+END { kill 'CONT', $postmaster if $postmaster; }
 
 my $withdrawn_at = $server->run($CLOCK);
 withdraw($client, request('late', 'free'));
@@ -44,7 +49,13 @@ subtest 'fifty waiters die' => sub {
 subtest 'a place lapses' => sub {
 	$other->await('SELECT count(*) = 0 FROM lockfence.waiters');
 	is($server->keeper('other'), q{}, 'from the view, even with no keeper');
-	is(ask_for($other, request('new', 'a'), request('dead', 'a')), 'place 1, place 2', 'and its request queues anew');
+
+	# No keeper starts meanwhile, so the call waits through a stall.
+	stop_process($postmaster);
+	$server->await_sleep(start_asking($other, '0', request('new', 'a'), request('dead', 'a')), 'Extension');
+	$server->await('SELECT extract(epoch FROM lockfence.lease_clock()) > $1::numeric + 1', $server->run($CLOCK));
+	$server->thaw($postmaster);
+	is($other->finish, 'place 1, place 2', 'and its request queues anew, even if the next keeper is slow to come');
 };
 
 subtest 'the keeper is stuck for longer than a place lasts' => sub {
