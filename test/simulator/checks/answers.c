@@ -95,6 +95,12 @@ mark_reported(Entry *entry)
 	entry->is_reported = true;
 }
 
+static bool
+has_ended_by(const Entry *entry, TimestampTz time)
+{
+	return time != NEVER && entry->stored.ended != NULL && entry->stored.ended->visible_at <= time;
+}
+
 /* The call has said that the token was live at some time since it began. */
 Entry *
 note_report(const SqlCall *call, int name, int64 token)
@@ -111,13 +117,15 @@ note_report(const SqlCall *call, int name, int64 token)
 	note_token_returned(token);
 
 	/* The token is one, whichever of its locks it was reported for. But a part that was unclaimed
-	 * during the call may owe its claim to another, which can still fail. */
+	 * during the call may owe its claim to another, which can still fail. And one that ended
+	 * while this part was unclaimed has no share in it. */
 	for (int other = 0; other < BUSY_NAMES; other++)
 	{
 		Entry *kin = other == name ? entry : find_entry(other, token);
 
 		if (kin == NULL || kin->stored.unclaimed_until == NEVER ||
-			(kin != entry && kin->stored.unclaimed_until >= call->began_at))
+			(kin != entry && (kin->stored.unclaimed_until >= call->began_at ||
+							  has_ended_by(kin, entry->stored.unclaimed_until))))
 			continue;
 		mark_reported(kin);
 		if (kin->stored.ended != NULL)

@@ -191,6 +191,8 @@ extern void check_refusal(const SqlCall *call);
 /* places.c */
 extern TimestampTz latest_end_of_place(const SqlCall *call);
 extern bool place_stands(const SqlCall *call, TimestampTz at);
+extern bool may_lack_room(const SqlCall *call);
+extern bool is_run_done(const SqlCall *call);
 extern void check_waiting(const SqlCall *call);
 extern void check_grant_has_place(const Entry *entry);
 extern void check_no_place_is_passed(const Entry *entry);
@@ -208,7 +210,7 @@ extern bool is_withdrawn_by(const SqlCall *call, const SqlCall *withdrawal);
 /* runs.c */
 extern void check_complete(const SqlCall *call);
 extern void check_finish(const SqlCall *call);
-extern void check_record(int run, int64 token);
+extern void check_record(const Change *change);
 extern void check_attempt_count(const Entry *entry);
 extern void check_attempt(const Change *change, const WalRecord *record);
 

@@ -275,7 +275,7 @@ ledger_check_table(const WalRecord *record)
 								 : NULL;
 
 		if (change->kind == CHANGE_RUN)
-			check_record((int) change->number, change->token);
+			check_record(change);
 		else if (change->kind == CHANGE_ATTEMPT)
 			check_attempt(change, record);
 		if (entry == NULL || entry->stored.made != record)

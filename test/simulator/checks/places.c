@@ -67,6 +67,20 @@ latest_end_of_place(const SqlCall *call)
 	return until;
 }
 
+/* If so, the keeper may have dropped its place at its turn, even with no call to tell. */
+bool
+may_lack_room(const SqlCall *call)
+{
+	return server.disk_full_until + SECONDS(1) >= call->began_at;
+}
+
+/* If so, its request may be decided, with the answer still waiting for the quorum. */
+bool
+is_run_done(const SqlCall *call)
+{
+	return call->run != NO_RUN && database.run_done[call->run] != NULL;
+}
+
 /* Whether anything but a grant or a lapse may have ended the request since that call began. */
 static bool
 may_be_given_up(const SqlCall *call, TimestampTz by)
@@ -82,8 +96,7 @@ may_be_given_up(const SqlCall *call, TimestampTz by)
 			return true;
 	}
 	return may_be_withdrawn(call, by) || call->began_at < server.started_at ||
-		   server.disk_full_until + SECONDS(1) >= call->began_at ||
-		   (call->run != NO_RUN && database.run_done[call->run] != NULL);
+		   may_lack_room(call) || is_run_done(call);
 }
 
 /* A stall of the keeper does count against an unclaimed grant. */

@@ -51,7 +51,7 @@ is_retry_of_waiter(const SqlCall *call, const SqlCall *original, const Process *
 		   !process->proc->procLatch.is_set && process->channel == &process->proc->procLatch &&
 		   present < wait_ends_at(original) && !original->follows_own_release &&
 		   call->attempt->last_granted_at < original->began_at && is_same_wish(call, original) &&
-		   !may_be_withdrawn(original, present);
+		   !may_be_withdrawn(original, present) && !is_run_done(original);
 }
 
 static void

@@ -79,21 +79,23 @@ check_finish(const SqlCall *call)
 		  "finish misses the record of %s", describe_entry(entry));
 }
 
-/* The process that commits the record calls this. */
+/* Recovery may be the first to show the record, so this goes by its author. */
 void
-check_record(int run, int64 token)
+check_record(const Change *change)
 {
+	int run = (int) change->number;
+	int64 token = change->token;
 	const Entry *entry = find_entry(run % BUSY_NAMES, token);
 	const SqlCall *complete;
 
 	trace("records run %d under token %lld", run, (long long) token);
-	if (me->kind == PROCESS_KEEPER)
+	if (change->author == NULL)
 	{
 		check(entry == NULL || !entry->complete_has_returned, FINISH_YIELDS,
 			  "finish records run %d after a complete", run);
 		return;
 	}
-	complete = latest_complete(token, me->session);
+	complete = latest_complete(token, change->author);
 	foreach_sql_call(call)
 		check(call->verb != VERB_FINISH || call->token != token || call->answer != ANSWER_NO ||
 				  call->began_at <= complete->ended_at,

@@ -67,8 +67,9 @@ may_be_woken(const SqlCall *call)
 			return true;
 	}
 
-	/* A later window may find its turn has come, but have to wait for a lease in doubt. */
-	if (call->visit->is_split && call->attempt->last_granted_at >= call->began_at)
+	/* Between two windows its turn may come, and meet a lease in doubt or a full disk. */
+	if (call->visit->is_split &&
+		(call->attempt->last_granted_at >= call->began_at || may_lack_room(call)))
 		return true;
 	return call->answer != ANSWER_WAITING || call->follows_own_release ||
 		   may_be_withdrawn(call, present);

@@ -91,7 +91,7 @@ transaction_add_change(ChangeKind kind, int64 number)
 	Change *change = arena_new(Change);
 
 	transaction_write();
-	*change = (Change){.kind = kind, .number = number};
+	*change = (Change){.kind = kind, .author = me->session, .number = number};
 	*(transaction.last_change ? &transaction.last_change->next : &transaction.first_change) =
 		change;
 	transaction.last_change = change;

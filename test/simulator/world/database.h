@@ -40,6 +40,7 @@ typedef struct Change
 {
 	ChangeKind kind;
 	struct Change *next;
+	const struct Session *author; /* NULL for the keeper */
 
 	/* A row's slot, an attempt's lock, a run, the standby memory's rows or the sequence's value. */
 	int64 number;
