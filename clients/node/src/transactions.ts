@@ -19,8 +19,13 @@ interface State {
     isIdle: boolean;
     /** How many BEGINs and COMMITs have run. "ROLLBACK; BEGIN" never shows as idle. */
     boundaries: number;
+    rollbacks: number;
     turns: Turns;
 }
+
+// The server drops this mark with the transaction, but not at a rollback to a later savepoint.
+const BEGIN = "BEGIN; SET LOCAL lockfence_client.began = on";
+const FIND_MARK = "SELECT WHERE current_setting('lockfence_client.began') = 'on'";
 
 const states = new WeakMap<ClientBase, State>();
 const inUse = new Enclosing<State>();
@@ -48,7 +53,12 @@ function stateOf(db: ClientBase): State {
         );
     }
     const { connection } = db as Client;
-    const state = states.get(db) ?? { isIdle: false, boundaries: 0, turns: new Turns() };
+    const state = states.get(db) ?? {
+        isIdle: false,
+        boundaries: 0,
+        rollbacks: 0,
+        turns: new Turns(),
+    };
 
     if (!states.has(db)) {
         states.set(db, state);
@@ -58,6 +68,7 @@ function stateOf(db: ClientBase): State {
         });
         connection.on("commandComplete", ({ text }: { text: string }) => {
             if (/^(BEGIN|START|COMMIT)/.test(text)) state.boundaries++;
+            if (text === "ROLLBACK") state.rollbacks++;
         });
     }
     return state;
@@ -67,7 +78,16 @@ async function begin(db: ClientBase, state: State): Promise<void> {
     // The state may be unknown, or out of date just after an error.
     if (!state.isIdle) await db.query("");
     if (!state.isIdle) throw alreadyInTransaction();
-    await db.query("BEGIN");
+    await db.query(BEGIN);
+}
+
+async function hasMark(db: ClientBase): Promise<boolean> {
+    try {
+        return (await db.query(FIND_MARK)).rowCount === 1;
+    } catch (error) {
+        if (sqlstateOf(error) === FAILED_TRANSACTION) return false;
+        throw error;
+    }
 }
 
 /** A query that the work sends late would be unguarded, or land in another's transaction. */
@@ -94,17 +114,20 @@ async function runOn<T>(db: ClientBase, body: Body<T>, discard = (): void => {})
         throw error;
     });
     try {
-        const { boundaries } = state;
+        const { boundaries, rollbacks } = state;
         const isOpen = (): boolean => isWorking && !state.isIdle && state.boundaries === boundaries;
 
         result = await inUse.within(state, () => body(whileOpen(db, isOpen)));
         if (!isOpen()) throw cannotCommit();
+
+        // ROLLBACK AND CHAIN is answered just like ROLLBACK TO SAVEPOINT.
+        isWorking = false;
+        if (state.rollbacks !== rollbacks && !(await hasMark(db))) throw cannotCommit();
     } catch (error) {
         isWorking = false;
         await db.query("ROLLBACK").catch(discard);
         throw error;
     }
-    isWorking = false;
 
     const { command } = await db.query("COMMIT").catch((error: unknown) => {
         if (isAmong(sqlstateOf(error) ?? "08", ["08", "57"])) discard();

@@ -36,16 +36,22 @@ for my $source (qw(pool connection)) {
 		$transaction->outcome(sql => (text => q{INSERT INTO notes VALUES ('unguarded')}));
 		is($transaction->leave->failure, 'Error 25P02', 'even if it then writes again');
 
-		$transaction = $lock->write_note('ended', @on);
-		$transaction->outcome(sql => (text => $_)) for 'ROLLBACK; BEGIN', q{INSERT INTO notes VALUES ('unguarded')};
-		is($transaction->leave->failure, 'Error 25P02', 'or begins another');
+		for my $restart ('ROLLBACK; BEGIN', 'ROLLBACK AND CHAIN') {
+			$transaction = $lock->write_note('ended', @on);
+			$transaction->outcome(sql => (text => $_)) for $restart, q{INSERT INTO notes VALUES ('unguarded')};
+			is($transaction->leave->failure, 'Error 25P02', "or begins another with $restart");
+		}
+
+		$transaction = $lock->write_note('saved', @on);
+		$transaction->must(sql => (text => $_)) for 'SAVEPOINT s', 'ROLLBACK TO s';
+		is($transaction->leave->outcome, 'ok', 'lets the work roll back to a savepoint');
 
 		$transaction = $lock->write_note('failed', @on);
 		$transaction->start(sql => (text => 'SELECT 1 / 0', uncaught => 1));
 		is($transaction->call->failure, 'DriverError 22012', 'leaves an uncaught error as it is');
 
 		is($lock->write_note('later', @on)->leave->outcome, 'ok',         'can follow all these');
-		is($seat->notes,                                    'kept later', 'commits only when it says so');
+		is($seat->notes, 'kept later saved', 'commits only when it says so');
 		is($lock->leave->outcome,                           'ok',         'and leaves the lock alone');
 	};
 
