@@ -103,61 +103,56 @@ claim_is_wanted(Claim *claim, TimestampTz now)
 									 now < claim->lapses_at && !claim->has_caused_error);
 }
 
-/* When the oldest enqueue was posted that has yet to reach its place, or NEVER. */
+/*
+ * Since when batches have been missed, or NEVER. A keeper that runs has several a
+ * second. One that was gone was not missed until an enqueue had to wait for it.
+ */
 static TimestampTz
-oldest_unheard_call(Mailbox *mailbox)
+missed_since(const Keeper *keeper)
 {
-	TimestampTz posted_at = NEVER;
+	Mailbox *mailbox = keeper->mailbox;
+	TimestampTz last_batch_at = mailbox->last_batch_at;
+	TimestampTz since = NEVER;
 
 	LWLockAcquire(&mailbox->lock, LW_SHARED);
+	if (keeper->began_at <= last_batch_at || mailbox->unheard_at >= last_batch_at + SHORTEST_OUTAGE)
+		since = last_batch_at;
 	for (Stage stage = STAGE_POSTED; stage <= STAGE_OPEN; stage++)
 	{
 		foreach_call(call, mailbox, stage)
 		{
 			if (call_is_unheard(call))
-				posted_at = Min(posted_at, call->posted_at);
+				since = Min(since, call->posted_at);
 		}
 	}
 	LWLockRelease(&mailbox->lock);
-	return posted_at;
+	return Max(since, last_batch_at);
 }
 
-/*
- * A stall that has kept an enqueue waiting counts against no place, since the keeper
- * cannot tell who else was held up. That call may have given up, or be about to.
- */
+/* The keeper cannot tell whom a stall has held up, so that time counts against no place. */
 void
 claims_allow_for_stall(Batch *batch)
 {
-	Mailbox *mailbox = batch->keeper->mailbox;
-	TimestampTz from = mailbox->last_batch_at;
-	bool has_stalled = batch->keeper->places > 0 && batch->at.now >= from + SHORTEST_OUTAGE;
-	TimestampTz waiting_since = has_stalled ? oldest_unheard_call(mailbox) : NEVER;
-	TimestampTz until = ((volatile Mailbox *) mailbox)->unheard_at;
+	Keeper *keeper = batch->keeper;
+	TimestampTz long_ago = batch->at.now - SHORTEST_OUTAGE;
+	bool may_have_stalled = keeper->places > 0 && keeper->mailbox->last_batch_at <= long_ago;
+	TimestampTz stalled_at = may_have_stalled ? missed_since(keeper) : NEVER;
 
-	mailbox->last_batch_at = Max(batch->at.now, until);
-	if (waiting_since != NEVER)
+	keeper->mailbox->last_batch_at = batch->at.now;
+	for (int part = 0; stalled_at <= long_ago && part < ROSTER_PARTS; part++)
 	{
-		/* The keeper may have been gone for long before anybody needed it. */
-		if (until <= from)
-			from = Max(from, waiting_since);
-		until = mailbox->last_batch_at;
-	}
-	for (int part = 0; until >= from + SHORTEST_OUTAGE && part < ROSTER_PARTS; part++)
-	{
-		foreach_on_roster(claim, mailbox, part)
+		foreach_on_roster(claim, keeper->mailbox, part)
 		{
-			if (claim->wish.operation == OP_ACQUIRE && claim->lapses_at > from)
-				claim->lapses_at += until - from;
+			if (claim->wish.operation == OP_ACQUIRE && claim->lapses_at > stalled_at)
+				claim->lapses_at += batch->at.now - stalled_at;
 		}
 	}
 }
 
-/* That time is later than the batch's own if the keeper has stalled since it read the clock. */
 static void
 renew_place(const Batch *batch, Claim *claim)
 {
-	claim->lapses_at = batch->keeper->mailbox->last_batch_at + PLACE_LIFETIME;
+	claim->lapses_at = batch->at.now + PLACE_LIFETIME;
 }
 
 void

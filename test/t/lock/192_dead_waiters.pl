@@ -58,41 +58,37 @@ subtest 'a place lapses' => sub {
 	is($other->finish, 'place 1, place 2', 'and its request queues anew, even if the next keeper is slow to come');
 };
 
-subtest 'the keeper is stuck for longer than a place lasts' => sub {
-	my $impatient = $server->session(options => '-c lockfence.timeout=500ms');
-	my $keeper    = $server->keeper;
+subtest 'no keeper serves for longer than a place lasts' => sub {
+	my %waiter = map { $_ => $server->new_database($_) } qw(stuck impatient late);
 
-	$server->hold('stuck');
-	ask_for($client, request('first', 'stuck'));
-	my $later = $server->enqueue('stuck', 'later');
+	for my $session (values %waiter) {
+		$session->run(q{SELECT lockfence.acquire('a', 'holder', '1 hour')});
+		ask_for($session, request('first', 'a'), request('second', 'a'));
+	}
+	my $stuck = $server->keeper('stuck');
+	$server->freeze($stuck);
+	$server->terminate($server->keeper($_)) for qw(impatient late);
 	my $until = $server->run($CLOCK) + 10;
+	stop_process($postmaster);
 
-	$server->freeze($keeper);
-	wait_until('that time is over', sub { ask_for($impatient, request('first', 'stuck')); $server->run($CLOCK) > $until });
-	$server->thaw($keeper);
-	$server->run('SELECT lockfence.ping()');
-	is(ask_for($client, request('first', 'stuck')), 'place 1', 'a waiter that went on calling keeps its place');
-};
+	# This backend is stopped too, so that the next keeper finds its call, and finds it too late.
+	$waiter{late}->run(q{SET lockfence.timeout = '3s'});
+	$server->await_sleep(start_asking($waiter{late}, '0', request('second', 'a')), 'Extension');
+	$server->freeze($waiter{late}->pid);
 
-subtest 'the keeper reaches a call only after its timeout' => sub {
-	my $impatient = $server->session(options => '-c lockfence.timeout=3s');
-	my $keeper    = $server->keeper;
+	$waiter{impatient}->run(q{SET lockfence.timeout = '500ms'});
+	wait_until('that time is over',
+		sub { ask_for($waiter{impatient}, request('second', 'a')); $server->run($CLOCK) > $until });
 
-	$server->hold('slow');
-	ask_for($client, request('first', 'slow'));
-	my $later = $server->enqueue('slow', 'later');
-	my $until = $server->run($CLOCK) + 10;
+	$server->thaw($_) for $stuck, $postmaster;
+	$server->session(dbname => $_)->run('SELECT lockfence.ping()') for keys %waiter;
+	$server->thaw($waiter{late}->pid);
+	is($waiter{late}->finish, 'ERROR LF004', 'a call fails');
 
-	# The backend is stopped too, so that it does not take its call back first.
-	$server->freeze($keeper);
-	$server->await_sleep(start_asking($impatient, '0', request('first', 'slow')), 'Extension');
-	$server->freeze($impatient->pid);
-	wait_until('the first place would have lapsed', sub { $server->run($CLOCK) > $until });
-	$server->thaw($keeper);
-	$server->run('SELECT lockfence.ping()');
-	$server->thaw($impatient->pid);
-	is($impatient->finish,                         'ERROR LF004', 'the call fails');
-	is(ask_for($client, request('first', 'slow')), 'place 1',     'but it has kept the place');
+	$_->run('RESET lockfence.timeout') for values %waiter;
+	is(ask_for($waiter{stuck},     request('second', 'a')), 'place 2', 'the places stay if the keeper was stuck');
+	is(ask_for($waiter{impatient}, request('second', 'a')), 'place 2', 'or was gone while calls gave up');
+	is(ask_for($waiter{late},      request('second', 'a')), 'place 2', 'or while one went on waiting');
 };
 
 subtest 'a withdrawn request is forgotten' => sub {
