@@ -19,13 +19,12 @@ interface State {
     isIdle: boolean;
     /** How many BEGINs and COMMITs have run. "ROLLBACK; BEGIN" never shows as idle. */
     boundaries: number;
-    rollbacks: number;
     turns: Turns;
 }
 
 // The server drops this mark with the transaction, but not at a rollback to a later savepoint.
 const BEGIN = "BEGIN; SET LOCAL lockfence_client.began = on";
-const FIND_MARK = "SELECT WHERE current_setting('lockfence_client.began') = 'on'";
+const FIND_MARK = "SELECT WHERE current_setting('lockfence_client.began', true) = 'on'";
 
 const states = new WeakMap<ClientBase, State>();
 const inUse = new Enclosing<State>();
@@ -53,12 +52,7 @@ function stateOf(db: ClientBase): State {
         );
     }
     const { connection } = db as Client;
-    const state = states.get(db) ?? {
-        isIdle: false,
-        boundaries: 0,
-        rollbacks: 0,
-        turns: new Turns(),
-    };
+    const state = states.get(db) ?? { isIdle: false, boundaries: 0, turns: new Turns() };
 
     if (!states.has(db)) {
         states.set(db, state);
@@ -68,19 +62,18 @@ function stateOf(db: ClientBase): State {
         });
         connection.on("commandComplete", ({ text }: { text: string }) => {
             if (/^(BEGIN|START|COMMIT)/.test(text)) state.boundaries++;
-            if (text === "ROLLBACK") state.rollbacks++;
         });
     }
     return state;
 }
 
-async function begin(db: ClientBase, state: State): Promise<void> {
+async function requireIdle(db: ClientBase, state: State): Promise<void> {
     // The state may be unknown, or out of date just after an error.
     if (!state.isIdle) await db.query("");
     if (!state.isIdle) throw alreadyInTransaction();
-    await db.query(BEGIN);
 }
 
+/** It asks the server, since ROLLBACK AND CHAIN does not show, nor a query that is still pending. */
 async function hasMark(db: ClientBase): Promise<boolean> {
     try {
         return (await db.query(FIND_MARK)).rowCount === 1;
@@ -109,20 +102,19 @@ async function runOn<T>(db: ClientBase, body: Body<T>, discard = (): void => {})
     let isWorking = true;
     let result;
 
-    await begin(db, state).catch((error: unknown) => {
+    await requireIdle(db, state).catch((error: unknown) => {
         discard();
         throw error;
     });
     try {
-        const { boundaries, rollbacks } = state;
+        await db.query(BEGIN);
+
+        const { boundaries } = state;
         const isOpen = (): boolean => isWorking && !state.isIdle && state.boundaries === boundaries;
 
         result = await inUse.within(state, () => body(whileOpen(db, isOpen)));
-        if (!isOpen()) throw cannotCommit();
-
-        // ROLLBACK AND CHAIN is answered just like ROLLBACK TO SAVEPOINT.
         isWorking = false;
-        if (state.rollbacks !== rollbacks && !(await hasMark(db))) throw cannotCommit();
+        if (!(await hasMark(db))) throw cannotCommit();
     } catch (error) {
         isWorking = false;
         await db.query("ROLLBACK").catch(discard);

@@ -42,6 +42,15 @@ for my $source (qw(pool connection)) {
 			is($transaction->leave->failure, 'Error 25P02', "or begins another with $restart");
 		}
 
+		$transaction = $lock->write_note('ended', @on);
+		$seat->sql('SELECT pg_advisory_lock(1)');
+		my $pending = q{SELECT pg_advisory_xact_lock(1); ROLLBACK AND CHAIN; INSERT INTO notes VALUES ('unguarded')};
+		$transaction->start(sql => (text => $pending, beside => 1));
+		$seat->await('SELECT count(*) = 1 FROM pg_stat_activity WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))');
+		my $leaving = $transaction->leave;
+		$seat->sql('SELECT pg_advisory_unlock(1) FROM pg_sleep(0.1)');
+		is($leaving->failure, 'Error 25P02', 'even in a query that it does not wait for');
+
 		$transaction = $lock->write_note('saved', @on);
 		$transaction->must(sql => (text => $_)) for 'SAVEPOINT s', 'ROLLBACK TO s';
 		is($transaction->leave->outcome, 'ok', 'lets the work roll back to a savepoint');
