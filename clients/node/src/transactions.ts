@@ -113,6 +113,7 @@ async function runOn<T>(db: ClientBase, body: Body<T>, discard = (): void => {})
         const isOpen = (): boolean => isWorking && !state.isIdle && state.boundaries === boundaries;
 
         result = await inUse.within(state, () => body(whileOpen(db, isOpen)));
+        if (!isOpen()) throw cannotCommit();
         isWorking = false;
         if (!(await hasMark(db))) throw cannotCommit();
     } catch (error) {

@@ -59,9 +59,18 @@ for my $source (qw(pool connection)) {
 		$transaction->start(sql => (text => 'SELECT 1 / 0', uncaught => 1));
 		is($transaction->call->failure, 'DriverError 22012', 'leaves an uncaught error as it is');
 
-		is($lock->write_note('later', @on)->leave->outcome, 'ok',         'can follow all these');
+		is($lock->write_note('later', @on)->leave->outcome, 'ok', 'can follow all these');
 		is($seat->notes, 'kept later saved', 'commits only when it says so');
-		is($lock->leave->outcome,                           'ok',         'and leaves the lock alone');
+		is($lock->leave->outcome, 'ok', 'and leaves the lock alone');
+	};
+
+	# Node.js takes that BEGIN for another transaction, and Python sees that it is the same.
+	scenario "a needless BEGIN on a $source", sub {
+		my ($seat) = @_;
+		my $transaction = $seat->application->hold('a')->block->write_note('first', @on);
+
+		$transaction->outcome(sql => (text => $_)) for 'BEGIN', q{INSERT INTO notes VALUES ('second')};
+		like($transaction->leave->outcome . q{:} . $seat->notes, qr/\A(?:ok:first[ ]second|Error:)\z/x, 'commits all or nothing');
 	};
 
 	scenario "transactions side by side on a $source", sub {
