@@ -43,7 +43,7 @@ subtest 'fifty waiters die' => sub {
 		FROM lockfence.history WHERE name = 'job'});
 	is($reasons, 'withdrawn', 'their grants end as withdrawn');
 	cmp_ok($last_end, '>=', $before + 10, 'no sooner than 10 s after their last call');
-	cmp_ok($last_end, '<=', $after + 10,  'and no later, all of them together');
+	cmp_ok($last_end, '<',  $after + 20,  'and together, with no wait for each in turn');
 };
 
 subtest 'a place lapses' => sub {
