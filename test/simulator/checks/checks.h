@@ -255,6 +255,7 @@ extern void note_keeper_present(void);
 extern bool was_keeper_absent_since(TimestampTz since);
 extern int64 longest_trouble(TimestampTz from, TimestampTz to);
 extern int64 leeway(TimestampTz from, TimestampTz to);
+extern int64 leeway_for_places(TimestampTz from, TimestampTz to);
 extern void check_failure_has_cause(const SqlCall *call, const char *message);
 extern void check_grace(void);
 

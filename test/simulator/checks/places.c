@@ -39,7 +39,7 @@ may_leave_place(const SqlCall *call)
 static TimestampTz
 latest_lapse(const SqlCall *call)
 {
-	return call->ended_at + PLACE_LIFE + leeway(call->began_at, present);
+	return call->ended_at + PLACE_LIFE + leeway_for_places(call->began_at, present);
 }
 
 /* After this time, nothing is left of the acquire in the queues. */

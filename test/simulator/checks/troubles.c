@@ -13,6 +13,9 @@
 /* By so much, the keeper may misplace the start or the end of an outage. */
 #define TOLERANCE MILLISECONDS(50)
 
+/* An idle keeper leaves so long between its batches. */
+#define KEEPER_REST MILLISECONDS(250)
+
 typedef struct Period
 {
 	Trouble trouble;
@@ -122,6 +125,23 @@ int64
 leeway(TimestampTz from, TimestampTz to)
 {
 	return CLEARLY_NO_OUTAGE + trouble_between(from, to);
+}
+
+/*
+ * The keeper measures a stall from one batch to the next, which may add a rest at either
+ * end. It ignores gaps under a second, so that at most doubles the trouble.
+ */
+int64
+leeway_for_places(TimestampTz from, TimestampTz to)
+{
+	int64 rests = 0;
+
+	for (const Period *period = first_period; period != NULL; period = period->next)
+	{
+		if (period->began <= to && period->ended >= from)
+			rests += Min(Min(period->ended, present) - period->began, 2 * KEEPER_REST);
+	}
+	return leeway(from, to) + rests;
 }
 
 void
