@@ -92,6 +92,8 @@ subtest 'a returned token is already safe' => sub {
 	breaks(3, 'a grant lost in a crash', $GRANT, $RESTART, '5 renew L token=1 ttl=1 => 6 no -');
 	breaks(3, 'a release lost in a crash', $GRANT, '2 release L token=1 => 2.5 ok 1',
 		$RESTART, '5 is_held L token=1 => 6 ok 1');
+	breaks(3, 'watch shows a grant made with no quorum', $window, '4 acquire L ttl=9 => 7 ok 1', '5 watch L wait=0 => 5.5 ok 1');
+	legal('watch shows a grant from before', $GRANT, $window, '4 watch L wait=0 => 5 ok 1');
 	legal('a call sent before the quorum went', $window, '2.9 acquire L ttl=1 => 5 ok 1');
 	legal('a call answered after it returned', $window, '4 acquire L ttl=1 => 6.1 ok 1');
 	legal('a call to the successor', $window, '4 acquire L ttl=1 node=b => 5 ok 1');

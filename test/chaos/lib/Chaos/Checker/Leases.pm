@@ -88,6 +88,14 @@ sub _check_superseded_stay_dead
 	return;
 }
 
+# A watch waits only for the commits before it, which the quorum may have confirmed before it went.
+sub _may_show_confirmed_state
+{
+	my ($call, $window, $lock) = @_;
+	return $call->{kind} eq 'watch'
+	  && !any { $_->{token} == ($call->{token} // 0) && $_->{asked} > $window->{start} } @{ $lock->{grants} };
+}
+
 sub _check_quorum
 {
 	my ($lock, $verdict) = @_;
@@ -98,7 +106,7 @@ sub _check_quorum
 		$verdict->judged(3);
 		$verdict->violation(3, 'a call succeeded that no standby can have confirmed', $window,
 			$call)
-		  if $call->{outcome} ne 'unknown';
+		  if $call->{outcome} ne 'unknown' && !_may_show_confirmed_state($call, $window, $lock);
 	}
 	return;
 }
