@@ -74,6 +74,22 @@ withClient("a query that comes after its transaction is refused", async (locks, 
     });
 });
 
+withClient("work that is not awaited is not committed in part", async (locks, pool, name) => {
+    const insertTwo = async (db) => {
+        await db.query("INSERT INTO parts VALUES (1)");
+        await db.query("INSERT INTO parts VALUES (2)");
+    };
+
+    await pool.query("CREATE TABLE parts (part int)");
+    await locks.hold(name, (lock) =>
+        assert.rejects(
+            lock.transaction(pool, (db) => void insertTwo(db).catch(() => {})),
+            { sqlstate: "25P02" },
+        ),
+    );
+    assert.equal((await pool.query("TABLE parts")).rowCount, 0);
+});
+
 withClient("the work cannot give its connection back early", async (locks, pool, name) => {
     await locks.hold(name, (lock) =>
         lock.transaction(pool, (db) => {

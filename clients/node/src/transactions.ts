@@ -39,7 +39,7 @@ function alreadyInTransaction(): LockfenceError {
 function cannotCommit(): LockfenceError {
     return new LockfenceError(
         "the transaction cannot commit: the work swallowed a database error, " +
-            "or ended the transaction itself",
+            "did not await a query, or ended the transaction itself",
         FAILED_TRANSACTION,
     );
 }
@@ -84,11 +84,12 @@ async function hasMark(db: ClientBase): Promise<boolean> {
 }
 
 /** A query that the work sends late would be unguarded, or land in another's transaction. */
-function whileOpen(db: ClientBase, isOpen: () => boolean): ClientBase {
-    const query = (...values: Parameters<ClientBase["query"]>): unknown =>
-        isOpen()
-            ? db.query(...values)
-            : Promise.reject(new LockfenceError("the transaction has ended", NO_TRANSACTION));
+function whileOpen(db: ClientBase, isOpen: () => boolean, onRefusal: () => void): ClientBase {
+    const query = (...values: Parameters<ClientBase["query"]>): unknown => {
+        if (isOpen()) return db.query(...values);
+        onRefusal();
+        return Promise.reject(new LockfenceError("the transaction has ended", NO_TRANSACTION));
+    };
     const view = new Proxy(db, {
         get: (target, key): unknown => (key === "query" ? query : Reflect.get(target, key)),
     });
@@ -100,6 +101,7 @@ function whileOpen(db: ClientBase, isOpen: () => boolean): ClientBase {
 async function runOn<T>(db: ClientBase, body: Body<T>, discard = (): void => {}): Promise<T> {
     const state = stateOf(db);
     let isWorking = true;
+    let refusals = 0;
     let result;
 
     await requireIdle(db, state).catch((error: unknown) => {
@@ -112,10 +114,9 @@ async function runOn<T>(db: ClientBase, body: Body<T>, discard = (): void => {})
         const { boundaries } = state;
         const isOpen = (): boolean => isWorking && !state.isIdle && state.boundaries === boundaries;
 
-        result = await inUse.within(state, () => body(whileOpen(db, isOpen)));
-        if (!isOpen()) throw cannotCommit();
+        result = await inUse.within(state, () => body(whileOpen(db, isOpen, () => refusals++)));
         isWorking = false;
-        if (!(await hasMark(db))) throw cannotCommit();
+        if (!(await hasMark(db)) || refusals > 0) throw cannotCommit();
     } catch (error) {
         isWorking = false;
         await db.query("ROLLBACK").catch(discard);
