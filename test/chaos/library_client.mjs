@@ -14,6 +14,7 @@ const ADDRESS = { host: HOST, database: "postgres", user: userInfo().username };
 const TTL = 1;
 const LEASE = { ttl: `${TTL}s` };
 const RUNS_PER_SECOND = 2;
+const NOT_COMMITTED = "25P02";
 const HELD = [0, 1, 2].map((number) => `library-held-${number}`);
 const SHARDS = [0, 1, 2, 3].map((number) => `library-shard-${number}`);
 
@@ -156,12 +157,18 @@ async function once() {
     for (;;) {
         const asked = now();
         const run = String(Math.floor(asked * RUNS_PER_SECOND) - oneOf(0, 0, below(6)));
+        let hasCommitted = false;
         const work = (lock) =>
             block("once", asked, lock, { run }, async (check) => {
                 await application.commit(lock, run);
+                hasCommitted = true;
                 await check();
             });
-        if ((await client.once("library-once", run, LEASE, work).catch(allowForeseen)) === false) {
+        // A failover can lose a commit that no standby had.
+        const allow = (error) => {
+            if (!hasCommitted || error.sqlstate !== NOT_COMMITTED) allowForeseen(error);
+        };
+        if ((await client.once("library-once", run, LEASE, work).catch(allow)) === false) {
             const text = callText(asked, "once", ["library-once"], { run, request: "none" });
             record("blocks", `${text} ${now()} ok done\n`);
         }

@@ -31,6 +31,7 @@ FLAVOUR, DIRECTORY, NAME, LAUNCH, HOST, *PORTS = sys.argv[1:]
 IS_ASYNC = FLAVOUR == "asyncio"
 TTL = 1
 RUNS_PER_SECOND = 2
+NOT_COMMITTED = "25P02"
 HELD = [f"library-held-{number}" for number in range(3)]
 SHARDS = [f"library-shard-{number}" for number in range(4)]
 
@@ -192,18 +193,27 @@ async def once() -> None:
     application = Application("once")
 
     async def work(lock: Any) -> None:
+        nonlocal has_committed
         with block("once", asked, lock, run=run) as check:
             await application.commit(lock, run)
+            has_committed = True
             await check()
 
     while True:
-        asked = monotonic()
+        asked, has_committed = monotonic(), False
         run = str(int(asked * RUNS_PER_SECOND) - random.choice([0, 0, random.randrange(6)]))
-        with foreseen_errors():
-            call = client.once("library-once", run, lambda lock: perform(work(lock)), ttl=TTL)
-            if not await resolve(call):
-                text = call_text(asked, "once", ["library-once"], {"run": run, "request": "none"})
-                record("blocks", f"{text} {monotonic():.6f} ok done\n")
+        was_called = True
+        try:
+            with foreseen_errors():
+                call = client.once("library-once", run, lambda lock: perform(work(lock)), ttl=TTL)
+                was_called = await resolve(call)
+        except lockfence.Error as error:
+            # A failover can lose a commit that no standby had.
+            if not has_committed or error.sqlstate != NOT_COMMITTED:
+                raise
+        if not was_called:
+            text = call_text(asked, "once", ["library-once"], {"run": run, "request": "none"})
+            record("blocks", f"{text} {monotonic():.6f} ok done\n")
         await nap(2)
 
 

@@ -89,4 +89,25 @@ my $crash = sub { $cluster->kill_nodes($cluster->primary) };
 scenario 'a restart',  \&outage, begin => $crash, end => sub { $cluster->start($cluster->primary) };
 scenario 'a failover', \&outage, begin => $crash, end => sub { $cluster->promote };
 
+$cluster->rejoin(grep { $_ != $cluster->primary } $cluster->nodes);
+
+scenario 'a failover that loses a commit', sub {
+	my ($seat)      = @_;
+	my $client      = $seat->application;
+	my $run         = $client->once('job', 'lost')->block;
+	my $transaction = $run->write_note('lost', complete => $TRUE, on => 'connection');
+
+	# A cancel of the wait for the standbys has the same effect.
+	$transaction->must(sql => (text => 'SET LOCAL synchronous_commit = off'));
+	together('cut_off');
+	is($transaction->leave->outcome, 'ok', 'comes after the work has seen it succeed');
+	$seat->hang_up;
+	together('fail_over');
+
+	is($run->leave->failure . $seat->notes, 'Error 25P02', 'makes once fail');
+	is($client->once('job', 'lost', script => [])->value, 'true', 'and leaves the run to be done');
+	},
+	cut_off   => sub { $cluster->cut_off($cluster->standbys) },
+	fail_over => sub { $cluster->failover };
+
 done_testing();
