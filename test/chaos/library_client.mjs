@@ -157,16 +157,19 @@ async function once() {
     for (;;) {
         const asked = now();
         const run = String(Math.floor(asked * RUNS_PER_SECOND) - oneOf(0, 0, below(6)));
-        let hasCommitted = false;
+        let committedToken;
         const work = (lock) =>
             block("once", asked, lock, { run }, async (check) => {
                 await application.commit(lock, run);
-                hasCommitted = true;
+                committedToken = lock.token;
                 await check();
             });
-        // A failover can lose a commit that no standby had.
+        // A failover can lose a commit that no standby had, so the checker judges this.
         const allow = (error) => {
-            if (!hasCommitted || error.sqlstate !== NOT_COMMITTED) allowForeseen(error);
+            if (!committedToken || error.sqlstate !== NOT_COMMITTED) return allowForeseen(error);
+            const facts = { run, token: committedToken };
+            const text = callText(asked, "uncommitted", ["library-once"], facts);
+            record("blocks", `${text} ${now()} no -\n`);
         };
         if ((await client.once("library-once", run, LEASE, work).catch(allow)) === false) {
             const text = callText(asked, "once", ["library-once"], { run, request: "none" });

@@ -193,14 +193,14 @@ async def once() -> None:
     application = Application("once")
 
     async def work(lock: Any) -> None:
-        nonlocal has_committed
+        nonlocal committed_token
         with block("once", asked, lock, run=run) as check:
             await application.commit(lock, run)
-            has_committed = True
+            committed_token = lock.token
             await check()
 
     while True:
-        asked, has_committed = monotonic(), False
+        asked, committed_token = monotonic(), None
         run = str(int(asked * RUNS_PER_SECOND) - random.choice([0, 0, random.randrange(6)]))
         was_called = True
         try:
@@ -208,9 +208,12 @@ async def once() -> None:
                 call = client.once("library-once", run, lambda lock: perform(work(lock)), ttl=TTL)
                 was_called = await resolve(call)
         except lockfence.Error as error:
-            # A failover can lose a commit that no standby had.
-            if not has_committed or error.sqlstate != NOT_COMMITTED:
+            # A failover can lose a commit that no standby had, so the checker judges this.
+            if not committed_token or error.sqlstate != NOT_COMMITTED:
                 raise
+            facts = {"run": run, "token": committed_token}
+            text = call_text(asked, "uncommitted", ["library-once"], facts)
+            record("blocks", f"{text} {monotonic():.6f} no -\n")
         if not was_called:
             text = call_text(asked, "once", ["library-once"], {"run": run, "request": "none"})
             record("blocks", f"{text} {monotonic():.6f} ok done\n")

@@ -93,6 +93,8 @@ subtest 'a returned token is already safe' => sub {
 	breaks(3, 'a release lost in a crash', $GRANT, '2 release L token=1 => 2.5 ok 1',
 		$RESTART, '5 is_held L token=1 => 6 ok 1');
 	breaks(3, 'watch shows a grant made with no quorum', $window, '4 acquire L ttl=9 => 7 ok 1', '5 watch L wait=0 => 5.5 ok 1');
+	breaks(3, 'watch shows one whose call failed', $window, '4 acquire L ttl=9 => 5.8 unknown 57014', '5 watch L wait=0 => 5.5 ok 1');
+	legal('that call was sent before', $window, '2 acquire L ttl=9 => 2.5 unknown lost', '5 watch L wait=0 => 5.5 ok 1');
 	legal('watch shows a grant from before', $GRANT, $window, '4 watch L wait=0 => 5 ok 1');
 	legal('a call sent before the quorum went', $window, '2.9 acquire L ttl=1 => 5 ok 1');
 	legal('a call answered after it returned', $window, '4 acquire L ttl=1 => 6.1 ok 1');
@@ -514,6 +516,11 @@ subtest 'the libraries' => sub {
 	breaks('once', 'work begins again', $work, "3 once L $library run=7 => 4 ok 2");
 	breaks('once', 'work is skipped', "3 once L $library run=7 => 4 ok done");
 	legal('work that is done is skipped', $work, "3 once L $library run=7 => 4 ok done");
+
+	my $uncommitted = "0.5 uncommitted L $library run=7 token=1 => 4 no -";
+	breaks('once', 'confirmed work is said not to have committed', $work, $uncommitted);
+	legal('work that no standby had', $work =~ s/ok -/unknown unconfirmed/r, $uncommitted);
+	legal('work that a lagging standby missed', $work, $uncommitted, '1.5 lost - node=b => 2.5 ok -');
 };
 
 subtest 'the report' => sub {

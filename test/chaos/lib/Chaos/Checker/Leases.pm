@@ -6,7 +6,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use Exporter qw(import);
-use List::Util qw(any reduce);
+use List::Util qw(any first reduce);
 
 use Chaos::Checker::Grants qw(latest_end is_graced_at is_release);
 use Chaos::Checker::Places qw(may_be_cut_short);
@@ -92,8 +92,10 @@ sub _check_superseded_stay_dead
 sub _may_show_confirmed_state
 {
 	my ($call, $window, $lock) = @_;
-	return $call->{kind} eq 'watch'
-	  && !any { $_->{token} == ($call->{token} // 0) && $_->{asked} > $window->{start} } @{ $lock->{grants} };
+	return 0 if $call->{kind} ne 'watch';
+	my $grant = first { $_->{token} == $call->{token} } @{ $lock->{grants} };
+	return $grant->{asked} <= $window->{start} if $grant;
+	return any { $_->{outcome} ne 'ok' && $_->{start} <= $window->{start} } @{ $lock->{acquires} };
 }
 
 sub _check_quorum

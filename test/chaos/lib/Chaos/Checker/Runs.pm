@@ -24,6 +24,7 @@ sub check_runs
 			dones => [ grep { $_->{outcome} eq 'no' && ($_->{done} || $_->{value} eq 'LF005') } @{$calls} ]);
 		_check_committed_once(\%run, $_, $verdict) for grep { $_->{outcome} eq 'ok' && $_->{times} } @{ $run{commits} };
 		_check_done(\%run, $_, $verdict) for @{ $run{dones} };
+		_check_uncommitted(\%run, $_, $verdict) for grep { $_->{kind} eq 'uncommitted' && $_->{outcome} eq 'no' } @{$calls};
 		_check_job(\%run, $_, $verdict) for grep { $_->{kind} eq 'job' && $_->{outcome} ne 'unknown' } @{$calls};
 		_check_granted(\%run, $_, $verdict)
 		  for grep { $_->{kind} eq 'acquire' && $_->{outcome} eq 'ok' } @effective;
@@ -57,6 +58,15 @@ sub _check_done
 	return $verdict->violation('once',
 		$forget ? 'a forgotten run was said to be done' : 'a run was said to be done before it was',
 		$forget // (), $done);
+}
+
+# Nobody forgets a library's runs, so only a failover explains this, and only of a commit that no standby had.
+sub _check_uncommitted
+{
+	my ($run, $claim, $verdict) = @_;
+	my $commit = first { $_->{outcome} eq 'ok' && $_->{token} == $claim->{token} } @{ $run->{commits} };
+	$verdict->violation('once', 'confirmed work was said not to have committed', $commit, $claim) if $commit;
+	return;
 }
 
 # A job that is looked at has one run, which nobody forgets.
